@@ -1,0 +1,20 @@
+cmake_minimum_required(VERSION 3.25)
+project(shardtrain VERSION 0.1.0 LANGUAGES C CXX)
+
+option(SHARDTRAIN_WERROR "Treat compiler warnings as errors" OFF)
+option(SHARDTRAIN_TESTS "Build the unit tests, which need doctest and RapidCheck" ON)
+
+include(cmake/Settings.cmake)
+include(cmake/Dependencies.cmake)
+
+add_subdirectory(common)
+add_subdirectory(loader)
+add_subdirectory(averager)
+add_subdirectory(worker)
+add_subdirectory(orchestrator)
+add_custom_target(programs DEPENDS orchestrate shardtrain-worker shardtrain-averager)
+
+if(SHARDTRAIN_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

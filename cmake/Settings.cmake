@@ -1,0 +1,30 @@
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
+endif()
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+
+include_directories(${PROJECT_SOURCE_DIR})
+add_compile_definitions(SHARDTRAIN_VERSION="${PROJECT_VERSION}")
+add_compile_options(
+  -Wall -Wextra -Wpedantic -Wshadow -Wnon-virtual-dtor -Woverloaded-virtual
+  -Wno-missing-field-initializers # designated initialisers leave fields out on purpose
+  $<$<BOOL:${SHARDTRAIN_WERROR}>:-Werror>
+  -ffp-contract=off # the merge must round alike wherever it is compiled in
+  $<$<CXX_COMPILER_ID:GNU>:-fpch-preprocess>) # for ccache
+# The averager starts once a round, so it should load no library that it does not use.
+add_link_options(LINKER:--as-needed)
+
+set(SHARDTRAIN_HEADERS
+  <chrono> <filesystem> <format> <functional> <iostream> <map> <set> <thread> <nlohmann/json.hpp>)
+
+# Shares shardtrain_common's precompiled SHARDTRAIN_HEADERS, among targets that define no feature macros.
+function(shardtrain_reuse_headers)
+  foreach(target IN LISTS ARGN)
+    target_precompile_headers(${target} REUSE_FROM shardtrain_common)
+  endforeach()
+endfunction()

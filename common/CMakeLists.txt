@@ -1,0 +1,10 @@
+add_library(shardtrain_common STATIC
+  config/config.cpp config/config_file.cpp config/node.cpp config/rules.cpp config/schema.cpp
+  pool/doorbell.cpp pool/noticeboard.cpp
+  run/claim.cpp run/outputs.cpp run/round.cpp run/run.cpp run/run_options.cpp run/work_dir.cpp
+  cosmoflow.cpp element_type.cpp files.cpp host.cpp interrupt.cpp model_fit.cpp network.cpp program.cpp
+  safetensors.cpp setup.cpp shard_plan.cpp task.cpp text.cpp weights.cpp)
+target_include_directories(shardtrain_common SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR})
+target_link_libraries(shardtrain_common
+  PUBLIC Boost::program_options nlohmann_json::nlohmann_json Threads::Threads yaml-cpp::yaml-cpp)
+target_precompile_headers(shardtrain_common PRIVATE ${SHARDTRAIN_HEADERS})

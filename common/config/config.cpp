@@ -1,0 +1,40 @@
+#include "common/config/config.hpp"
+
+namespace shardtrain {
+
+NLOHMANN_JSON_SERIALIZE_ENUM(Loss, {{Loss::cross_entropy, "cross_entropy"},
+                                    {Loss::mse, "mse"},
+                                    {Loss::mae, "mae"},
+                                    {Loss::huber, "huber"},
+                                    {Loss::bce_with_logits, "bce_with_logits"}})
+NLOHMANN_JSON_SERIALIZE_ENUM(OptimizerName, {{OptimizerName::sgd, "sgd"},
+                                             {OptimizerName::adam, "adam"},
+                                             {OptimizerName::adamw, "adamw"}})
+NLOHMANN_JSON_SERIALIZE_ENUM(ScheduleName, {{ScheduleName::constant, "constant"},
+                                            {ScheduleName::cosine, "cosine"},
+                                            {ScheduleName::piecewise, "piecewise"}})
+NLOHMANN_JSON_SERIALIZE_ENUM(OptimizerStateRule, {{OptimizerStateRule::average, "average"},
+                                                  {OptimizerStateRule::keep, "keep"},
+                                                  {OptimizerStateRule::reset, "reset"}})
+NLOHMANN_JSON_SERIALIZE_ENUM(WorkerLifetime, {{WorkerLifetime::run, "run"},
+                                              {WorkerLifetime::epoch, "epoch"},
+                                              {WorkerLifetime::task, "task"}})
+
+SHARDTRAIN_RECORD(ColumnConfig, dataset, channels, shape, transform, scale, offset)
+SHARDTRAIN_RECORD(SplitConfig, files, inputs, targets)
+SHARDTRAIN_RECORD(DataConfig, train, valid, shuffle, reshard, buffer_samples, prefetch)
+SHARDTRAIN_RECORD(ModelConfig, layers, builtin, weights)
+SHARDTRAIN_RECORD(OptimizerConfig, name, lr, weight_decay, betas, eps, amsgrad, momentum, dampening, nesterov)
+SHARDTRAIN_RECORD(ScheduleConfig, name, warmup_steps, boundaries, values)
+SHARDTRAIN_RECORD(TrainConfig, shards, epochs, batch_size, loss, optimizer, schedule, clip_grad_norm,
+                  clip_grad_value, seed)
+SHARDTRAIN_RECORD(OuterConfig, lr, momentum)
+SHARDTRAIN_RECORD(MergeConfig, mode, every, optimizer_state, outer)
+SHARDTRAIN_RECORD(LaunchConfig, launcher, at_once, threads, device, worker_lifetime, retries)
+SHARDTRAIN_RECORD(Config, data, model, train, merge, launch)
+
+Json Config::as_json() const { return *this; }
+
+Config Config::from(const Json& json) { return json.get<Config>(); }
+
+}  // namespace shardtrain

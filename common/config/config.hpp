@@ -1,0 +1,123 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "common/json.hpp"
+#include "common/layer.hpp"
+#include "common/shape.hpp"
+
+// The config as the programs use it. Names are the config's keys, initialisers its defaults, and an empty
+// optional is "auto" or "not given". docs/config.md explains each.
+namespace shardtrain {
+
+constexpr int most_shards = 10'000;
+
+/// An input or a target: a dataset, and the steps between the file and the model.
+struct ColumnConfig {
+  std::string dataset;
+  std::string channels = "first";
+  std::optional<Shape> shape;
+  std::string transform = "none";
+  double scale = 1;
+  double offset = 0;
+
+  [[nodiscard]] bool keeps_values() const { return transform == "none" && scale == 1 && offset == 0; }
+};
+
+struct SplitConfig {
+  std::vector<std::string> files;  ///< Names or globs, as typed.
+  std::vector<ColumnConfig> inputs;
+  std::vector<ColumnConfig> targets;
+};
+
+struct DataConfig {
+  SplitConfig train;
+  std::optional<SplitConfig> valid;
+  bool shuffle = true;
+  bool reshard = true;
+  std::optional<int64_t> buffer_samples;
+  int prefetch = 2;
+};
+
+struct ModelConfig {
+  std::vector<Layer> layers;
+  std::optional<std::string> builtin;
+  std::optional<std::string> weights;
+};
+
+enum class Loss : std::uint8_t { cross_entropy, mse, mae, huber, bce_with_logits };
+enum class OptimizerName : std::uint8_t { sgd, adam, adamw };
+enum class ScheduleName : std::uint8_t { constant, cosine, piecewise };
+
+struct OptimizerConfig {
+  OptimizerName name = OptimizerName::adam;
+  double lr = 1e-3;
+  double weight_decay = 0;
+  std::array<double, 2> betas{0.9, 0.999};
+  double eps = 1e-8;
+  bool amsgrad = false;
+  double momentum = 0;
+  double dampening = 0;
+  bool nesterov = false;
+};
+
+struct ScheduleConfig {
+  ScheduleName name = ScheduleName::constant;
+  int64_t warmup_steps = 0;
+  std::vector<int64_t> boundaries;
+  std::vector<double> values;
+};
+
+struct TrainConfig {
+  int shards = 1;
+  int epochs = 10;
+  int64_t batch_size = 64;
+  Loss loss = Loss::cross_entropy;
+  OptimizerConfig optimizer;
+  ScheduleConfig schedule;
+  std::optional<double> clip_grad_norm;
+  std::optional<double> clip_grad_value;
+  int64_t seed = 0;
+};
+
+enum class OptimizerStateRule : std::uint8_t { average, keep, reset };
+
+struct OuterConfig {
+  double lr = 1;
+  std::optional<double> momentum;
+};
+
+struct MergeConfig {
+  std::string mode = "files";
+  std::optional<int64_t> every;  ///< Batches per shard; else once an epoch.
+  OptimizerStateRule optimizer_state = OptimizerStateRule::average;
+  OuterConfig outer;
+};
+
+enum class WorkerLifetime : std::uint8_t { run, epoch, task };
+
+struct LaunchConfig {
+  std::string launcher = "local";
+  std::optional<int> at_once;
+  std::optional<int> threads;
+  std::string device = "auto";
+  WorkerLifetime worker_lifetime = WorkerLifetime::run;
+  int retries = 3;
+};
+
+struct Config {
+  DataConfig data;
+  ModelConfig model;
+  TrainConfig train;
+  MergeConfig merge;
+  LaunchConfig launch;
+
+  [[nodiscard]] Json as_json() const;
+  static Config from(const Json& json);
+};
+
+}  // namespace shardtrain

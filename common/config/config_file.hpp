@@ -1,0 +1,36 @@
+#pragma once
+
+#include <string_view>
+#include <vector>
+
+#include "common/config/config.hpp"
+#include "common/config/node.hpp"
+#include "common/files.hpp"
+
+namespace shardtrain {
+
+/// A user's config, checked as far as is possible without the data. Faults are InputErrors.
+class ConfigFile {
+ public:
+  explicit ConfigFile(const fs::path& path, const std::vector<Override>& overrides = {});
+
+  [[nodiscard]] const Config& config() const { return config_; }
+  /// Where the user set `key`, so that later checks can name file and line too.
+  [[nodiscard]] const ConfigNode& at(std::string_view key) const { return root_.closest(key); }
+  /// Likewise for entry `index` of the "inputs" or "targets" that "data.train" or "data.valid" has or
+  /// inherits.
+  [[nodiscard]] const ConfigNode& column(const std::string& split, const std::string& role,
+                                         std::size_t index) const;
+  /// The directory that a path typed in the config starts from, and the rest of that path.
+  [[nodiscard]] std::pair<fs::path, std::string> split_path(const std::string& typed) const;
+
+ private:
+  void complete_splits(Json& data) const;
+  void check_combinations() const;
+
+  fs::path directory_;
+  ConfigNode root_;
+  Config config_;
+};
+
+}  // namespace shardtrain

@@ -1,0 +1,219 @@
+#include "common/config/rules.hpp"
+
+#include <yaml-cpp/yaml.h>
+
+#include <algorithm>
+#include <charconv>
+#include <cmath>
+
+#include "common/text.hpp"
+
+namespace shardtrain::rules {
+namespace {
+
+using Kind = ConfigNode::Kind;
+using Match = std::optional<Json>;
+
+template <class Number>
+std::optional<Number> parse(std::string_view digits) {
+  if (digits.starts_with('+')) digits.remove_prefix(1);
+  Number value{};
+  const auto [end, error] = std::from_chars(digits.begin(), digits.end(), value);
+  if (error != std::errc{} || end != digits.end() || !std::isfinite(value)) return std::nullopt;
+  return value;
+}
+
+Rule number_where(std::string expected, bool (*accepts)(double)) {
+  return {std::move(expected), [accepts](const ConfigNode& node) -> Match {
+            const auto value = parse<double>(node.text);
+            return value && accepts(*value) ? Match(*value) : std::nullopt;
+          }};
+}
+
+template <class Items, class Name>
+std::vector<std::string> names_of(const Items& items, Name name) {
+  std::vector<std::string> names;
+  names.reserve(items.size());
+  for (const auto& item : items) names.push_back(std::invoke(name, item));
+  return names;
+}
+
+/// Reads a mapping. An empty value counts as a key left out, which is what a commented-out section leaves.
+Json read_keys(const ConfigNode& node, const Keys& keys) {
+  Json values = Json::object();
+  for (const ConfigNode& child : node.children) {
+    const auto key = std::ranges::find(keys, child.name, &Key::name);
+    if (key != keys.end()) {
+      if (child.kind != Kind::empty) values[child.name] = key->rule.read(child);
+    } else if (!child.name.starts_with("x-")) {  // room for anchors and notes
+      ConfigNode place{.key = node.key, .origin = child.origin};
+      place.fail("unknown key {}; {}", quote(child.name), suggest(child.name, names_of(keys, &Key::name)));
+    }
+  }
+  for (const Key& key : keys) {
+    if (values.contains(key.name)) continue;
+    if (key.is_required) node.fail("missing key '{}'; expected {}", key.name, key.rule.expected);
+    if (!key.fallback.is_null()) values[key.name] = key.fallback;
+  }
+  return values;
+}
+
+const Keys& variant_named(const std::string& name, const std::map<std::string, Keys>& variants,
+                          const ConfigNode& place, std::string_view noun) {
+  const auto variant = variants.find(name);
+  if (variant == variants.end()) {
+    place.fail("unknown {} {}; {}", noun, quote(name),
+               suggest(name, names_of(variants, [](const auto& entry) { return entry.first; })));
+  }
+  return variant->second;
+}
+
+}  // namespace
+
+Json Rule::read(const ConfigNode& node) const {
+  Match value = match(node);
+  if (!value) node.fail("expected {}, found {}", expected, node.describe());
+  return *std::move(value);
+}
+
+Rule boolean() {
+  return {"true or false", [](const ConfigNode& node) -> Match {
+            bool value = false;
+            return YAML::convert<bool>::decode(YAML::Node(node.text), value) ? Match(value) : std::nullopt;
+          }};
+}
+
+Rule text() {
+  return {"text", [](const ConfigNode& node) -> Match {
+            if (node.text.empty() || node.text.find('\0') != std::string::npos) return std::nullopt;
+            Json value = node.text;
+            try {
+              (void)value.dump();
+            } catch (const Json::type_error&) {
+              node.fail("{} is not UTF-8; save the config in that encoding", node.describe());
+            }
+            return value;
+          }};
+}
+
+Rule integer(std::int64_t least, std::int64_t most) {
+  return {std::format("a whole number from {} to {}", least, most), [=](const ConfigNode& node) -> Match {
+            auto value = parse<std::int64_t>(node.text);
+            // 1e6 is welcome; 1.000 is refused, being a thousand to some.
+            const auto real =
+                node.text.find_first_of("eE") != std::string::npos ? parse<double>(node.text) : std::nullopt;
+            if (real && std::abs(*real) < 1e15 && std::trunc(*real) == *real) value = std::llround(*real);
+            return value && least <= *value && *value <= most ? Match(*value) : std::nullopt;
+          }};
+}
+
+Rule number() {
+  return number_where("a number", [](double) { return true; });
+}
+
+Rule positive() {
+  return number_where("a number above 0", [](double x) { return x > 0; });
+}
+
+Rule non_negative() {
+  return number_where("a number of at least 0", [](double x) { return x >= 0; });
+}
+
+Rule fraction() {
+  return number_where("a number from 0 to 1", [](double x) { return x >= 0 && x <= 1; });
+}
+
+Rule proper_fraction() {
+  return number_where("a number of at least 0 and below 1", [](double x) { return x >= 0 && x < 1; });
+}
+
+Rule choice(const std::vector<std::string>& words) {
+  return {(words.size() > 1 ? "one of " : "") + join(words), [words](const ConfigNode& node) -> Match {
+            return std::ranges::count(words, node.text) > 0 ? Match(node.text) : std::nullopt;
+          }};
+}
+
+Rule word_or(const std::string& word, const Json& meaning, const Rule& rule) {
+  return {std::format("'{}' or {}", word, rule.expected),
+          [=](const ConfigNode& node) { return node.text == word ? Match(meaning) : rule.match(node); }};
+}
+
+Rule auto_or(const Rule& rule) { return word_or("auto", Json(), rule); }
+
+Rule list_of(const Rule& item, std::size_t least, std::size_t most) {
+  return {std::format("a list, each item {}", item.expected), [=](const ConfigNode& node) -> Match {
+            if (node.kind != Kind::list) return std::nullopt;
+            if (const std::size_t size = node.children.size(); size < least || size > most) {
+              node.fail("expected {} {}, found {}", size < least ? "at least" : "at most",
+                        counted(static_cast<std::int64_t>(size < least ? least : most), "item"), size);
+            }
+            Json items = Json::array();
+            for (const ConfigNode& child : node.children) items.push_back(item.read(child));
+            return items;
+          }};
+}
+
+Rule one_or_more(const Rule& item) {
+  return {item.expected + ", or a list of such",
+          [item, list = list_of(item, 1)](const ConfigNode& node) -> Match {
+            if (node.kind == Kind::list) return list.match(node);
+            const Match single = item.match(node);
+            return single ? Match(Json::array({*single})) : std::nullopt;
+          }};
+}
+
+Key required(std::string name, Rule rule) {
+  return {.name = std::move(name), .rule = std::move(rule), .is_required = true};
+}
+
+Rule mapping(const Keys& keys) {
+  return {keys.empty() ? "no options" : std::format("a mapping with keys such as '{}'", keys.front().name),
+          [keys](const ConfigNode& node) -> Match {
+            if (node.kind != Kind::mapping && node.kind != Kind::empty) return std::nullopt;
+            return read_keys(node, keys);
+          }};
+}
+
+Rule mapping_or_first(const Keys& keys) {
+  if (keys.empty()) return mapping(keys);
+  return {keys.front().rule.expected + ", or a mapping", [keys](const ConfigNode& node) -> Match {
+            if (node.kind == Kind::mapping || node.kind == Kind::empty) return read_keys(node, keys);
+            if (!keys.front().rule.match(node)) return std::nullopt;
+            ConfigNode spelled_out{
+                .kind = Kind::mapping, .children = {node}, .key = node.key, .origin = node.origin};
+            spelled_out.children.front().name = keys.front().name;
+            return read_keys(spelled_out, keys);
+          }};
+}
+
+Rule named(const std::map<std::string, Keys>& variants) {
+  const Rule name = choice(names_of(variants, [](const auto& entry) { return entry.first; }));
+  return {name.expected + ", or a mapping with that as 'name'", [=](const ConfigNode& node) -> Match {
+            const ConfigNode* given = node.kind == Kind::mapping ? node.child("name") : &node;
+            if (given == nullptr) node.fail("missing key 'name'; expected {}", name.expected);
+            if (given->kind != Kind::scalar) return std::nullopt;
+            Keys keys = variant_named(given->text, variants, *given, "name");
+            keys.insert(keys.begin(), required("name", name));
+            return mapping_or_first(keys).match(node);
+          }};
+}
+
+Rule tagged(const std::string& noun, const std::map<std::string, Keys>& variants) {
+  return {
+      std::format("a {0}, written 'NAME' or 'NAME: OPTIONS'", noun), [=](const ConfigNode& node) -> Match {
+        const bool is_bare = node.kind == Kind::scalar;
+        if (!is_bare && (node.kind != Kind::mapping || node.children.empty())) return std::nullopt;
+        if (node.children.size() > 1) {
+          node.fail("expected one {}, found the keys {}; put its options in braces, or indent them further",
+                    noun, quote(join(names_of(node.children, &ConfigNode::name))));
+        }
+        const ConfigNode options = is_bare
+                                       ? ConfigNode{.name = node.text, .key = node.key, .origin = node.origin}
+                                       : node.children[0];
+        Json value = mapping_or_first(variant_named(options.name, variants, node, noun)).read(options);
+        value["kind"] = options.name;
+        return value;
+      }};
+}
+
+}  // namespace shardtrain::rules

@@ -1,0 +1,164 @@
+#include "common/config/schema.hpp"
+
+#include <limits>
+
+#include "common/config/config.hpp"
+
+namespace shardtrain {
+namespace {
+
+using namespace rules;
+
+constexpr int64_t billion = 1'000'000'000;
+constexpr int64_t largest_size = 1 << 24;
+
+Rule size() { return integer(1, largest_size); }
+
+Rule data_section() {
+  const Rule columns = one_or_more(mapping_or_first({
+      required("dataset", text()),
+      {"channels", choice({"first", "last"})},
+      {"shape", list_of(integer(1, billion), 1, 8)},
+      {"transform", choice({"none", "log1p"})},
+      {"scale", number()},
+      {"offset", number()},
+  }));
+  const Rule split = mapping_or_first({
+      required("files", one_or_more({"a file name or glob", text().match})),
+      {"inputs", columns},
+      {"targets", columns},
+  });
+  return mapping({
+      required("train", split),
+      {"valid", split},
+      {"inputs", columns},
+      {"targets", columns},
+      {"shuffle", boolean()},
+      {"reshard", boolean()},
+      {"buffer_samples", auto_or(integer(1, billion))},
+      {"prefetch", integer(0, 64)},
+  });
+}
+
+Rule layer() {
+  const Rule sizes = one_or_more(size());
+  const Rule margins = one_or_more(integer(0, largest_size));
+  const Keys convolution{
+      required("out", size()), required("kernel", sizes),
+      {"stride", sizes},       {"padding", word_or("same", Json(), margins)},
+      {"dilation", sizes},     {"groups", size()},
+      {"bias", boolean()},
+  };
+  const Keys pooling{required("kernel", sizes), {"stride", sizes}, {"padding", margins}};
+  return tagged("layer",
+                {
+                    {"conv1d", convolution},
+                    {"conv2d", convolution},
+                    {"conv3d", convolution},
+                    {"max_pool", pooling},
+                    {"avg_pool", pooling},
+                    {"adaptive_avg_pool", {required("size", sizes)}},
+                    {"zero_pad", {required("padding", margins)}},
+                    {"batch_norm", {{"momentum", fraction()}, {"eps", positive()}, {"affine", boolean()}}},
+                    {"layer_norm", {{"axes", integer(1, 8)}, {"eps", positive()}, {"affine", boolean()}}},
+                    {"group_norm", {required("groups", size()), {"eps", positive()}, {"affine", boolean()}}},
+                    {"linear", {required("out", size()), {"bias", boolean()}}},
+                    {"flatten", {}},
+                    {"dropout", {{"p", proper_fraction()}}},
+                    {"relu", {}},
+                    {"leaky_relu", {{"negative_slope", number()}}},
+                    {"elu", {{"alpha", number()}}},
+                    {"selu", {}},
+                    {"gelu", {}},
+                    {"silu", {}},
+                    {"mish", {}},
+                    {"tanh", {}},
+                    {"sigmoid", {}},
+                    {"softplus", {}},
+                    {"softmax", {}},
+                    {"log_softmax", {}},
+                });
+}
+
+Rule model_section() {
+  return mapping({
+      {"layers", list_of(layer(), 1, 10'000)},
+      {"builtin", choice({"cosmoflow"})},
+      {"weights", text()},
+  });
+}
+
+Rule optimizer() {
+  const auto adam = [](double weight_decay) {
+    return Keys{{"lr", non_negative()},
+                {"betas", list_of(proper_fraction(), 2, 2)},
+                {"eps", non_negative()},
+                {"weight_decay", non_negative(), weight_decay},
+                {"amsgrad", boolean()}};
+  };
+  const Keys sgd{{"lr", non_negative()},
+                 {"momentum", non_negative()},
+                 {"dampening", fraction()},
+                 {"weight_decay", non_negative()},
+                 {"nesterov", boolean()}};
+  return named({{"sgd", sgd}, {"adam", adam(0)}, {"adamw", adam(0.01)}});
+}
+
+Rule schedule() {
+  const Key warmup{"warmup_steps", integer(0, billion)};
+  return named({
+      {"constant", {warmup}},
+      {"cosine", {warmup}},
+      {"piecewise",
+       {required("boundaries", one_or_more(integer(1, billion))),
+        required("values", one_or_more(non_negative())), warmup}},
+  });
+}
+
+Rule train_section() {
+  return mapping({
+      required("loss", choice({"cross_entropy", "mse", "mae", "huber", "bce_with_logits"})),
+      {"shards", integer(1, most_shards)},
+      {"epochs", integer(1, 1'000'000)},
+      {"batch_size", size()},
+      {"optimizer", optimizer()},
+      {"schedule", schedule()},
+      {"clip_grad_norm", positive()},
+      {"clip_grad_value", positive()},
+      {"seed", integer(0, std::numeric_limits<int64_t>::max())},
+  });
+}
+
+Rule merge_section() {
+  return mapping({
+      {"mode", choice({"files"})},
+      {"every", word_or("epoch", Json(), integer(1, billion))},
+      {"optimizer_state", choice({"average", "keep", "reset"})},
+      {"outer", mapping({{"lr", positive()}, {"momentum", auto_or(proper_fraction())}})},
+  });
+}
+
+Rule launch_section() {
+  return mapping({
+      {"launcher", choice({"local"})},
+      {"at_once", auto_or(integer(1, most_shards))},
+      {"threads", auto_or(integer(1, 1024))},
+      {"device", choice({"auto", "cpu", "cuda"})},
+      {"worker_lifetime", choice({"run", "epoch", "task"})},
+      {"retries", integer(0, 1000)},
+  });
+}
+
+}  // namespace
+
+Rule config_schema() {
+  return mapping({
+      required("data", data_section()),
+      required("model", model_section()),
+      required("train", train_section()),
+      {"merge", merge_section()},
+      {"launch", launch_section()},
+  });
+}
+
+}  // namespace shardtrain

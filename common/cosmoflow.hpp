@@ -1,0 +1,12 @@
+#pragma once
+
+#include <vector>
+
+#include "common/layer.hpp"
+
+namespace shardtrain {
+
+/// The asynchronous-I/O CosmoFlow network for samples of [channels, depth, height, width].
+std::vector<Layer> cosmoflow_layers(const Shape& input, int64_t outputs);
+
+}  // namespace shardtrain

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <format>
+#include <stdexcept>
+#include <utility>
+
+namespace shardtrain {
+
+/// The run failed. Programs exit with status 1.
+class Error : public std::runtime_error {
+ public:
+  template <class... Args>
+  explicit Error(std::format_string<Args...> format, Args&&... args)
+      : std::runtime_error(std::vformat(format.get(), std::make_format_args(args...))) {}
+};
+
+/// Bad usage, config or data: trying again cannot help. Programs exit with status 2.
+class InputError : public Error {
+ public:
+  using Error::Error;
+};
+
+/// Training produced non-finite numbers. A task is a pure function, so it would do so again.
+class DivergenceError : public Error {
+ public:
+  using Error::Error;
+};
+
+}  // namespace shardtrain

@@ -1,0 +1,155 @@
+#include "common/files.hpp"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <deque>
+#include <fstream>
+#include <system_error>
+
+#include "common/error.hpp"
+#include "common/text.hpp"
+
+namespace shardtrain {
+
+Descriptor::~Descriptor() {
+  if (number_ >= 0) ::close(number_);
+}
+
+bool Descriptor::close() { return ::close(std::exchange(number_, -1)) == 0; }
+
+void throw_file_error(std::string_view action, const fs::path& path) {
+  const int cause = errno;
+  throw std::system_error(cause, std::generic_category(), std::format("cannot {} {}", action, path.string()));
+}
+
+Descriptor open_file(const fs::path& path, int flags) {
+  const int number = ::open(path.c_str(), flags | O_CLOEXEC, 0644);
+  if (number < 0) throw_file_error("open", path);
+  return Descriptor(number);
+}
+
+InputFile::InputFile(fs::path path) : path_(std::move(path)), descriptor_(open_file(path_, O_RDONLY)) {}
+
+std::int64_t InputFile::size() const {
+  struct stat status{};
+  if (::fstat(descriptor_.number(), &status) != 0) throw_file_error("read", path_);
+  return status.st_size;
+}
+
+void InputFile::read(std::int64_t offset, std::span<std::byte> out) const {
+  while (!out.empty()) {
+    const ssize_t count = TEMP_FAILURE_RETRY(::pread(descriptor_.number(), out.data(), out.size(), offset));
+    if (count < 0) throw_file_error("read", path_);
+    if (count == 0) throw Error("{} ends early, at byte {}", path_.string(), offset);
+    out = out.subspan(count);
+    offset += count;
+  }
+}
+
+PendingFile::PendingFile(fs::path target, Durability durability)
+    : target_(std::move(target)),
+      temporary_(target_.parent_path() / std::format(".{}{}", unique_token(), temporary_suffix)),
+      durability_(durability),
+      descriptor_(::open(temporary_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0644)) {
+  if (descriptor_.number() < 0) throw_file_error("write", target_);
+}
+
+PendingFile::~PendingFile() {
+  if (!temporary_.empty()) ::unlink(temporary_.c_str());
+}
+
+void PendingFile::append(std::span<const std::byte> bytes) {
+  while (!bytes.empty()) {
+    const ssize_t count = TEMP_FAILURE_RETRY(::write(descriptor_.number(), bytes.data(), bytes.size()));
+    if (count < 0) throw_file_error("write", target_);
+    bytes = bytes.subspan(count);
+  }
+}
+
+void PendingFile::publish() {
+  finish_writing();
+  if (::rename(temporary_.c_str(), target_.c_str()) != 0) throw_file_error("write", target_);
+  temporary_.clear();
+  finish_naming();
+}
+
+bool PendingFile::publish_if_first() {
+  finish_writing();
+  if (::link(temporary_.c_str(), target_.c_str()) != 0) {
+    if (errno != EEXIST) throw_file_error("link", target_);
+    // NFS may repeat a link whose reply was lost, and then report our own as someone else's.
+    if (fs::hard_link_count(temporary_) != 2) return false;
+  }
+  finish_naming();
+  return true;
+}
+
+void PendingFile::finish_writing() {
+  if (durability_ == Durability::synced && ::fsync(descriptor_.number()) != 0) {
+    throw_file_error("write", target_);
+  }
+  if (!descriptor_.close()) throw_file_error("write", target_);
+}
+
+void PendingFile::finish_naming() const {
+  if (durability_ == Durability::synced) sync_to_disk(fs::absolute(target_).parent_path());
+}
+
+void sync_to_disk(const fs::path& path) {
+  // Some network file systems cannot sync a directory, and have no need to.
+  if (::fsync(open_file(path, O_RDONLY).number()) != 0 && errno != EINVAL) throw_file_error("sync", path);
+}
+
+std::string read_text(const fs::path& path) {
+  const InputFile file(path);
+  std::string text(file.size(), '\0');
+  file.read(0, std::as_writable_bytes(std::span(text)));
+  return text;
+}
+
+std::string read_tail(const fs::path& path, int lines) {
+  constexpr std::streamoff most_bytes = 8192;
+  std::ifstream log(path, std::ios::ate);
+  log.seekg(std::max<std::streamoff>(0, log.tellg() - most_bytes));
+  std::deque<std::string> last;
+  for (std::string line; std::getline(log, line);) {
+    last.push_back("    " + line);
+    if (std::ssize(last) > lines) last.pop_front();
+  }
+  return join({last.begin(), last.end()}, "\n");
+}
+
+Json read_json(const fs::path& path) {
+  Json json = Json::parse(read_text(path), nullptr, /*allow_exceptions=*/false);
+  if (json.is_discarded()) throw Error("{} is damaged: expected JSON", path.string());
+  return json;
+}
+
+void write_text(const fs::path& path, std::string_view text, Durability durability) {
+  PendingFile file(path, durability);
+  file.append(text);
+  file.publish();
+}
+
+void write_json(const fs::path& path, const Json& json, Durability durability) {
+  write_text(path, json.dump(1, ' ', false, Json::error_handler_t::replace) + "\n", durability);
+}
+
+std::vector<std::string> list_names(const fs::path& directory) {
+  std::vector<std::string> names;
+  std::error_code error;
+  for (const fs::directory_entry& entry : fs::directory_iterator(directory, error)) {
+    std::string name = entry.path().filename();
+    if (!name.starts_with('.')) names.push_back(std::move(name));
+  }
+  if (error && error != std::errc::no_such_file_or_directory) {
+    throw std::system_error(error, "cannot list " + directory.string());
+  }
+  std::ranges::sort(names);
+  return names;
+}
+
+}  // namespace shardtrain

@@ -1,0 +1,99 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <span>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "common/json.hpp"
+
+namespace shardtrain {
+
+namespace fs = std::filesystem;
+
+/// Owns a file descriptor.
+class Descriptor {
+ public:
+  explicit Descriptor(int number = -1) : number_(number) {}
+  Descriptor(Descriptor&& other) noexcept : number_(std::exchange(other.number_, -1)) {}
+  Descriptor& operator=(Descriptor&& other) noexcept {
+    std::swap(number_, other.number_);
+    return *this;
+  }
+  ~Descriptor();
+
+  [[nodiscard]] int number() const { return number_; }
+  /// Closes now and says whether that worked: NFS reports a failed write only here.
+  [[nodiscard]] bool close();
+
+ private:
+  int number_;
+};
+
+/// Throws "cannot <action> <path>: <errno's text>" as a std::system_error.
+[[noreturn]] void throw_file_error(std::string_view action, const fs::path& path);
+Descriptor open_file(const fs::path& path, int flags);
+
+class InputFile {
+ public:
+  explicit InputFile(fs::path path);
+
+  [[nodiscard]] const fs::path& path() const { return path_; }
+  [[nodiscard]] std::int64_t size() const;
+  /// Fills all of `out`, or throws.
+  void read(std::int64_t offset, std::span<std::byte> out) const;
+
+ private:
+  fs::path path_;
+  Descriptor descriptor_;
+};
+
+/// Whether a file must outlast a power cut, or only be seen whole by other processes.
+enum class Durability : std::uint8_t { synced, cached };
+
+/// A file that appears whole under its name, or not at all.
+class PendingFile {
+ public:
+  static constexpr std::string_view temporary_suffix = ".shardtrain-tmp";
+
+  explicit PendingFile(fs::path target, Durability durability = Durability::synced);
+  PendingFile(const PendingFile&) = delete;
+  PendingFile& operator=(const PendingFile&) = delete;
+  ~PendingFile();
+
+  void append(std::span<const std::byte> bytes);
+  void append(std::string_view text) { append(std::as_bytes(std::span(text))); }
+  /// Gives the file its name, replacing any other of that name.
+  void publish();
+  /// Gives the file its name unless that is taken. Of several racing processes, exactly one succeeds.
+  [[nodiscard]] bool publish_if_first();
+
+ private:
+  void finish_writing();
+  void finish_naming() const;
+
+  fs::path target_;
+  fs::path temporary_;
+  Durability durability_;
+  Descriptor descriptor_;
+};
+
+/// Makes a file's contents, or a directory's names, outlast a power cut.
+void sync_to_disk(const fs::path& path);
+
+std::string read_text(const fs::path& path);
+/// The last lines of a log, indented; empty if there is no such file.
+std::string read_tail(const fs::path& path, int lines);
+Json read_json(const fs::path& path);
+void write_text(const fs::path& path, std::string_view text, Durability durability = Durability::synced);
+void write_json(const fs::path& path, const Json& json, Durability durability = Durability::synced);
+
+/// The published names in a directory, sorted; none if it is missing. On NFS, listing shows new files
+/// sooner than asking for them by name does, as a failed look-up is cached.
+std::vector<std::string> list_names(const fs::path& directory);
+
+}  // namespace shardtrain

@@ -1,0 +1,65 @@
+#include "common/host.hpp"
+
+#include <sched.h>
+#include <sys/utsname.h>
+#include <unistd.h>
+
+#include <chrono>
+#include <format>
+#include <fstream>
+#include <iterator>
+#include <sstream>
+#include <thread>
+
+#include "common/text.hpp"
+
+namespace shardtrain {
+namespace {
+
+std::string first_line(const std::string& path) {
+  std::string line;
+  std::getline(std::ifstream(path), line);
+  return line;
+}
+
+}  // namespace
+
+std::string host_name() {
+  utsname system{};
+  ::uname(&system);
+  return system.nodename;
+}
+
+int allowed_cpus() {
+  cpu_set_t cpus;
+  if (::sched_getaffinity(0, sizeof cpus, &cpus) == 0) return CPU_COUNT(&cpus);
+  return static_cast<int>(std::thread::hardware_concurrency());
+}
+
+std::int64_t physical_memory() { return ::sysconf(_SC_PHYS_PAGES) * ::sysconf(_SC_PAGESIZE); }
+
+std::filesystem::path sibling_program(std::string_view name) {
+  return std::filesystem::read_symlink("/proc/self/exe").parent_path() / name;
+}
+
+std::string log_heading(const std::vector<std::string>& command) {
+  const auto now = std::chrono::floor<std::chrono::seconds>(std::chrono::system_clock::now());
+  return std::format("# {}\n# on {} at {:%F %T} UTC, shardtrain {}\n", shell_command(command), host_name(),
+                     now, SHARDTRAIN_VERSION);
+}
+
+std::string process_space() {
+  return first_line("/proc/sys/kernel/random/boot_id") + " " +
+         std::filesystem::read_symlink("/proc/self/ns/pid").string();
+}
+
+std::string process_start_time(int pid) {
+  const std::string status = first_line(std::format("/proc/{}/stat", pid));
+  // The fields after the command name, which may itself hold spaces and brackets.
+  std::istringstream rest(status.substr(status.rfind(')') + 1));
+  const std::vector<std::string> fields{std::istream_iterator<std::string>(rest), {}};
+  constexpr std::size_t start_time = 19;
+  return fields.size() > start_time && fields.front() != "Z" ? fields[start_time] : "";
+}
+
+}  // namespace shardtrain

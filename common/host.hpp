@@ -1,0 +1,26 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace shardtrain {
+
+std::string host_name();
+/// The CPUs that this process may run on.
+int allowed_cpus();
+std::int64_t physical_memory();
+/// Another of shardtrain's programs, which are installed side by side.
+std::filesystem::path sibling_program(std::string_view name);
+
+/// The lines that open a log: the command that made it, where and when.
+std::string log_heading(const std::vector<std::string>& command);
+
+/// Names the kernel and process-id namespace, within which process ids mean the same.
+std::string process_space();
+/// When a process started, which tells it from a later one with its id. Empty if it has ended.
+std::string process_start_time(int pid);
+
+}  // namespace shardtrain

@@ -1,0 +1,39 @@
+#include "common/interrupt.hpp"
+
+#include <algorithm>
+#include <atomic>
+#include <csignal>
+#include <thread>
+
+namespace shardtrain {
+namespace {
+
+std::atomic<int> received_signal{0};
+
+}  // namespace
+
+void catch_interrupts() {
+  for (const int signal : {SIGINT, SIGTERM, SIGHUP}) {
+    struct sigaction action{};
+    ::sigaction(signal, nullptr, &action);
+    if (signal == SIGHUP && action.sa_handler == SIG_IGN) continue;  // under nohup
+    action.sa_handler = [](int number) { received_signal = number; };
+    action.sa_flags = SA_RESTART;
+    ::sigaction(signal, &action, nullptr);
+  }
+}
+
+void throw_if_interrupted() {
+  if (const int signal = received_signal; signal != 0) throw Interrupted{signal};
+}
+
+void sleep_interruptibly(Seconds duration) {
+  const Stopwatch slept;
+  throw_if_interrupted();
+  while (slept.seconds() < duration.count()) {
+    std::this_thread::sleep_for(Seconds(std::min(duration.count() - slept.seconds(), 0.1)));
+    throw_if_interrupted();
+  }
+}
+
+}  // namespace shardtrain

@@ -1,0 +1,18 @@
+#pragma once
+
+#include "common/clock.hpp"
+
+namespace shardtrain {
+
+/// Unwinds the stack after a signal. Not a std::exception, so that nothing takes it for a failure to retry.
+struct Interrupted {
+  int signal;
+};
+
+/// From now on SIGINT, SIGTERM and SIGHUP are noted, for throw_if_interrupted, instead of ending the process.
+void catch_interrupts();
+void throw_if_interrupted();
+/// Sleeps, but throws Interrupted as soon as a signal has come.
+void sleep_interruptibly(Seconds duration);
+
+}  // namespace shardtrain

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "common/task.hpp"
+
+namespace shardtrain {
+
+/// Where training stands between two rounds.
+struct Position {
+  int epoch = 0;              ///< Epochs finished.
+  int64_t step = 0;           ///< Batches per shard done since then.
+  int64_t earlier_steps = 0;  ///< Batches per shard in the finished epochs.
+  int shards = 1;             ///< Of the last round. An epoch keeps the count that it began with.
+};
+SHARDTRAIN_RECORD(Position, epoch, step, earlier_steps, shards)
+
+/// What an epoch has added up to so far.
+struct EpochRecord {
+  Tally training;
+  Tally validation;
+  double seconds = 0;
+  int retries = 0;
+};
+SHARDTRAIN_RECORD(EpochRecord, training, validation, seconds, retries)
+
+struct BestEpoch {
+  int epoch = 0;  ///< From 1.
+  double valid_loss = 0;
+};
+SHARDTRAIN_RECORD(BestEpoch, epoch, valid_loss)
+
+/// The whole state of a run after a round. Round 0 holds the initial weights.
+struct Commit {
+  int64_t round = 0;
+  std::string setup;
+  Position position;
+  std::string weights;                    ///< With the merged optimizer state, if that is averaged.
+  std::string outer_state;                ///< Empty while the merge has no momentum.
+  std::vector<std::string> shard_states;  ///< Each shard's optimizer state, if that is kept.
+  Tally last_round;
+  EpochRecord epoch;  ///< The epoch that the round belonged to.
+  std::optional<BestEpoch> best;
+
+  [[nodiscard]] bool ends_epoch() const { return round > 0 && position.step == 0; }
+};
+SHARDTRAIN_RECORD(Commit, round, setup, position, weights, outer_state, shard_states, last_round, epoch, best)
+
+}  // namespace shardtrain

@@ -1,0 +1,121 @@
+#include "common/run/outputs.hpp"
+
+#include <cmath>
+#include <fstream>
+
+#include "common/run/round.hpp"
+#include "common/text.hpp"
+#include "common/weights.hpp"
+
+namespace shardtrain {
+namespace {
+
+bool is_classification(const Setup& setup) {
+  return setup.config.train.loss == Loss::cross_entropy || setup.config.train.loss == Loss::bce_with_logits;
+}
+
+double mean_metric(const Tally& tally) { return tally.metric / static_cast<double>(tally.samples); }
+
+nlohmann::ordered_json metrics_of(const Setup& setup, const Commit& commit) {
+  const auto& [training, validation, seconds, retries] = commit.epoch;
+  nlohmann::ordered_json line{
+      {"epoch", commit.position.epoch}, {"samples", training.samples}, {"train_loss", training.mean_loss()}};
+  if (validation.samples > 0) {
+    line["valid_loss"] = validation.mean_loss();
+    line[is_classification(setup) ? "valid_accuracy" : "valid_mae"] = mean_metric(validation);
+  }
+  line["seconds"] = seconds;
+  line["data_wait_fraction"] = training.data_wait_seconds / training.seconds;
+  line["retries"] = retries;
+  return line;
+}
+
+/// Keeps the lines of earlier epochs, so that writing an epoch twice does not double it.
+void write_metrics(const WorkDir& work, const Setup& setup, const Commit& commit) {
+  std::string text;
+  std::ifstream earlier(work.metrics());
+  for (std::string line; std::getline(earlier, line);) {
+    const Json metrics = Json::parse(line, nullptr, /*allow_exceptions=*/false);
+    if (metrics.contains("epoch") && metrics["epoch"] < commit.position.epoch) text += line + "\n";
+  }
+  write_text(work.metrics(), text + metrics_of(setup, commit).dump() + "\n");
+}
+
+std::string describe_index(const DataIndex& index) {
+  return std::format("{} in {} ({})", counted(index.samples(), "sample"),
+                     counted(std::ssize(index.files), "file"),
+                     describe_bytes(static_cast<double>(index.samples() * index.sample_bytes())));
+}
+
+/// The shorter of a path's absolute form and its form from the current directory.
+std::string shown(const fs::path& path) {
+  const std::string relative = fs::proximate(path);
+  return relative.starts_with("..") ? path.string() : relative;
+}
+
+}  // namespace
+
+void write_outputs(const WorkDir& work, const Setup& setup, const Commit& commit) {
+  const fs::path weights = work / commit.weights;
+  export_model(weights, work.model(), commit.ends_epoch() ? Durability::synced : Durability::cached);
+  if (!commit.ends_epoch()) return;
+  if (commit.best && commit.best->epoch == commit.position.epoch) {
+    export_model(weights, work.best_model(), Durability::synced);
+  }
+  write_metrics(work, setup, commit);
+}
+
+void write_preprocessing(const WorkDir& work, const Setup& setup) {
+  Json columns = setup.config.as_json()["data"]["train"];
+  columns.erase("files");
+  columns["order"] = {"channels", "shape", "transform", "scale", "offset"};
+  write_json(work.preprocessing(), columns);
+}
+
+std::string describe_epoch(const Setup& setup, const Commit& commit) {
+  const auto& [training, validation, seconds, retries] = commit.epoch;
+  std::string line = std::format("epoch {}/{}  train loss {:#.4g}", commit.position.epoch,
+                                 setup.config.train.epochs, training.mean_loss());
+  if (validation.samples > 0) {
+    line += std::format("  valid loss {:#.4g}", validation.mean_loss());
+    line += is_classification(setup) ? std::format("  accuracy {:.2f}%", 100 * mean_metric(validation))
+                                     : std::format("  MAE {:#.4g}", mean_metric(validation));
+  }
+  line += std::format("  {}  {} samples/s", describe_seconds(seconds),
+                      with_commas(std::llround(static_cast<double>(training.samples) / seconds)));
+  return retries == 0 ? line : std::format("{}  retries {}", line, retries);
+}
+
+std::string describe_merge(const Setup& setup, const Commit& commit) {
+  const Position& position = commit.position;
+  const int64_t steps = steps_per_epoch(setup, position.shards);
+  return std::format("epoch {}/{}  merge {} at batch {}/{}  loss {:#.4g}",
+                     position.epoch + (commit.ends_epoch() ? 0 : 1), setup.config.train.epochs, commit.round,
+                     commit.ends_epoch() ? steps : position.step, steps, commit.last_round.mean_loss());
+}
+
+std::string describe_setup(const Setup& setup) {
+  const TrainConfig& train = setup.config.train;
+  const Network network = setup.network();
+  const int64_t steps = steps_per_epoch(setup, train.shards);
+  std::string data = describe_index(setup.train);
+  if (setup.config.data.valid) data += ", validated on " + describe_index(setup.valid);
+  return std::format(
+      "data   {}\nmodel  {} -> {}, {}\nplan   {} of {}, each of up to {} batches of {}; {} an epoch", data,
+      describe(setup.input_shape()), describe(network.output()),
+      counted(network.parameter_count(), "parameter"), counted(train.epochs, "epoch"),
+      counted(train.shards, "shard"), with_commas(steps), train.batch_size,
+      counted(divide_up(steps, setup.config.merge.every.value_or(steps)), "merge"));
+}
+
+std::string describe_outcome(const WorkDir& work, const Commit& commit) {
+  std::string text =
+      std::format("model  {} ({})", shown(work.model()), counted(commit.position.epoch, "epoch"));
+  if (commit.best) {
+    text += std::format("\nbest   {} (epoch {}, valid loss {:#.4g})", shown(work.best_model()),
+                        commit.best->epoch, commit.best->valid_loss);
+  }
+  return text;
+}
+
+}  // namespace shardtrain

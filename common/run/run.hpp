@@ -1,0 +1,52 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "common/run/claim.hpp"
+#include "common/run/round.hpp"
+
+namespace shardtrain {
+
+/// A claimed work directory and its last commit. The orchestrator and a worker that trains alone both move
+/// a run forward through this, so either can resume the other's.
+class Run {
+ public:
+  /// Starts or resumes. Throws an InputError if the stored run cannot go on with `setup`.
+  /// `launch.threads: auto` is settled once for a run, since the thread count changes rounding.
+  Run(const fs::path& directory, Setup setup, bool fresh);
+
+  [[nodiscard]] const WorkDir& work() const { return work_; }
+  [[nodiscard]] const Setup& setup() const { return setup_; }
+  [[nodiscard]] const Claim& claim() const { return claim_; }
+  [[nodiscard]] const Commit& last_commit() const { return last_; }
+  [[nodiscard]] bool is_finished() const { return last_.position.epoch >= setup_.config.train.epochs; }
+  /// Where the run resumes and what has changed since; empty for a new run.
+  [[nodiscard]] const std::vector<std::string>& resume_notes() const { return resume_notes_; }
+
+  /// The next round's first batch, to find faults before workers are launched.
+  [[nodiscard]] Task trial_task() const;
+  /// In a new run, commits the initial weights that the trial gave.
+  void accept_trial(const Result& trial);
+
+  [[nodiscard]] Round next_round() const { return {setup_, setup_name_, last_, claim_.number()}; }
+  /// Leaves the tasks on disk, for `shardtrain-worker --task`.
+  void store_tasks(const std::vector<Task>& tasks) const;
+  /// Results of the next round that workers published before this process started.
+  [[nodiscard]] std::vector<Result> stored_results() const;
+  /// The point after which a round counts. The files that `next` names must be on disk.
+  void commit(const Commit& next);
+
+ private:
+  void resume(int64_t round);
+
+  WorkDir work_;
+  Claim claim_;
+  Setup setup_;
+  std::string setup_name_;
+  Commit last_;
+  std::vector<std::string> resume_notes_;
+};
+
+}  // namespace shardtrain

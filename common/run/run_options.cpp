@@ -1,0 +1,90 @@
+#include "common/run/run_options.hpp"
+
+#include <boost/program_options/value_semantic.hpp>
+
+#include "common/text.hpp"
+#include "common/weights.hpp"
+
+namespace shardtrain {
+namespace {
+
+void check_start_weights(const fs::path& path, const Network& network) {
+  const TensorFile file(path);
+  std::set<std::string> names;
+  for (const TensorEntry& tensor : network.tensors()) names.insert(file.require(tensor, "the model").name);
+  for (const TensorEntry& tensor : file.tensors()) {
+    if (!names.contains(tensor.name) && !is_optimizer_state(tensor.name)) {
+      throw InputError("{} has tensor {}, which the model lacks", path.string(), quote(tensor.name));
+    }
+  }
+}
+
+bool is_within(const fs::path& path, const fs::path& directory) {
+  return fs::weakly_canonical(fs::absolute(path)).parent_path() ==
+         fs::weakly_canonical(fs::absolute(directory / "x")).parent_path();
+}
+
+}  // namespace
+
+RunOptions::RunOptions(po::options_description& options) {
+  options.add_options()("config,c", po::value(&config)->value_name("FILE"), "the YAML config");
+  add_setting(options, "shards,s", "N", "train.shards");
+  add_setting(options, "epochs,e", "N", "train.epochs");
+  options.add_options()                                                                                     //
+      ("work-dir,w", po::value(&work)->value_name("DIR"), "where the run is kept (default: work)")          //
+      ("output,o", po::value(&output)->value_name("FILE"), "also write the final model here")               //
+      ("set", po::value(&assignments_)->value_name("KEY=VALUE"), "override a config key; may be repeated")  //
+      ("fresh", po::bool_switch(&fresh), "discard the run in the work directory instead of resuming it");
+}
+
+void RunOptions::add_setting(po::options_description& options, const std::string& flag,
+                             const char* value_name, const std::string& key) {
+  const std::string shown = "--" + flag.substr(0, flag.find(','));
+  const auto note = [=, this](const std::string& value) {
+    if (value.empty()) throw InputError("{} needs a value", shown);
+    flag_settings_.push_back({key, value, shown});
+  };
+  options.add_options()(flag.c_str(), po::value<std::string>()->value_name(value_name)->notifier(note),
+                        ("sets " + key).c_str());
+}
+
+ConfigFile RunOptions::read_config() const {
+  if (config.empty()) throw InputError("expected a config, as in -c config.yaml (see --help)");
+  std::vector<Override> overrides;
+  overrides.reserve(assignments_.size() + flag_settings_.size());
+  for (const std::string& assignment : assignments_) overrides.push_back(parse_override(assignment));
+  overrides.insert(overrides.end(), flag_settings_.begin(), flag_settings_.end());
+  return ConfigFile(config, overrides);
+}
+
+void RunOptions::check_files(const Setup& setup) const {
+  if (work.empty()) throw InputError("-w needs a directory");
+  const bool resumes = !fresh && WorkDir::exists(work) && WorkDir::open(work).last_commit();
+  if (const auto& weights = setup.config.model.weights; weights && !resumes) {
+    try {
+      check_start_weights(*weights, setup.network());
+    } catch (const InputError& error) {
+      throw InputError("model.weights: {}", error.what());
+    }
+    if (WorkDir::exists(work) && WorkDir::open(work).would_clear(*weights)) {
+      throw InputError(
+          "model.weights: a new run in {} would delete {}; copy it elsewhere, or choose another "
+          "directory with -w",
+          work, *weights);
+    }
+  }
+  if (output.empty()) return;
+  if (fs::is_directory(output)) throw InputError("-o: expected a file name, found the directory {}", output);
+  if (is_within(output, work)) return;  // which may not exist yet
+  try {
+    const PendingFile probe(output);
+  } catch (const std::system_error& error) {
+    throw InputError("-o: {}", error.what());
+  }
+}
+
+void RunOptions::deliver_model(const Run& run) const {
+  if (!output.empty()) export_model(run.work() / run.last_commit().weights, output, Durability::synced);
+}
+
+}  // namespace shardtrain

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "common/config/config_file.hpp"
+#include "common/program.hpp"
+#include "common/run/run.hpp"
+
+namespace shardtrain {
+
+/// The flags that `orchestrate` and a worker that trains alone have in common.
+class RunOptions {
+ public:
+  /// Adds the flags to `options`; parsing then fills this object.
+  explicit RunOptions(po::options_description& options);
+  RunOptions(const RunOptions&) = delete;
+  RunOptions& operator=(const RunOptions&) = delete;
+
+  /// Adds a flag, such as "epochs,e", that sets a config key.
+  void add_setting(po::options_description& options, const std::string& flag, const char* value_name,
+                   const std::string& key);
+
+  [[nodiscard]] ConfigFile read_config() const;
+  /// Checks what only a new run needs, and that -o can be written, before any training is spent.
+  void check_files(const Setup& setup) const;
+  /// Copies the final model to -o, if that was given.
+  void deliver_model(const Run& run) const;
+
+  std::string config;
+  std::string work = "work";
+  std::string output;
+  bool fresh = false;
+
+ private:
+  std::vector<std::string> assignments_;
+  std::vector<Override> flag_settings_;
+};
+
+}  // namespace shardtrain

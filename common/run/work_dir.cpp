@@ -1,0 +1,191 @@
+#include "common/run/work_dir.hpp"
+
+#include <algorithm>
+#include <array>
+#include <limits>
+#include <regex>
+
+#include "common/error.hpp"
+
+namespace shardtrain {
+namespace {
+
+constexpr std::string_view marker = "shardtrain.json";
+constexpr std::array subdirectories{"claims",      "commits",      "logs",   "pool",
+                                    "pool/orders", "pool/reports", "rounds", "setups"};
+
+std::string numbered(int64_t number) { return std::format("{:08}", number); }
+
+/// The numbers of the entries named NUMBER followed by `suffix`.
+std::set<int64_t> numbers_in(const fs::path& directory, std::string_view suffix) {
+  std::set<int64_t> numbers;
+  for (const std::string& name : list_names(directory)) {
+    const int64_t number = std::strtoll(name.c_str(), nullptr, 10);
+    if (name == numbered(number).append(suffix)) numbers.insert(number);
+  }
+  return numbers;
+}
+
+std::optional<int64_t> highest(const std::set<int64_t>& numbers) {
+  return numbers.empty() ? std::nullopt : std::optional(*numbers.rbegin());
+}
+
+/// Removes temporary files, and those for whose name `is_ours` holds. Does not look behind a link.
+void remove_files(const fs::path& directory, const std::function<bool(const std::string&)>& is_ours) {
+  if (fs::is_symlink(directory)) return;
+  std::error_code ignored;  // what stays is tried again at the next commit
+  for (const fs::directory_entry& entry : fs::directory_iterator(directory, ignored)) {
+    const std::string name = entry.path().filename();
+    if (name.ends_with(PendingFile::temporary_suffix) || is_ours(name)) fs::remove(entry.path(), ignored);
+  }
+}
+
+void remove_matching(const fs::path& directory, const char* pattern) {
+  remove_files(directory, [ours = std::regex(pattern)](const std::string& name) {
+    return std::regex_match(name, ours);
+  });
+}
+
+bool is_notice(const std::string& name) {
+  static const std::regex notice(R"([-\w]+\.\d+\.json)");
+  return std::regex_match(name, notice);
+}
+
+void remove_if_empty(const fs::path& directory) {
+  std::error_code not_empty;
+  if (!fs::is_symlink(directory)) fs::remove(directory, not_empty);
+}
+
+void make_directory(const fs::path& directory) {
+  if (fs::create_directories(directory)) {
+    fs::permissions(directory, fs::perms::group_write | fs::perms::others_write, fs::perm_options::remove);
+  }
+}
+
+}  // namespace
+
+bool WorkDir::exists(const fs::path& root) {
+  std::error_code unreadable;
+  return fs::exists(root / marker, unreadable);
+}
+
+WorkDir WorkDir::create(const fs::path& root) {
+  try {
+    if (!exists(root)) {
+      const WorkDir work(root);
+      std::vector<fs::path> ours{work.model(), work.best_model(), work.metrics(), work.preprocessing()};
+      for (const char* name : subdirectories) ours.push_back(work / name);
+      for (const fs::path& path : ours) {
+        // Looks at the marker again, as a second orchestrator may be making the directory just now.
+        if (fs::exists(path) && !(fs::is_directory(path) && fs::is_empty(path)) && !exists(root)) {
+          throw InputError(
+              "{} is not a shardtrain work directory, but already holds {}; choose another with -w",
+              root.string(), path.filename().string());
+        }
+      }
+      make_directory(work.root());
+      write_json(work / marker, {{"format", format_version}});
+    }
+    WorkDir work = open(root);
+    for (const char* name : subdirectories) make_directory(work / name);
+    sync_to_disk(work.root());
+    return work;
+  } catch (const std::system_error& error) {
+    throw InputError("cannot use {} as the work directory: {}", root.string(), error.code().message());
+  }
+}
+
+WorkDir WorkDir::open(const fs::path& root) {
+  if (!exists(root))
+    throw InputError("{} is not a shardtrain work directory: it has no {}", root.string(), marker);
+  if (const Json found = read_json(root / marker)["format"]; found != format_version) {
+    throw InputError("{} has format {}, and this shardtrain reads format {}", root.string(), found.dump(),
+                     format_version);
+  }
+  return WorkDir(root);
+}
+
+WorkDir WorkDir::of_task_file(const fs::path& task_file) {
+  return open(fs::weakly_canonical(fs::absolute(task_file)).parent_path().parent_path().parent_path());
+}
+
+fs::path WorkDir::claim(int64_t number) const { return root_ / "claims" / (numbered(number) + ".json"); }
+
+std::optional<int64_t> WorkDir::last_claim() const { return highest(numbers_in(root_ / "claims", ".json")); }
+
+fs::path WorkDir::commit(int64_t round) const { return root_ / "commits" / (numbered(round) + ".json"); }
+
+std::optional<int64_t> WorkDir::last_commit() const {
+  return highest(numbers_in(root_ / "commits", ".json"));
+}
+
+std::string WorkDir::setup(const std::string& fingerprint) { return "setups/" + fingerprint + ".json"; }
+
+std::string WorkDir::round(int64_t round) { return "rounds/" + numbered(round); }
+
+std::string WorkDir::task(const Task& task) {
+  return std::format("{}/{}.task.json", round(task.round), task.name());
+}
+
+std::string WorkDir::attempt_weights(const Task& task, const std::string& attempt) {
+  return std::format("{}/{}.{}.safetensors", round(task.round), task.name(), attempt);
+}
+
+std::string WorkDir::attempt_result(const Task& task, const std::string& attempt) {
+  return std::format("{}/{}.{}.result.json", round(task.round), task.name(), attempt);
+}
+
+std::string WorkDir::merged(int64_t round, int64_t claim) {
+  return std::format("{}/merged-{}.safetensors", WorkDir::round(round), claim);
+}
+
+std::string WorkDir::outer_state(int64_t round, int64_t claim) {
+  return std::format("{}/outer-{}.safetensors", WorkDir::round(round), claim);
+}
+
+void WorkDir::prune(int64_t first_kept, const std::set<std::string>& spared) const {
+  static const std::regex round_file(
+      R"((merged|outer)-\d+\.safetensors|(trial|train|validate)-\d+\.(task\.json|[-\w]+\.(result\.json|safetensors)))");
+  for (const int64_t number : numbers_in(root_ / "commits", ".json")) {
+    if (number < first_kept) fs::remove(commit(number));
+  }
+  for (const int64_t number : numbers_in(root_ / "rounds", "")) {
+    if (number >= first_kept) break;
+    remove_files(root_ / round(number), [&](const std::string& name) {
+      return std::regex_match(name, round_file) && !spared.contains(round(number) + "/" + name);
+    });
+    remove_if_empty(root_ / round(number));
+  }
+}
+
+void WorkDir::remove_orders(const std::string& worker) const {
+  remove_files(orders(worker), is_notice);
+  if (fs::is_directory(orders(worker))) remove_if_empty(orders(worker));
+}
+
+void WorkDir::clear_pool() const {
+  remove_files(reports(), is_notice);
+  for (const std::string& worker : list_names(root_ / "pool/orders")) remove_orders(worker);
+}
+
+void WorkDir::remove_temporaries() const {
+  for (const fs::path& directory : {root_, root_ / "commits", root_ / "setups"}) {
+    remove_files(directory, [](const std::string&) { return false; });
+  }
+}
+
+void WorkDir::clear() const {
+  // The commits go first: without them, whatever a crash leaves of the rest is ignored.
+  prune(std::numeric_limits<int64_t>::max(), {});
+  for (const fs::path& file : {model(), best_model(), metrics(), preprocessing()}) fs::remove(file);
+  remove_matching(root_ / "setups", R"([0-9a-f]{16}\.json)");
+  remove_matching(root_ / "logs", R"((run|worker-[-\d_]+)\.log)");
+  clear_pool();
+}
+
+bool WorkDir::would_clear(const fs::path& file) const {
+  const fs::path path = fs::weakly_canonical(file);
+  return path == model() || path == best_model() || path.parent_path().parent_path() == root_ / "rounds";
+}
+
+}  // namespace shardtrain

@@ -1,0 +1,78 @@
+#pragma once
+
+#include <optional>
+#include <set>
+#include <string>
+#include <string_view>
+
+#include "common/files.hpp"
+#include "common/task.hpp"
+
+namespace shardtrain {
+
+/// Spells every name in a work directory; docs/work-directory.md describes the format. Names that records
+/// store are relative strings, so that the directory can move; `work / name` makes them paths.
+class WorkDir {
+ public:
+  static constexpr int format_version = 1;
+
+  /// Makes a work directory, or opens the one that is there.
+  static WorkDir create(const fs::path& root);
+  static WorkDir open(const fs::path& root);
+  static WorkDir of_task_file(const fs::path& task_file);
+  [[nodiscard]] static bool exists(const fs::path& root);
+
+  [[nodiscard]] const fs::path& root() const { return root_; }
+  fs::path operator/(std::string_view name) const { return root_ / name; }
+
+  [[nodiscard]] fs::path model() const { return root_ / "model.safetensors"; }
+  [[nodiscard]] fs::path best_model() const { return root_ / "best.safetensors"; }
+  [[nodiscard]] fs::path metrics() const { return root_ / "metrics.jsonl"; }
+  [[nodiscard]] fs::path preprocessing() const { return root_ / "preprocessing.json"; }
+  [[nodiscard]] fs::path run_log() const { return root_ / "logs/run.log"; }
+  [[nodiscard]] fs::path worker_log(const std::string& job) const {
+    return root_ / ("logs/worker-" + job + ".log");
+  }
+
+  [[nodiscard]] fs::path claim(int64_t number) const;
+  [[nodiscard]] std::optional<int64_t> last_claim() const;
+  [[nodiscard]] fs::path heartbeat() const { return root_ / "claims/heartbeat.json"; }
+  [[nodiscard]] fs::path commit(int64_t round) const;
+  [[nodiscard]] std::optional<int64_t> last_commit() const;
+
+  /// Where all workers say what they are doing.
+  [[nodiscard]] fs::path reports() const { return root_ / "pool/reports"; }
+  /// Where one worker finds what to do.
+  [[nodiscard]] fs::path orders(const std::string& worker) const { return root_ / "pool/orders" / worker; }
+
+  static std::string setup(const std::string& fingerprint);
+  static std::string round(int64_t round);
+  static std::string task(const Task& task);
+  static std::string attempt_weights(const Task& task, const std::string& attempt);
+  static std::string attempt_result(const Task& task, const std::string& attempt);
+  static bool is_result(std::string_view name) { return name.ends_with(".result.json"); }
+  /// Named after the claim, so that an orchestrator that has been replaced overwrites nothing.
+  static std::string merged(int64_t round, int64_t claim);
+  static std::string outer_state(int64_t round, int64_t claim);
+
+  // These remove only names that shardtrain writes, and directories only once they are empty.
+
+  /// Removes the commits and rounds before `first_kept`, except for the files in `spared`.
+  void prune(int64_t first_kept, const std::set<std::string>& spared) const;
+  void remove_orders(const std::string& worker) const;
+  /// Removes the orders and reports of all workers.
+  void clear_pool() const;
+  /// Removes files that a killed process left half written.
+  void remove_temporaries() const;
+  /// Removes the run, leaving a work directory that is ready for another.
+  void clear() const;
+  /// Whether `file` is among the weights that clear() removes.
+  [[nodiscard]] bool would_clear(const fs::path& file) const;
+
+ private:
+  explicit WorkDir(const fs::path& root) : root_(fs::weakly_canonical(fs::absolute(root))) {}
+
+  fs::path root_;
+};
+
+}  // namespace shardtrain

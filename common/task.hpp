@@ -1,0 +1,92 @@
+#pragma once
+
+#include <string>
+
+#include "common/setup.hpp"
+#include "common/shard_plan.hpp"
+
+namespace shardtrain {
+
+SHARDTRAIN_RECORD(Range, first, last)
+
+/// One shard's samples of one epoch, in the order of their use.
+struct Stream {
+  Split split = Split::train;
+  int epoch = 0;  ///< From 0. Validation has one order, that of epoch 0.
+  int shards = 1;
+  int shard = 0;
+
+  [[nodiscard]] int64_t size(const Setup& setup) const {
+    return even_part(setup.index(split).samples(), shards, shard).size();
+  }
+  auto operator<=>(const Stream&) const = default;
+};
+SHARDTRAIN_RECORD(Stream, split, epoch, shards, shard)
+
+/// Some consecutive positions of a stream.
+struct Stretch {
+  Stream stream;
+  Range positions;
+
+  bool operator==(const Stretch&) const = default;
+};
+SHARDTRAIN_RECORD(Stretch, stream, positions)
+
+/// The most stretches that a worker is told to expect after its task.
+constexpr std::size_t most_upcoming = 32;
+
+enum class TaskKind : std::uint8_t {
+  trial,  ///< Trains one batch and discards the outcome. Without start weights, its output is the initial
+          ///< ones.
+  train,
+  validate,
+};
+NLOHMANN_JSON_SERIALIZE_ENUM(TaskKind, {{TaskKind::trial, "trial"},
+                                        {TaskKind::train, "train"},
+                                        {TaskKind::validate, "validate"}})
+
+/// The arguments of a pure function. Paths are relative to the work directory.
+struct Task {
+  TaskKind kind = TaskKind::train;
+  int64_t round = 0;
+  std::string setup;
+  Stretch samples;
+  int64_t earlier_steps = 0;    ///< Batches per shard in the epochs before this one.
+  std::string weights;          ///< Empty: the model's initial weights.
+  std::string optimizer_state;  ///< Empty: a fresh optimizer.
+
+  [[nodiscard]] int shard() const { return samples.stream.shard; }
+  [[nodiscard]] bool yields_weights() const { return kind == TaskKind::train || weights.empty(); }
+  /// "train-3": unique within its round.
+  [[nodiscard]] std::string name() const;
+  /// "training of shard 3 in round 12"
+  [[nodiscard]] std::string describe() const;
+  /// Equal for equal tasks, in any process.
+  [[nodiscard]] std::string id() const;
+};
+SHARDTRAIN_RECORD(Task, kind, round, setup, samples, earlier_steps, weights, optimizer_state)
+
+/// Sums over samples, so that tasks add up to rounds, and rounds to epochs.
+struct Tally {
+  int64_t samples = 0;
+  double loss = 0;
+  double metric = 0;  ///< Accuracy or absolute error; in validation only.
+  double seconds = 0;
+  double data_wait_seconds = 0;
+
+  Tally& operator+=(const Tally& other);
+  [[nodiscard]] double mean_loss() const { return loss / static_cast<double>(samples); }
+};
+SHARDTRAIN_RECORD(Tally, samples, loss, metric, seconds, data_wait_seconds)
+
+struct Result {
+  std::string task_id;
+  int shard = 0;
+  Tally tally;
+  std::string weights;  ///< Empty if the task has no weights to hand back.
+  std::string host;
+  int gpus = 0;  ///< How many the worker could choose from.
+};
+SHARDTRAIN_RECORD(Result, task_id, shard, tally, weights, host, gpus)
+
+}  // namespace shardtrain

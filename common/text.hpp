@@ -1,0 +1,35 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace shardtrain {
+
+std::string join(const std::vector<std::string>& parts, std::string_view separator = ", ");
+
+/// `text` as one word of a POSIX shell.
+std::string shell_quote(std::string_view text);
+std::string shell_command(const std::vector<std::string>& words);
+
+/// "did you mean 'x'?" if one of `valid` is close to `given`, or else "expected one of x, y, z".
+std::string suggest(std::string_view given, const std::vector<std::string>& valid);
+
+/// The user's text in quotes, short and on one line, for a message.
+std::string quote(std::string_view text);
+
+/// "1 shard", "60,000 samples"
+std::string counted(std::int64_t count, std::string_view noun);
+std::string with_commas(std::int64_t number);
+/// "1.5 MiB"
+std::string describe_bytes(double bytes);
+/// "4.2 s", "3 min 05 s", "2 h 10 min"
+std::string describe_seconds(double seconds);
+
+/// Sixteen hexadecimal digits that depend on nothing but `text`.
+std::string fingerprint(std::string_view text);
+/// Eight hexadecimal digits that no other process will draw.
+std::string unique_token();
+
+}  // namespace shardtrain

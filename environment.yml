@@ -1,0 +1,34 @@
+name: shardtrain
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  # Toolchain
+  - cxx-compiler=2.0
+  - cmake=4.4
+  - ninja=1.13
+  - ccache=4.14
+  # Libraries
+  - libtorch=2.14.1=cpu*
+  - libboost-devel=1.91
+  - hdf5=2.2
+  - highfive=3.3
+  - nlohmann_json=3.12
+  - yaml-cpp=0.8
+  - xxhash=0.8
+  # Tests, benchmarks and example data
+  - doctest=2.5
+  - rapidcheck=2023.4.13
+  - python=3.13
+  - pytorch=2.14.1=cpu*
+  - h5py=3.16
+  - safetensors=0.7
+  - pytest=9.1
+  - pyyaml=6.0
+  - psutil=7.2
+  # Linters; clang-22 holds the compiler headers that clang-tidy needs
+  - clang-tools=22.1
+  - clang-22=22.1
+  - ruff=0.16
+  - mypy=1.20
+  - types-pyyaml=6.0
