@@ -1,0 +1,49 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <vector>
+
+#include "loader/prefetcher.hpp"
+#include "loader/sample_order.hpp"
+#include "loader/sample_reader.hpp"
+
+namespace shardtrain {
+
+/// A worker's source of batches. It lives across tasks, so that it can read for the next while one trains.
+class Feed {
+ public:
+  /// `setup` must outlive this.
+  explicit Feed(const Setup& setup);
+
+  void begin(const Stretch& task, const std::vector<Stretch>& upcoming);
+  /// The task's next `count` samples: where each column's start. Valid until the next call of any method.
+  std::vector<std::byte*> next(int64_t count);
+  /// Frees the task's last buffer, if it is used up, for the reader to go on.
+  void end();
+  /// How long next() has waited for reads since begin().
+  [[nodiscard]] double waited_seconds() const { return waited_seconds_; }
+
+ private:
+  SampleBuffer load(const Stretch& stretch, const std::stop_token& stop);
+  void replan();
+  void release_if_used_up();
+  /// The piece that holds the next sample.
+  const std::pair<Stretch, SampleBuffer>& current();
+
+  const Setup* setup_;
+  // Used by load() alone, in the reader thread.
+  SampleReader train_reader_;
+  SampleReader valid_reader_;
+  std::map<Stream, SampleOrder> orders_;
+
+  Stretch rest_;  ///< Of the task.
+  std::vector<Stretch> upcoming_;
+  std::size_t pieces_since_plan_ = 0;
+  std::optional<std::pair<Stretch, SampleBuffer>> current_;
+  std::vector<std::vector<std::byte>> joined_;  ///< A batch that spans pieces.
+  double waited_seconds_ = 0;
+  Prefetcher prefetcher_;
+};
+
+}  // namespace shardtrain

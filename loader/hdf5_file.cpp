@@ -1,0 +1,146 @@
+#include "loader/hdf5_file.hpp"
+
+#include <fcntl.h>
+
+#include <array>
+#include <highfive/H5Utility.hpp>
+#include <highfive/highfive.hpp>
+
+#include "common/error.hpp"
+#include "common/files.hpp"
+#include "common/text.hpp"
+#include "common/visit_element_type.hpp"
+
+namespace shardtrain {
+namespace {
+
+struct PlainReads {
+  static void apply(hid_t access) {
+    H5Pset_file_locking(access, /*use_file_locking=*/false, /*ignore_when_disabled=*/true);
+    H5Pset_sieve_buf_size(access, 0);  // reads are already as large as they can usefully be
+  }
+};
+
+/// The innermost entry of HDF5's error stack, which is the one that names the cause.
+std::string root_cause(const HighFive::Exception& error) {
+  const HighFive::Exception* innermost = &error;
+  while (innermost->nextException() != nullptr) innermost = innermost->nextException();
+  return innermost->what();
+}
+
+HighFive::File open_hdf5(const std::string& path) {
+  const HighFive::SilenceHDF5 quiet;
+  try {
+    HighFive::FileAccessProps access;
+    access.add(PlainReads{});
+    return HighFive::File(path, HighFive::File::ReadOnly, access);
+  } catch (const HighFive::Exception& error) {
+    open_file(path, O_RDONLY);  // if this fails, the system's reason is the clearer one
+    throw Error("cannot read {} as an HDF5 file: {}", path, quote(root_cause(error)));
+  }
+}
+
+/// The smallest type that holds every value of a stored one.
+std::optional<ElementType> element_type_for(const HighFive::DataType& stored) {
+  const std::size_t size = stored.getSize();
+  if (stored.getClass() == HighFive::DataTypeClass::Float)
+    return size <= 4 ? ElementType::f32 : ElementType::f64;
+  if (stored.getClass() != HighFive::DataTypeClass::Integer &&
+      stored.getClass() != HighFive::DataTypeClass::Enum) {
+    return std::nullopt;
+  }
+  const bool is_signed = H5Tget_sign(stored.getId()) == H5T_SGN_2;
+  return element_type_named(std::format("{}{}", is_signed ? 'I' : 'U', 8 * std::bit_ceil(size)));
+}
+
+std::vector<std::string> dataset_names(const HighFive::File& file) {
+  constexpr std::size_t most_names = 10'000;
+  std::vector<std::string> names;
+  const auto collect = [](hid_t group, const char* name, const H5L_info2_t* /*link*/, void* found) -> herr_t {
+    auto& list = *static_cast<std::vector<std::string>*>(found);
+    H5O_info2_t object{};
+    if (H5Oget_info_by_name3(group, name, &object, H5O_INFO_BASIC, H5P_DEFAULT) >= 0 &&
+        object.type == H5O_TYPE_DATASET) {
+      list.emplace_back(name);
+    }
+    return list.size() < most_names ? 0 : 1;
+  };
+  H5Lvisit2(file.getId(), H5_INDEX_NAME, H5_ITER_INC, collect, &names);
+  return names;
+}
+
+}  // namespace
+
+Hdf5Dataset::Hdf5Dataset(HighFive::DataSet dataset, const std::string& file, const std::string& name)
+    : dataset_(std::move(dataset)), label_(std::format("{}: dataset {}", file, quote(name))) {
+  const auto type = element_type_for(dataset_.getDataType());
+  if (!type) throw InputError("{} holds {}, expected numbers", label_, dataset_.getDataType().string());
+  const std::vector<std::size_t> sizes = dataset_.getDimensions();
+  if (sizes.empty()) throw InputError("{} has no axes, expected one that counts samples", label_);
+  rows_ = static_cast<int64_t>(sizes.front());
+  column_ = {name, *type, Shape(sizes.begin() + 1, sizes.end())};
+  if (const Shape all(sizes.begin(), sizes.end()); !is_plausible(all)) {
+    throw InputError("{} is too large: it has the shape {}", label_, describe(all));
+  }
+  inspect_storage();
+}
+
+void Hdf5Dataset::inspect_storage() {
+  const HighFive::DataSetCreateProps storage = dataset_.getCreatePropertyList();
+  const H5D_layout_t layout = H5Pget_layout(storage.getId());
+  if (layout == H5D_VIRTUAL) {
+    // HDF5 reads a missing source as fill values without a word.
+    throw InputError("{} is virtual; list its source files in the config instead", label_);
+  }
+  if (layout != H5D_CHUNKED) return;
+  std::array<hsize_t, H5S_MAX_RANK> sizes{};
+  const int rank = H5Pget_chunk(storage.getId(), sizes.size(), sizes.data());
+  chunk_.assign(sizes.begin(), sizes.begin() + rank);
+
+  for (int i = 0; i < H5Pget_nfilters(storage.getId()); ++i) {
+    std::array<char, 128> name{};
+    const H5Z_filter_t filter =
+        H5Pget_filter2(storage.getId(), i, nullptr, nullptr, nullptr, name.size(), name.data(), nullptr);
+    if (H5Zfilter_avail(filter) <= 0) {
+      throw InputError("{} needs the HDF5 filter {} (number {}); point HDF5_PLUGIN_PATH at its plugin",
+                       label_, quote(name.data()), filter);
+    }
+  }
+}
+
+void Hdf5Dataset::read(Range rows, ElementType type, std::byte* out) const {
+  const HighFive::SilenceHDF5 quiet;
+  std::vector<std::size_t> count{static_cast<std::size_t>(rows.size())};
+  count.insert(count.end(), column_.shape.begin(), column_.shape.end());
+  std::vector<std::size_t> offset(count.size());
+  offset.front() = rows.first;
+  try {
+    visit_element_type(type, [&]<class T>(T) {
+      if constexpr (std::is_integral_v<T> || std::is_same_v<T, float> || std::is_same_v<T, double>) {
+        dataset_.select(offset, count).read_raw(out, HighFive::create_datatype<T>());
+      } else {
+        throw Error("samples are not read as {}", name_of(type));
+      }
+    });
+  } catch (const HighFive::Exception& error) {
+    throw Error("{}: cannot read rows {} to {}: {}", label_, rows.first, rows.last - 1,
+                quote(root_cause(error)));
+  }
+}
+
+Hdf5File::Hdf5File(const std::string& path) : path_(path), file_(open_hdf5(path)) {}
+
+Hdf5Dataset Hdf5File::dataset(const std::string& name) const {
+  const HighFive::SilenceHDF5 quiet;
+  try {
+    return {file_.getDataSet(name), path_, name};
+  } catch (const HighFive::Exception& error) {
+    const std::vector<std::string> names = dataset_names(file_);
+    if (std::ranges::count(names, name) > 0)
+      throw Error("{}: cannot open dataset {}: {}", path_, quote(name), quote(root_cause(error)));
+    throw InputError("{} has no dataset {}; {}", path_, quote(name),
+                     names.empty() ? "it has none at all" : suggest(name, names));
+  }
+}
+
+}  // namespace shardtrain

@@ -1,0 +1,102 @@
+#include "loader/sample_reader.hpp"
+
+#include <algorithm>
+#include <cstring>
+
+#include "common/error.hpp"
+#include "loader/hdf5_file.hpp"
+#include "loader/value_check.hpp"
+
+namespace shardtrain {
+namespace {
+
+constexpr int64_t usual_read_bytes = 4 << 20;
+constexpr int64_t largest_read_bytes = 256 << 20;  // reached only within one row of chunks
+constexpr int64_t largest_gap_bytes = 4096;        // reading across this is cheaper than another call
+
+/// Whether the read that covers `rows` should grow to cover `row` too.
+bool joins(Range rows, int64_t row, int64_t chunk_rows, int64_t sample_bytes) {
+  const int64_t bytes = (row + 1 - rows.first) * sample_bytes;
+  const int64_t chunks_ahead = row / chunk_rows - (rows.last - 1) / chunk_rows;
+  if (chunks_ahead == 0) return bytes <= largest_read_bytes;
+  const bool skips_a_chunk = chunk_rows > 1 && chunks_ahead > 1;
+  return !skips_a_chunk && (row - rows.last) * sample_bytes <= largest_gap_bytes && bytes <= usual_read_bytes;
+}
+
+}  // namespace
+
+SampleReader::SampleReader(const Setup& setup, Split split)
+    : index_(&setup.index(split)), columns_(setup.columns(split).inputs), classes_(setup.classes()) {
+  const std::vector<ColumnConfig>& targets = setup.columns(split).targets;
+  columns_.insert(columns_.end(), targets.begin(), targets.end());
+}
+
+SampleReader::~SampleReader() = default;
+
+SampleBuffer SampleReader::read(const std::vector<int64_t>& samples, const std::stop_token& stop) {
+  std::vector<Pick> picks;
+  picks.reserve(samples.size());
+  for (const int64_t sample : samples) picks.push_back({sample, std::ssize(picks)});
+  std::ranges::sort(picks, {}, &Pick::row);
+
+  SampleBuffer buffer(index_->columns, std::ssize(samples));
+  for (std::span<Pick> rest = picks; !rest.empty() && !stop.stop_requested();) {
+    const IndexedFile& file =
+        *(std::ranges::upper_bound(index_->files, rest.front().row, {}, &IndexedFile::first_sample) - 1);
+    const std::span<Pick> in_file(
+        rest.begin(), std::ranges::lower_bound(rest, file.first_sample + file.samples, {}, &Pick::row));
+    rest = rest.subspan(in_file.size());
+    for (Pick& pick : in_file) pick.row -= file.first_sample;
+
+    for (std::size_t column = 0; column < columns_.size(); ++column) {
+      // Opened for each visit, so that its chunk cache does not stay in memory.
+      const StoredColumn& stored = index_->columns[column];
+      const Hdf5Dataset dataset = open(file.path).dataset(stored.dataset);
+      const bool keeps_type = dataset.column().type == stored.type || stored.type == ElementType::f64;
+      if (dataset.rows() != file.samples || dataset.column().shape != stored.shape || !keeps_type) {
+        throw InputError("{} has changed since the run began", dataset.label());
+      }
+      read_column(dataset, column, in_file, buffer, stop);
+    }
+  }
+  return buffer;
+}
+
+const Hdf5File& SampleReader::open(const std::string& path) {
+  const auto found = std::ranges::find(open_files_, path, &Hdf5File::path);
+  if (found != open_files_.end()) {
+    open_files_.splice(open_files_.begin(), open_files_, found);
+  } else {
+    if (open_files_.size() == most_open_files) open_files_.pop_back();
+    open_files_.emplace_front(path);
+  }
+  return open_files_.front();
+}
+
+void SampleReader::read_column(const Hdf5Dataset& dataset, std::size_t column, std::span<const Pick> picks,
+                               const SampleBuffer& buffer, const std::stop_token& stop) {
+  const StoredColumn& stored = index_->columns[column];
+  const int64_t bytes = stored.sample_bytes();
+  const ValueCheck check(columns_[column], stored, column + 1 == columns_.size() ? classes_ : std::nullopt);
+  while (!picks.empty() && !stop.stop_requested()) {
+    Range rows{picks.front().row, picks.front().row + 1};
+    std::size_t count = 1;
+    for (; count < picks.size() && joins(rows, picks[count].row, dataset.chunk_rows(), bytes); ++count) {
+      rows.last = picks[count].row + 1;
+    }
+    // A lone sample, as a large one always is, goes straight to its slot.
+    if (count > 1) staging_.resize(std::max<std::size_t>(staging_.size(), rows.size() * bytes));
+    std::byte* const landing = count > 1 ? staging_.data() : buffer.at(column, picks.front().slot);
+    dataset.read(rows, stored.type, landing);
+
+    for (const Pick& pick : picks.first(count)) {
+      const std::byte* sample = landing + (pick.row - rows.first) * bytes;
+      if (const auto fault = check.fault_in(sample))
+        throw InputError("{}, row {}: {}", dataset.label(), pick.row, *fault);
+      if (count > 1) std::memcpy(buffer.at(column, pick.slot), sample, bytes);
+    }
+    picks = picks.subspan(count);
+  }
+}
+
+}  // namespace shardtrain

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <list>
+#include <optional>
+#include <span>
+#include <stop_token>
+#include <vector>
+
+#include "common/setup.hpp"
+#include "loader/sample_buffer.hpp"
+
+namespace shardtrain {
+
+class Hdf5Dataset;
+class Hdf5File;
+
+/// Reads any samples of a split, in file order and with each chunk decoded once. For one thread at a time.
+class SampleReader {
+ public:
+  static constexpr std::size_t most_open_files = 16;
+
+  /// `setup` must outlive this.
+  SampleReader(const Setup& setup, Split split);
+  SampleReader(const SampleReader&) = delete;
+  SampleReader& operator=(const SampleReader&) = delete;
+  ~SampleReader();
+
+  /// The samples with these numbers, in this order; unfinished if `stop` is requested.
+  /// A value that cannot be trained on is an InputError that names its file and row.
+  SampleBuffer read(const std::vector<int64_t>& samples, const std::stop_token& stop = {});
+
+ private:
+  struct Pick {
+    int64_t row;
+    int64_t slot;
+  };
+
+  const Hdf5File& open(const std::string& path);
+  void read_column(const Hdf5Dataset& dataset, std::size_t column, std::span<const Pick> picks,
+                   const SampleBuffer& buffer, const std::stop_token& stop);
+
+  const DataIndex* index_;
+  std::vector<ColumnConfig> columns_;
+  std::optional<int64_t> classes_;
+  std::list<Hdf5File> open_files_;  ///< The last used first.
+  std::vector<std::byte> staging_;
+};
+
+}  // namespace shardtrain

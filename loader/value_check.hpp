@@ -1,0 +1,29 @@
+#pragma once
+
+#include <cstddef>
+#include <optional>
+#include <string>
+
+#include "common/data_index.hpp"
+
+namespace shardtrain {
+
+/// Finds values that would spoil training, while their file and row are still known.
+class ValueCheck {
+ public:
+  /// With `classes`, the column must hold class numbers.
+  ValueCheck(const ColumnConfig& config, const StoredColumn& stored, std::optional<int64_t> classes);
+
+  /// What is wrong with a sample, if anything is.
+  [[nodiscard]] std::optional<std::string> fault_in(const std::byte* sample) const;
+
+ private:
+  [[nodiscard]] std::optional<std::string> fault_in_value(double value) const;
+
+  ColumnConfig config_;
+  ElementType type_;
+  int64_t values_;
+  std::optional<int64_t> classes_;
+};
+
+}  // namespace shardtrain
