@@ -1,0 +1,118 @@
+#include <boost/algorithm/string/classification.hpp>
+#include <boost/algorithm/string/split.hpp>
+#include <boost/lexical_cast/try_lexical_convert.hpp>
+#include <boost/program_options/value_semantic.hpp>
+#include <cmath>
+#include <iostream>
+
+#include "averager/merge_files.hpp"
+#include "common/error.hpp"
+#include "common/program.hpp"
+#include "common/text.hpp"
+
+namespace shardtrain {
+namespace {
+
+constexpr std::string_view usage =
+    R"(Merges safetensors files: their weighted mean, then an optional outer step with momentum.
+
+Usage: shardtrain-averager -o OUT [--samples 3,1] [--start FILE --outer-state FILE --momentum M] IN...
+
+Example: the mean of two models, of which the first saw three times the data
+  shardtrain-averager -o mean.safetensors --samples 3,1 a.safetensors b.safetensors
+)";
+
+std::vector<int64_t> parse_samples(const std::string& list, std::size_t inputs) {
+  std::vector<int64_t> samples(inputs, 1);
+  if (list.empty()) return samples;
+  std::vector<std::string> words;
+  boost::split(words, list, boost::is_any_of(","));
+  if (words.size() != inputs)
+    throw InputError("--samples: expected {} numbers, one per input; found {}", inputs, words.size());
+  for (std::size_t i = 0; i < inputs; ++i) {
+    if (!boost::conversion::try_lexical_convert(words[i], samples[i]) || samples[i] < 0) {
+      throw InputError("--samples: expected whole numbers of at least 0, found {}", quote(words[i]));
+    }
+  }
+  return samples;
+}
+
+std::optional<double> parse_momentum(const std::string& word) {
+  double momentum = 0;
+  if (word == "auto") return std::nullopt;
+  if (boost::conversion::try_lexical_convert(word, momentum) && momentum >= 0 && momentum < 1)
+    return momentum;
+  throw InputError("--momentum: expected 'auto' or a number of at least 0 and below 1, found {}",
+                   quote(word));
+}
+
+void check(const MergeRequest& request) {
+  if (request.output.empty())
+    throw InputError("expected an output file, as in -o mean.safetensors (see --help)");
+  if (request.inputs.empty()) throw InputError("expected at least one input file (see --help)");
+  if (!std::isfinite(request.outer.lr) || request.outer.lr <= 0) {
+    throw InputError("--lr: expected a number above 0, found {}", request.outer.lr);
+  }
+  if (request.shards < 1) throw InputError("--shards: expected at least 1, found {}", request.shards);
+  if (request.outer.momentum != 0.0 && request.outer_state_out.empty()) {
+    throw InputError("--momentum needs --outer-state, the file that carries it from one merge to the next");
+  }
+  if (request.start.empty() && (request.outer.lr != 1 || !request.outer_state_out.empty())) {
+    throw InputError("an outer step needs --start, the weights that the inputs were trained from");
+  }
+  for (const fs::path path : {request.output, request.outer_state_out}) {
+    if (!path.empty() && (fs::is_directory(path) || !fs::is_directory(fs::absolute(path).parent_path()))) {
+      throw InputError("cannot write {}: expected a file name in an existing directory", path.string());
+    }
+  }
+  if (request.output == request.outer_state_out)
+    throw InputError("the output and the outer state need two files");
+}
+
+void average(const Arguments& arguments) {
+  MergeRequest request;
+  std::string samples;
+  std::string momentum;
+  std::string outer_state;
+  bool drops_optimizer_state = false;
+  po::options_description options("Options", 110);
+  // clang-format off
+  options.add_options()
+      ("output,o", po::value(&request.output)->value_name("FILE"), "the merged file")
+      ("samples", po::value(&samples)->value_name("N,N,..."), "each input's weight (default: equal)")
+      ("start", po::value(&request.start)->value_name("FILE"), "the weights that the inputs were trained from")
+      ("outer-state", po::value(&outer_state)->value_name("FILE"), "carries momentum: read if it exists, then replaced")
+      ("outer-state-out", po::value(&request.outer_state_out)->value_name("FILE"),
+       "write the new outer state here, and leave the old one")
+      ("momentum", po::value(&momentum)->value_name("M"), "a number or auto (default: auto with an outer state, else 0)")
+      ("lr", po::value(&request.outer.lr)->value_name("RATE"), "the outer step's rate (default: 1)")
+      ("shards", po::value(&request.shards)->value_name("N"), "bounds auto momentum (default: the number of inputs)")
+      ("buffer", po::value(&request.buffer_patterns)->value_name("GLOB"),
+       "tensors that get the mean but no outer step; may be repeated")
+      ("drop-optimizer-state", po::bool_switch(&drops_optimizer_state), "leave out tensors named optimizer/...");
+  // clang-format on
+  const auto given = parse_arguments(arguments, usage, options, &request.inputs);
+  if (!given) return;
+
+  request.samples = parse_samples(samples, request.inputs.size());
+  request.keeps_optimizer_state = !drops_optimizer_state;
+  if (!given->contains("shards")) request.shards = static_cast<int>(request.inputs.size());
+  // Only a state that is updated in place may be missing: a mistyped name must not silently reset momentum.
+  if (!request.outer_state_out.empty() || fs::exists(outer_state)) request.outer_state_in = outer_state;
+  if (request.outer_state_out.empty()) request.outer_state_out = outer_state;
+  if (momentum.empty()) momentum = request.outer_state_out.empty() ? "0" : "auto";
+  request.outer.momentum = parse_momentum(momentum);
+  check(request);
+
+  const MergeSummary summary = merge_files(request);
+  std::cout << std::format("wrote {}: {} with {} from {}, momentum {:.4g}\n", request.output,
+                           counted(summary.tensors, "tensor"), counted(summary.values, "value"),
+                           counted(std::ssize(request.inputs), "input"), summary.momentum);
+}
+
+}  // namespace
+}  // namespace shardtrain
+
+int main(int argc, char** argv) {
+  return shardtrain::run_program("shardtrain-averager", argc, argv, shardtrain::average);
+}
