@@ -1,0 +1,14 @@
+# What needs no LibTorch, and so is quick to compile and to test.
+add_library(shardtrain_worker_core STATIC learning_rate.cpp pool_member.cpp)
+target_link_libraries(shardtrain_worker_core PUBLIC shardtrain_common)
+
+add_library(shardtrain_training STATIC
+  batch_maker.cpp model.cpp objective.cpp optimizer.cpp runtime.cpp task_runner.cpp tensor_io.cpp trainer.cpp)
+target_link_libraries(shardtrain_training PUBLIC shardtrain_loader shardtrain_worker_core PRIVATE torch)
+target_include_directories(shardtrain_training SYSTEM PRIVATE ${TORCH_INCLUDE_DIRS})
+target_precompile_headers(shardtrain_training PRIVATE <ATen/ATen.h> ${SHARDTRAIN_HEADERS})
+
+add_executable(shardtrain-worker main.cpp train_alone.cpp)
+target_link_libraries(shardtrain-worker PRIVATE shardtrain_training shardtrain_merge)
+
+shardtrain_reuse_headers(shardtrain_worker_core shardtrain-worker)

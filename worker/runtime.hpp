@@ -1,0 +1,22 @@
+#pragma once
+
+#include <ATen/ATen.h>
+
+#include <string>
+
+namespace shardtrain {
+
+/// Makes malloc keep freed memory. Otherwise each step maps its activations anew, and pays a page fault for
+/// every 4 KiB of them.
+void keep_freed_memory();
+
+int visible_gpus();
+/// The device for `launch.device`. Workers on one host have different slots, and so take different GPUs.
+at::Device choose_device(const std::string& setting, int slot);
+
+void seed_generator(at::Device device, std::uint64_t seed);
+
+/// An uninitialised float tensor, channels-last if it has the axes of images or volumes.
+at::Tensor empty_in_fast_layout(at::IntArrayRef sizes, at::Device device);
+
+}  // namespace shardtrain

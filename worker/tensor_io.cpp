@@ -1,0 +1,60 @@
+#include "worker/tensor_io.hpp"
+
+#include <ATen/core/grad_mode.h>
+
+#include <algorithm>
+#include <array>
+
+#include "common/error.hpp"
+
+namespace shardtrain {
+namespace {
+
+// In the order of ElementType.
+constexpr std::array scalar_types{at::kBool,     at::kByte,  at::kChar,   at::kUInt16, at::kShort,
+                                  at::kUInt32,   at::kInt,   at::kUInt64, at::kLong,   at::kHalf,
+                                  at::kBFloat16, at::kFloat, at::kDouble};
+
+TensorEntry entry_for(const NamedTensor& named) {
+  const auto* type = std::ranges::find(scalar_types, named.tensor.scalar_type());
+  if (type == scalar_types.end()) throw Error("tensor {} has a type that cannot be stored", named.name);
+  return {.name = named.name,
+          .type = static_cast<ElementType>(type - scalar_types.begin()),
+          .shape = named.tensor.sizes().vec()};
+}
+
+std::span<std::byte> bytes_of(const at::Tensor& contiguous) {
+  return {static_cast<std::byte*>(contiguous.data_ptr()), contiguous.nbytes()};
+}
+
+}  // namespace
+
+at::ScalarType scalar_type(ElementType type) { return scalar_types.at(static_cast<std::size_t>(type)); }
+
+void load_tensors(const fs::path& path, const NamedTensors& tensors) {
+  const at::NoGradGuard no_gradients;
+  const TensorFile file(path);
+  for (const NamedTensor& named : tensors) {
+    const TensorEntry& entry = file.require(entry_for(named), "the model");
+    const at::Tensor& target = named.tensor;
+    const bool is_as_stored =
+        target.is_cpu() && target.is_contiguous() && target.scalar_type() == scalar_type(entry.type);
+    const at::Tensor stored = is_as_stored ? target : at::empty(entry.shape, scalar_type(entry.type));
+    file.file().read(entry.offset, bytes_of(stored));
+    if (!is_as_stored) target.copy_(stored);
+  }
+}
+
+void save_tensors(const fs::path& path, NamedTensors tensors, const Metadata& metadata) {
+  // The widest types first keeps every tensor aligned.
+  std::ranges::stable_sort(tensors, std::greater{},
+                           [](const NamedTensor& named) { return named.tensor.element_size(); });
+  std::vector<TensorEntry> entries(tensors.size());
+  std::ranges::transform(tensors, entries.begin(), entry_for);
+  PendingFile file(path);
+  file.append(encode_header(entries, metadata));
+  for (const NamedTensor& named : tensors) file.append(bytes_of(named.tensor.detach().cpu().contiguous()));
+  file.publish();
+}
+
+}  // namespace shardtrain

@@ -1,0 +1,25 @@
+#pragma once
+
+#include <ATen/ATen.h>
+
+#include <string>
+#include <vector>
+
+#include "common/safetensors.hpp"
+
+namespace shardtrain {
+
+struct NamedTensor {
+  std::string name;
+  at::Tensor tensor;
+};
+using NamedTensors = std::vector<NamedTensor>;
+
+at::ScalarType scalar_type(ElementType type);
+
+/// Fills tensors of any layout, type and device from their namesakes in a file.
+void load_tensors(const fs::path& path, const NamedTensors& tensors);
+/// Writes tensors in logical order, whatever their layout.
+void save_tensors(const fs::path& path, NamedTensors tensors, const Metadata& metadata);
+
+}  // namespace shardtrain
