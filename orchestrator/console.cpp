@@ -1,0 +1,121 @@
+#include "orchestrator/console.hpp"
+
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cmath>
+#include <cstdlib>
+#include <iostream>
+
+#include "common/host.hpp"
+#include "common/run/outputs.hpp"
+#include "common/text.hpp"
+
+namespace shardtrain {
+namespace {
+
+constexpr double seconds_between_bars = 0.1;
+constexpr double seconds_between_lines = 60;
+
+bool can_redraw() {
+  const char* kind = std::getenv("TERM");
+  return ::isatty(STDOUT_FILENO) == 1 && (kind == nullptr || std::string_view(kind) != "dumb");
+}
+
+int terminal_columns() {
+  winsize size{};
+  return ::ioctl(STDOUT_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col > 0 ? size.ws_col : 80;
+}
+
+}  // namespace
+
+std::string progress_line(const Progress& progress, int columns) {
+  std::string figures = std::format("{:3.0f}%", std::floor(100 * progress.fraction));
+  if (progress.samples_per_second)
+    figures += std::format("  {} samples/s", with_commas(std::llround(*progress.samples_per_second)));
+  if (progress.seconds_left) figures += std::format("  {} left", describe_seconds(*progress.seconds_left));
+  if (progress.loss) figures += std::format("  loss {:#.4g}", *progress.loss);
+
+  // The width depends on the terminal alone, so that the bar does not jitter as the figures change.
+  const int width = std::min(columns - 68, 40);
+  std::string line = progress.activity + " ";
+  if (width >= 5)
+    line += std::format("[{:-<{}}] ", std::string(static_cast<std::size_t>(progress.fraction * width), '#'),
+                        width);
+  line += figures;
+  return columns == 0 ? line : line.substr(0, columns - 1);
+}
+
+Console::Console(const Run& run, const std::vector<std::string>& command)
+    : run_(&run), log_(run.work().run_log(), std::ios::app), is_terminal_(can_redraw()) {
+  log_ << log_heading(command);
+}
+
+void Console::say(const std::string& line) {
+  erase_bar();
+  std::cout << line << '\n' << std::flush;
+  log_only(line);
+}
+
+void Console::warn(const std::string& line) {
+  erase_bar();
+  std::cerr << "warning: " + line + "\n";
+  log_only("warning: " + line);
+}
+
+void Console::log_only(const std::string& line) { log_ << line << '\n' << std::flush; }
+
+void Console::say_unless_terminal(const std::string& line) {
+  if (is_terminal_) return log_only(line);
+  say(line);
+  since_shown_.restart();
+}
+
+void Console::show_progress(TaskKind kind, int64_t samples_done) {
+  const Progress progress = measure(kind, samples_done);
+  if (since_shown_.seconds() < (is_terminal_ ? seconds_between_bars : seconds_between_lines)) return;
+  if (!is_terminal_) return say_unless_terminal(progress_line(progress, 0));
+  std::cout << '\r' << progress_line(progress, terminal_columns()) << "\x1b[K" << std::flush;
+  shows_bar_ = true;
+  since_shown_.restart();
+}
+
+void Console::show_commit() {
+  const Setup& setup = run_->setup();
+  if (setup.config.merge.every) say_unless_terminal(describe_merge(setup, run_->last_commit()));
+  if (!run_->last_commit().ends_epoch()) return;
+  say(describe_epoch(setup, run_->last_commit()));
+  if (!is_terminal_) since_shown_.restart();
+}
+
+Progress Console::measure(TaskKind kind, int64_t samples_done) {
+  const Commit& last = run_->last_commit();
+  const int epochs = run_->setup().config.train.epochs;
+  const int64_t per_epoch = run_->setup().train.samples();
+  int64_t in_epoch = last.position.step == 0 ? 0 : last.epoch.training.samples;
+  if (kind != TaskKind::trial) in_epoch = kind == TaskKind::train ? in_epoch + samples_done : per_epoch;
+  const int64_t trained = last.position.epoch * per_epoch + in_epoch;
+
+  Progress progress{.activity = kind == TaskKind::trial
+                                    ? "trial step"
+                                    : std::format("epoch {}/{}", last.position.epoch + 1, epochs),
+                    .fraction = static_cast<double>(trained) / static_cast<double>(epochs * per_epoch)};
+  if (last.round > 0) progress.loss = last.last_round.mean_loss();
+  if (!first_samples_ && kind == TaskKind::train && samples_done > 0) {
+    first_samples_ = trained;
+    since_first_samples_.restart();
+  }
+  if (first_samples_ && trained > *first_samples_) {
+    const double rate = static_cast<double>(trained - *first_samples_) / since_first_samples_.seconds();
+    progress.samples_per_second = rate;
+    progress.seconds_left = static_cast<double>(epochs * per_epoch - trained) / rate;
+  }
+  return progress;
+}
+
+void Console::erase_bar() {
+  if (std::exchange(shows_bar_, false)) std::cout << "\r\x1b[K" << std::flush;
+}
+
+}  // namespace shardtrain

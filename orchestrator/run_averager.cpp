@@ -1,0 +1,34 @@
+#include "orchestrator/run_averager.hpp"
+
+#include "common/error.hpp"
+#include "common/host.hpp"
+#include "common/text.hpp"
+#include "orchestrator/process.hpp"
+
+namespace shardtrain {
+
+void run_averager(const WorkDir& work, const MergeRequest& request) {
+  Command command{{sibling_program("shardtrain-averager")}, work.root()};
+  const auto add = [&](const std::string& flag, const std::string& value) {
+    if (!value.empty()) command.words.insert(command.words.end(), {flag, value});
+  };
+  std::vector<std::string> samples;
+  samples.reserve(request.samples.size());
+  for (const int64_t count : request.samples) samples.push_back(std::to_string(count));
+  add("-o", request.output);
+  add("--samples", join(samples, ","));
+  add("--shards", std::to_string(request.shards));
+  add("--start", request.start);
+  add("--lr", std::format("{}", request.outer.lr));
+  add("--momentum", request.outer.momentum ? std::format("{}", *request.outer.momentum) : "auto");
+  add("--outer-state", request.outer_state_in);
+  add("--outer-state-out", request.outer_state_out);
+  if (!request.keeps_optimizer_state) command.words.emplace_back("--drop-optimizer-state");
+  command.words.insert(command.words.end(), request.inputs.begin(), request.inputs.end());
+
+  const auto [status, output] = run_command(command);
+  if (!status.is_success())
+    throw Error("the merge in {} {}: {}", work.root().string(), status.describe(), output);
+}
+
+}  // namespace shardtrain

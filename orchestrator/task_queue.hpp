@@ -1,0 +1,63 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "common/task.hpp"
+
+namespace shardtrain {
+
+/// Decides which worker runs which task. A shard prefers the worker that had it last, whose buffers may hold
+/// its samples, but never waits for it.
+class TaskQueue {
+ public:
+  struct Assignment {
+    std::string worker;
+    Task task;
+    std::vector<Stretch> upcoming;
+  };
+
+  /// Replaces the tasks. `later` is what the tasks after them will read.
+  void reset(const std::vector<Task>& tasks, std::vector<Stretch> later);
+
+  /// Gives as many of the `idle` workers a task as there are tasks waiting.
+  std::vector<Assignment> assign(const std::vector<std::string>& idle);
+  /// Returns false, and changes nothing, for a result that is not wanted or is not the first.
+  bool complete(const Result& result);
+  /// Makes a running task wait again.
+  void give_back(const std::string& task_id);
+  /// The same after a failure. Returns how often the task has failed.
+  int fail(const std::string& task_id);
+  /// Frees the shards of a worker that is gone.
+  void forget(const std::string& worker);
+
+  /// Null unless the task is one of these, and still lacks a result.
+  [[nodiscard]] const Task* find_unfinished(const std::string& task_id) const;
+  [[nodiscard]] int unfinished() const { return unfinished_; }
+  [[nodiscard]] int64_t finished_samples() const { return finished_samples_; }
+  /// In the order of the tasks.
+  [[nodiscard]] std::vector<Result> results() const;
+
+ private:
+  enum class State : std::uint8_t { waiting, running, finished };
+  struct Entry {
+    Task task;
+    State state = State::waiting;
+    int failures = 0;
+    Result result;
+  };
+
+  [[nodiscard]] const std::string& owner(int shard) const;
+  Entry* first_waiting_of(const std::string& owner_name);
+  [[nodiscard]] std::vector<Stretch> upcoming_for(const std::string& worker);
+
+  std::vector<Entry> entries_;
+  std::map<std::string, std::size_t> positions_;  ///< By task id.
+  std::vector<Stretch> later_;
+  std::vector<std::string> owners_;  ///< By shard; empty for none.
+  int unfinished_ = 0;
+  int64_t finished_samples_ = 0;
+};
+
+}  // namespace shardtrain
