@@ -49,9 +49,7 @@ Model::Model(const Network& network, at::Device device) : initialisation_(networ
       return at::empty(shape, at::TensorOptions(at::kFloat).device(device));
     };
 
-    // A layer with weights computes its gradients from its input, and never from its output.
     Stage stage{layer};
-    stage.owns_input = !stages_.empty() && stages_.back().weights.defined();
     if (!layer.weight.empty()) {
       const at::Tensor weights =
           layer.kernel.empty() ? vector(layer.weight) : empty_in_fast_layout(layer.weight, device);
@@ -65,6 +63,19 @@ Model::Model(const Network& network, at::Device device) : initialisation_(networ
       stage.batches_tracked = add(buffers_, "num_batches_tracked", at::empty({}, at::kLong));
     }
     stages_.push_back(std::move(stage));
+  }
+  streamline();
+}
+
+void Model::streamline() {
+  for (std::size_t i = 1; i < stages_.size(); ++i) {
+    // ReLU commutes with a maximum, and after pooling has a fraction of the values to look at.
+    if (stages_[i - 1].kind == LayerKind::relu && stages_[i].kind == LayerKind::max_pool)
+      std::swap(stages_[i - 1], stages_[i]);
+  }
+  for (std::size_t i = 1; i < stages_.size(); ++i) {
+    // These compute their gradients without their output.
+    stages_[i].owns_input = stages_[i - 1].weights.defined() || stages_[i - 1].kind == LayerKind::max_pool;
   }
 }
 

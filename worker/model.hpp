@@ -32,6 +32,8 @@ class Model {
     bool owns_input = false;  ///< Nothing else needs the input, so it may be overwritten.
   };
 
+  /// Saves work without changing a result.
+  void streamline();
   static at::Tensor apply(const Stage& stage, at::Tensor x, bool training);
 
   std::vector<Stage> stages_;

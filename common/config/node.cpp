@@ -194,10 +194,6 @@ ConfigNode& descend(ConfigNode& node, const std::string& step, const Override& c
     throw InputError("{}: {} is a list of {}, counted from 0; found {}", change.flag, node.key,
                      counted(std::ssize(node.children), "item"), quote(step));
   }
-  if (node.kind == Kind::scalar) {
-    throw InputError("{}: {} is {} in the config and has no keys; set all of it, as in {}='{{...}}'",
-                     change.flag, node.key, node.describe(), node.key);
-  }
   node.kind = Kind::mapping;
   const auto found = std::ranges::find(node.children, step, &ConfigNode::name);
   if (found != node.children.end()) return *found;

@@ -16,7 +16,7 @@ struct ConfigNode {
   enum class Kind : std::uint8_t { empty, scalar, list, mapping };
 
   Kind kind = Kind::empty;
-  std::string text;                  ///< Of a scalar.
+  std::string text;                  ///< Of a scalar; or of a mapping that --set has made of one.
   std::vector<ConfigNode> children;  ///< Of a list or a mapping.
   std::string name;                  ///< Within a mapping: "lr".
   std::string key;                   ///< From the top: "train.optimizer.lr".

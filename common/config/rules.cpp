@@ -14,6 +14,9 @@ namespace {
 using Kind = ConfigNode::Kind;
 using Match = std::optional<Json>;
 
+/// Empty for anything but a scalar.
+std::string scalar(const ConfigNode& node) { return node.kind == Kind::scalar ? node.text : ""; }
+
 template <class Number>
 std::optional<Number> parse(std::string_view digits) {
   if (digits.starts_with('+')) digits.remove_prefix(1);
@@ -25,7 +28,7 @@ std::optional<Number> parse(std::string_view digits) {
 
 Rule number_where(std::string expected, bool (*accepts)(double)) {
   return {std::move(expected), [accepts](const ConfigNode& node) -> Match {
-            const auto value = parse<double>(node.text);
+            const auto value = parse<double>(scalar(node));
             return value && accepts(*value) ? Match(*value) : std::nullopt;
           }};
 }
@@ -58,6 +61,19 @@ Json read_keys(const ConfigNode& node, const Keys& keys) {
   return values;
 }
 
+/// The mapping that a short form stands for, in which `first_key` has its value.
+ConfigNode spelled_out(const ConfigNode& node, const std::string& first_key) {
+  ConfigNode full{.kind = Kind::mapping, .key = node.key, .origin = node.origin};
+  ConfigNode value = node;
+  value.name = first_key;
+  if (node.kind == Kind::mapping) {
+    full.children = std::exchange(value.children, {});
+    value.kind = node.text.empty() ? Kind::empty : Kind::scalar;
+  }
+  if (value.kind != Kind::empty && full.child(first_key) == nullptr) full.children.push_back(value);
+  return full;
+}
+
 const Keys& variant_named(const std::string& name, const std::map<std::string, Keys>& variants,
                           const ConfigNode& place, std::string_view noun) {
   const auto variant = variants.find(name);
@@ -79,13 +95,13 @@ Json Rule::read(const ConfigNode& node) const {
 Rule boolean() {
   return {"true or false", [](const ConfigNode& node) -> Match {
             bool value = false;
-            return YAML::convert<bool>::decode(YAML::Node(node.text), value) ? Match(value) : std::nullopt;
+            return YAML::convert<bool>::decode(YAML::Node(scalar(node)), value) ? Match(value) : std::nullopt;
           }};
 }
 
 Rule text() {
   return {"text", [](const ConfigNode& node) -> Match {
-            if (node.text.empty() || node.text.find('\0') != std::string::npos) return std::nullopt;
+            if (scalar(node).empty() || node.text.find('\0') != std::string::npos) return std::nullopt;
             Json value = node.text;
             try {
               (void)value.dump();
@@ -98,10 +114,10 @@ Rule text() {
 
 Rule integer(std::int64_t least, std::int64_t most) {
   return {std::format("a whole number from {} to {}", least, most), [=](const ConfigNode& node) -> Match {
-            auto value = parse<std::int64_t>(node.text);
+            auto value = parse<std::int64_t>(scalar(node));
             // 1e6 is welcome; 1.000 is refused, being a thousand to some.
-            const auto real =
-                node.text.find_first_of("eE") != std::string::npos ? parse<double>(node.text) : std::nullopt;
+            const auto real = node.text.find_first_of("eE") != std::string::npos ? parse<double>(scalar(node))
+                                                                                 : std::nullopt;
             if (real && std::abs(*real) < 1e15 && std::trunc(*real) == *real) value = std::llround(*real);
             return value && least <= *value && *value <= most ? Match(*value) : std::nullopt;
           }};
@@ -129,13 +145,13 @@ Rule proper_fraction() {
 
 Rule choice(const std::vector<std::string>& words) {
   return {(words.size() > 1 ? "one of " : "") + join(words), [words](const ConfigNode& node) -> Match {
-            return std::ranges::count(words, node.text) > 0 ? Match(node.text) : std::nullopt;
+            return std::ranges::count(words, scalar(node)) > 0 ? Match(node.text) : std::nullopt;
           }};
 }
 
 Rule word_or(const std::string& word, const Json& meaning, const Rule& rule) {
   return {std::format("'{}' or {}", word, rule.expected),
-          [=](const ConfigNode& node) { return node.text == word ? Match(meaning) : rule.match(node); }};
+          [=](const ConfigNode& node) { return scalar(node) == word ? Match(meaning) : rule.match(node); }};
 }
 
 Rule auto_or(const Rule& rule) { return word_or("auto", Json(), rule); }
@@ -169,7 +185,8 @@ Key required(std::string name, Rule rule) {
 Rule mapping(const Keys& keys) {
   return {keys.empty() ? "no options" : std::format("a mapping with keys such as '{}'", keys.front().name),
           [keys](const ConfigNode& node) -> Match {
-            if (node.kind != Kind::mapping && node.kind != Kind::empty) return std::nullopt;
+            if (node.kind == Kind::list || node.kind == Kind::scalar || !node.text.empty())
+              return std::nullopt;
             return read_keys(node, keys);
           }};
 }
@@ -177,24 +194,22 @@ Rule mapping(const Keys& keys) {
 Rule mapping_or_first(const Keys& keys) {
   if (keys.empty()) return mapping(keys);
   return {keys.front().rule.expected + ", or a mapping", [keys](const ConfigNode& node) -> Match {
-            if (node.kind == Kind::mapping || node.kind == Kind::empty) return read_keys(node, keys);
-            if (!keys.front().rule.match(node)) return std::nullopt;
-            ConfigNode spelled_out{
-                .kind = Kind::mapping, .children = {node}, .key = node.key, .origin = node.origin};
-            spelled_out.children.front().name = keys.front().name;
-            return read_keys(spelled_out, keys);
+            const bool is_short = node.kind == Kind::scalar || node.kind == Kind::list;
+            if (is_short && !keys.front().rule.match(node)) return std::nullopt;
+            return read_keys(spelled_out(node, keys.front().name), keys);
           }};
 }
 
-Rule named(const std::map<std::string, Keys>& variants) {
+Rule named(const std::map<std::string, Keys>& variants, const std::string& usual) {
   const Rule name = choice(names_of(variants, [](const auto& entry) { return entry.first; }));
-  return {name.expected + ", or a mapping with that as 'name'", [=](const ConfigNode& node) -> Match {
-            const ConfigNode* given = node.kind == Kind::mapping ? node.child("name") : &node;
-            if (given == nullptr) node.fail("missing key 'name'; expected {}", name.expected);
-            if (given->kind != Kind::scalar) return std::nullopt;
-            Keys keys = variant_named(given->text, variants, *given, "name");
-            keys.insert(keys.begin(), required("name", name));
-            return mapping_or_first(keys).match(node);
+  return {name.expected + ", or a mapping with that as 'name'", [=](const ConfigNode& typed) -> Match {
+            const ConfigNode node = spelled_out(typed, "name");
+            const ConfigNode* given = node.child("name");
+            if (given != nullptr && given->kind != Kind::scalar) return std::nullopt;
+            Keys keys =
+                given != nullptr ? variant_named(given->text, variants, *given, "name") : variants.at(usual);
+            keys.insert(keys.begin(), {"name", name, usual});
+            return read_keys(node, keys);
           }};
 }
 
@@ -202,6 +217,7 @@ Rule tagged(const std::string& noun, const std::map<std::string, Keys>& variants
   return {
       std::format("a {0}, written 'NAME' or 'NAME: OPTIONS'", noun), [=](const ConfigNode& node) -> Match {
         const bool is_bare = node.kind == Kind::scalar;
+        if (!is_bare && !node.text.empty() && node.child(node.text) == nullptr) return std::nullopt;
         if (!is_bare && (node.kind != Kind::mapping || node.children.empty())) return std::nullopt;
         if (node.children.size() > 1) {
           node.fail("expected one {}, found the keys {}; put its options in braces, or indent them further",

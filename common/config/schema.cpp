@@ -101,18 +101,20 @@ Rule optimizer() {
                  {"dampening", fraction()},
                  {"weight_decay", non_negative()},
                  {"nesterov", boolean()}};
-  return named({{"sgd", sgd}, {"adam", adam(0)}, {"adamw", adam(0.01)}});
+  return named({{"sgd", sgd}, {"adam", adam(0)}, {"adamw", adam(0.01)}}, "adam");
 }
 
 Rule schedule() {
   const Key warmup{"warmup_steps", integer(0, billion)};
-  return named({
-      {"constant", {warmup}},
-      {"cosine", {warmup}},
-      {"piecewise",
-       {required("boundaries", one_or_more(integer(1, billion))),
-        required("values", one_or_more(non_negative())), warmup}},
-  });
+  return named(
+      {
+          {"constant", {warmup}},
+          {"cosine", {warmup}},
+          {"piecewise",
+           {required("boundaries", one_or_more(integer(1, billion))),
+            required("values", one_or_more(non_negative())), warmup}},
+      },
+      "constant");
 }
 
 Rule train_section() {

@@ -1,0 +1,228 @@
+"""Stopping, killing and continuing."""
+
+import os
+import shutil
+import signal
+
+import psutil
+import pytest
+from harness import PATIENCE, WITH_DROPOUT, Project, images, is_running, run_program, wait_for, workers_of
+
+
+def make_long(project):
+    """Hundreds of rounds, so that a signal finds the run under way."""
+    return project.set(
+        model={"layers": WITH_DROPOUT},
+        train={"shards": 2, "epochs": 30},
+        merge={"every": 1},
+        launch={"at_once": 2},
+    )
+
+
+@pytest.fixture(scope="module")
+def undisturbed(tmp_path_factory):
+    project = make_long(Project(tmp_path_factory.mktemp("undisturbed")))
+    project.run()
+    return project.outcome()
+
+
+def start_and_reach(project, round_number, *arguments, **options):
+    process = project.start(*arguments, **options)
+    wait_for(
+        lambda: project.last_round() >= round_number or process.poll() is not None, f"round {round_number}"
+    )
+    assert process.poll() is None, process.stderr.read()
+    return process
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_an_interrupt_leaves_no_process_and_the_same_command_resumes(project, undisturbed, number):
+    orchestrator = start_and_reach(make_long(project), 10, start_new_session=True)
+    workers = workers_of(orchestrator)
+    os.killpg(orchestrator.pid, number)  # as a terminal does
+
+    assert orchestrator.wait(PATIENCE) == 128 + number
+    assert len(workers) == 2
+    assert not any(map(is_running, workers))
+    assert "resuming in epoch" in project.run().stdout
+    assert project.outcome() == undisturbed
+
+
+def test_workers_die_with_a_killed_orchestrator_and_the_run_resumes(project, undisturbed):
+    for round_number in (3, 40, 100):
+        orchestrator = start_and_reach(make_long(project), round_number)
+        workers = workers_of(orchestrator)
+        orchestrator.kill()
+        assert orchestrator.wait() == -signal.SIGKILL
+        assert workers
+        wait_for(lambda workers=workers: not any(map(is_running, workers)), "the workers to die")
+    project.run()
+    assert project.outcome() == undisturbed
+
+
+def test_a_worker_alone_and_the_orchestrator_resume_each_other(project, undisturbed):
+    for round_number, program in ((10, "shardtrain-worker"), (60, "orchestrate")):
+        process = start_and_reach(make_long(project), round_number, program=program)
+        process.send_signal(signal.SIGINT)
+        assert process.wait(PATIENCE) == 130
+    project.run(program="shardtrain-worker")
+    assert project.outcome() == undisturbed
+
+
+def kill_a_busy_worker(project, orchestrator):
+    """A stopped worker gets a task and cannot answer. Once it has left an order unread, it dies holding one."""
+    worker = wait_for(lambda: workers_of(orchestrator), "a worker")[0]
+    job = worker.cmdline()[worker.cmdline().index("--job") + 1]
+    wait_for(lambda: any(report["job"] == job for report in project.reports()), "its first report")
+    worker.suspend()
+    wait_for(lambda: worker.status() == psutil.STATUS_STOPPED, "it to stop")
+
+    def holds_a_task():
+        (orders,) = (project.folder / "work/pool/orders").glob(f"{job}-*")
+        last_order = max((int(path.name.split(".")[1]) for path in orders.glob("order.*")), default=0)
+        reports = [report for report in project.reports() if report["job"] == job]
+        return not any(r["order"] == last_order and (r["result"] or last_order == 0) for r in reports)
+
+    wait_for(holds_a_task, "it to hold a task")
+    worker.kill()
+    wait_for(lambda: not is_running(worker), "it to die")
+
+
+def test_a_dead_workers_task_is_retried(project, undisturbed):
+    orchestrator = start_and_reach(make_long(project), 5)
+    kill_a_busy_worker(project, orchestrator)
+
+    assert orchestrator.wait(PATIENCE) == 0
+    assert "was killed by signal 9 (Killed); retry 1 of 3" in orchestrator.stderr.read()
+    assert sum(line["retries"] for line in project.metrics()) == 1
+    assert project.outcome() == undisturbed
+
+
+def test_retries_are_bounded_and_the_message_says_how_to_look_closer(project):
+    orchestrator = start_and_reach(make_long(project), 5, "--set", "launch.retries=0")
+    kill_a_busy_worker(project, orchestrator)
+
+    assert orchestrator.wait(PATIENCE) == 1
+    message = orchestrator.stderr.read()
+    assert "of shard" in message
+    assert "killed by signal 9" in message
+    assert "logs/worker-" in message
+    program, *arguments = message.split("rerun it: ")[1].split()
+    run_program(program, *arguments)
+
+
+def test_a_larger_epoch_count_continues(project):
+    project.set(train={"shards": 2}, merge={"every": 3})
+    project.run("-e", 4, work="at-once")
+    project.run("-e", 2)
+    first_two = project.metrics()
+    assert "changed train.epochs: 2 -> 4" in project.run("-e", 4).stdout
+    assert project.outcome() == project.outcome("at-once")
+    assert project.metrics()[:2] == first_two
+
+
+def test_a_finished_run_starts_no_worker_and_restores_its_outputs(project):
+    project.run()
+    outcome, logs = project.outcome(), set((project.folder / "work/logs").iterdir())
+    # As if the orchestrator had died right after its last commit.
+    (project.folder / "work/model.safetensors").unlink()
+    metrics = project.folder / "work/metrics.jsonl"
+    metrics.write_text(metrics.read_text().splitlines(keepends=True)[0])
+
+    project.run("-o", "final.safetensors")
+    assert project.outcome() == outcome
+    assert (project.folder / "final.safetensors").read_bytes() == outcome[0]
+    assert set((project.folder / "work/logs").iterdir()) == logs
+
+
+def test_results_of_an_uncommitted_round_are_not_computed_again(project):
+    project.run("-s", 3)
+    outcome = project.outcome()
+    (project.folder / "work/commits/00000002.json").unlink()
+    (damaged,) = (project.folder / "work/rounds/00000002").glob("train-1.*.safetensors")
+    damaged.write_bytes(damaged.read_bytes()[:-1])
+
+    project.run("-s", 3)
+    logs = "".join(path.read_text() for path in (project.folder / "work/logs").glob("worker-2-*.log"))
+    assert [line.split(" in ")[0] for line in logs.splitlines() if line.startswith("training")] == [
+        "training of shard 1"
+    ]
+    assert project.outcome() == outcome
+
+
+def test_an_epoch_under_way_keeps_its_shard_count(project):
+    project.set(train={"epochs": 2, "batch_size": 2}, merge={"every": 1})
+    project.write("train.h5", images(1200))
+    orchestrator = start_and_reach(project, 2, "-s", 3)
+    orchestrator.kill()
+    orchestrator.wait()
+    assert "this epoch ends on 3 shards" in project.run("-s", 2).stdout
+    assert [line["samples"] for line in project.metrics()] == [1200, 1200]
+    assert project.last_round() == 200 + 300
+
+
+@pytest.mark.parametrize(
+    ("setting", "shown"),
+    [
+        ("train.batch_size=4", "train.batch_size: 8 -> 4"),
+        ("model.layers[0].conv2d.out=6", "model.layers[0].out: 4 -> 6"),
+        ("data.train=valid.h5", "train data.files[0].samples: 103 -> 41"),
+    ],
+)
+def test_a_different_run_is_refused_until_fresh_discards_the_old(project, setting, shown):
+    project.run()
+    outcome = project.outcome()
+    notes = [
+        project.folder / "work" / name for name in ("notes.txt", "logs/mine.log", "rounds/00000002/mine.json")
+    ]
+    for note in notes:
+        note.write_text("mine")
+
+    assert shown in project.run("--set", setting, status=2).stderr
+    assert project.outcome() == outcome
+    project.run("--set", setting, "--fresh", "-e", 1)
+    assert len(project.metrics()) == 1
+    assert all(note.exists() for note in notes)
+
+
+def test_fresh_does_not_delete_the_weights_that_it_starts_from(project):
+    project.run()
+    outcome = project.outcome()
+    assert (
+        "would delete"
+        in project.run("--fresh", "--set", "model.weights=work/best.safetensors", status=2).stderr
+    )
+    assert project.outcome() == outcome
+
+
+def test_the_work_directory_and_the_data_may_move(project):
+    project.run("-e", 3, work="at-once")
+    project.run("-e", 1, work="old")
+    shutil.move(project.folder / "old", project.folder / "new")
+    shutil.move(project.folder / "train.h5", project.folder / "moved.h5")
+    project.run("-e", 3, "--set", "data.train=moved.h5", work="new")
+    assert project.outcome("new") == project.outcome("at-once")
+
+
+def test_a_second_orchestrator_is_refused(project):
+    first = start_and_reach(make_long(project), 1, "-e", 100_000)
+    assert f"in use by process {first.pid}" in project.run("--fresh", status=2).stderr
+    reached = project.last_round()
+    wait_for(lambda: project.last_round() > reached, "the first to go on")
+
+
+def test_disk_use_does_not_grow_with_the_rounds(project):
+    project.set(merge={"every": 1, "optimizer_state": "keep"}).run("-s", 2)
+    assert project.last_round() == 14
+    for folder in ("rounds", "commits"):
+        assert sorted(int(path.stem) for path in (project.folder / "work" / folder).iterdir()) == [13, 14]
+
+
+def test_divergence_stops_the_run_and_spares_the_last_model(project):
+    project.run("-e", 1)
+    model = project.model_bytes()
+    done = project.run("-e", 2, "--set", "train.optimizer.lr=1e38", status=1)
+    assert "training of shard 0 in round 2 failed" in done.stderr
+    assert "lower learning rate" in done.stderr
+    assert "retry" not in done.stderr
+    assert project.model_bytes() == model

@@ -1,0 +1,80 @@
+#include <numeric>
+
+#include "common/run/round.hpp"
+#include "loader/sample_order.hpp"
+#include "tests/support/support.hpp"
+
+namespace shardtrain {
+namespace {
+
+std::vector<int64_t> samples_of(const Setup& setup, const std::vector<Task>& tasks) {
+  std::vector<int64_t> all;
+  for (const Task& task : tasks) {
+    std::ranges::copy(SampleOrder(setup, task.samples.stream).samples(task.samples.positions),
+                      std::back_inserter(all));
+  }
+  return all;
+}
+
+bool is_each_once(std::vector<int64_t> samples, int64_t count) {
+  std::vector<int64_t> expected(count);
+  std::iota(expected.begin(), expected.end(), 0);
+  std::ranges::sort(samples);
+  return samples == expected;
+}
+
+TEST_CASE("the tasks of an epoch train and validate every sample exactly once") {
+  check_property([] {
+    Setup setup = any_setup(/*most_files=*/12, /*most_samples=*/2000);
+    setup.valid = any_setup(3, 100).train;
+    Commit commit;
+    for (int epoch = 0; epoch < 2; ++epoch) {
+      std::vector<int64_t> trained;
+      std::vector<int64_t> validated;
+      while (commit.position.epoch == epoch) {
+        const Round round(setup, "setup", commit, /*claim=*/1);
+        std::ranges::copy(samples_of(setup, round.training_tasks()), std::back_inserter(trained));
+        std::ranges::copy(samples_of(setup, round.validation_tasks()), std::back_inserter(validated));
+        commit = round.commit({}, {}, 0, 0);
+        // A resumed run may change these at any round.
+        setup.config.train.shards = static_cast<int>(any_from(1, 40));
+        if (any_from(0, 9) == 0) setup.config.merge.every = any_from(1, 50);
+      }
+      RC_ASSERT(is_each_once(trained, setup.train.samples()));
+      RC_ASSERT(is_each_once(validated, setup.valid.samples()));
+    }
+  });
+}
+
+TEST_CASE("the sample at a position does not depend on where a task starts") {
+  check_property([] {
+    const Setup setup = any_setup(4, 500);
+    const Stream stream{.shards = setup.config.train.shards};
+    const int64_t first = any_from(0, stream.size(setup) - 1);
+    const int64_t last = any_from(first, stream.size(setup));
+    const std::vector<int64_t> whole = SampleOrder(setup, stream).samples({0, stream.size(setup)});
+    RC_ASSERT(SampleOrder(setup, stream).samples({first, last}) ==
+              std::vector(whole.begin() + first, whole.begin() + last));
+  });
+}
+
+TEST_CASE("each batch of a file sorted by class mixes the classes") {
+  Setup setup = setup_with({{60'000, 100}});
+  setup.config.data.buffer_samples = 3000;
+  const Stream stream{.shards = 8, .shard = 5};
+  const SampleOrder order(setup, stream);
+  for (int64_t first = 0; first < stream.size(setup); first += 100) {
+    std::set<int64_t> classes;
+    for (const int64_t sample : order.samples({first, first + 100})) classes.insert(sample / 6000);
+    CHECK(classes.size() >= 9);
+  }
+}
+
+TEST_CASE("the order is part of the format: a resumed run depends on it") {
+  const Setup setup = setup_with({{1000, 10}, {77}});
+  CHECK(Json(SampleOrder(setup, {.epoch = 1, .shards = 3, .shard = 2}).samples({0, 6})).dump() ==
+        "[194,622,880,793,169,740]");
+}
+
+}  // namespace
+}  // namespace shardtrain

@@ -1,0 +1,26 @@
+#include <csignal>
+
+#include "common/host.hpp"
+#include "orchestrator/process.hpp"
+#include "tests/support/support.hpp"
+
+namespace shardtrain {
+namespace {
+
+TEST_CASE("a command's output and its way of ending come back") {
+  const CommandOutcome failed = run_command({{"sh", "-c", "echo out; echo err >&2; exit 3"}});
+  CHECK(failed.output == "out\nerr");
+  CHECK(failed.status.describe() == "exited with status 3");
+  CHECK(run_command({{"sh", "-c", "kill -TERM $$"}}).status.signal == SIGTERM);
+  CHECK_THROWS_WITH(run_command({{"/no/such/program"}}), doctest::Contains("No such file"));
+}
+
+TEST_CASE("what a child leaves running ends with it") {
+  const int orphan = std::stoi(run_command({{"sh", "-c", "sleep 600 >/dev/null 2>&1 & echo $!"}}).output);
+  for (const Stopwatch waited; !process_start_time(orphan).empty() && waited.seconds() < 60;)
+    std::this_thread::yield();
+  CHECK(process_start_time(orphan).empty());
+}
+
+}  // namespace
+}  // namespace shardtrain
