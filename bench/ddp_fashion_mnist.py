@@ -68,7 +68,7 @@ def main() -> None:
 
     for epoch in range(arguments.epochs):
         sampler.set_epoch(epoch)
-        model.train()
+        network.train()
         for images, labels in train_loader:
             optimizer.zero_grad()
             torch.autograd.backward(nn.functional.cross_entropy(model(images), labels))

@@ -28,9 +28,13 @@ EPOCHS = "3"
 
 
 def run_shardtrain(model: Path) -> None:
-    command = [ROOT / "build/bin/orchestrate", "-c", ROOT / "configs/fashion-mnist.yaml", "-o", model]
+    files = [
+        f"--config={ROOT}/configs/fashion-mnist.yaml",
+        f"--output={model}",
+        f"--work-dir={model.parent}/work",
+    ]
     options = ["-s", "2", "-e", EPOCHS, "--set", "launch.threads=1", "--set", "launch.device=cpu"]
-    subprocess.run([*command, *options, "-w", model.parent / "work"], check=True, stdout=subprocess.DEVNULL)
+    subprocess.run([ROOT / "build/bin/orchestrate", *files, *options], check=True, stdout=subprocess.DEVNULL)
 
 
 def run_ddp(model: Path) -> None:
@@ -52,7 +56,7 @@ def judge(weights: Path) -> float:
     model.load_state_dict(load_file(weights), strict=True)
     with h5py.File(DATA / "test.h5") as file:
         images, labels = torch.tensor(file["images"][:])[:, None] * SCALE, torch.tensor(file["labels"][:])
-    guesses = torch.cat([model(batch).argmax(1) for batch in images.split(500)])
+    guesses = torch.cat([model(batch).argmax(1) for batch in torch.split(images, 500)])
     return float((guesses == labels).double().mean())
 
 

@@ -31,7 +31,7 @@ def density_counts(
     late = 0.9 + 0.3 * amplitude
     sigma = np.array([late * (0.6 - 0.25 * growth), late])
     density = np.exp(field[..., None] * sigma - sigma**2 / 2)
-    return np.minimum(rng.poisson(MEAN_COUNT * density), 65535).astype(np.uint16)
+    return np.asarray(np.minimum(rng.poisson(MEAN_COUNT * density), 65535), np.uint16)
 
 
 def write_file(path: Path, samples: int, side: int, rng: np.random.Generator) -> NDArray[np.float32]:
@@ -64,9 +64,8 @@ def main() -> None:
     )
     error = valid - np.concatenate(train).mean(axis=0)
     print(f"wrote {len(names)} files of {arguments.samples} synthetic {arguments.side}^3 universes")
-    print(
-        f"always predicting the mean would give  valid loss {np.mean(error**2):.4f}  MAE {np.abs(error).mean():.4f}"
-    )
+    loss, mae = np.mean(error**2), np.abs(error).mean()
+    print(f"always predicting the mean would give  valid loss {loss:.4f}  MAE {mae:.4f}")
 
 
 if __name__ == "__main__":

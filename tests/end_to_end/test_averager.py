@@ -1,5 +1,6 @@
 """shardtrain-averager by hand, on files that the safetensors library wrote."""
 
+import json
 import resource
 
 import pytest
@@ -134,7 +135,10 @@ def test_wrong_usage(average, arguments, expected):
 
 
 def test_inputs_may_order_their_tensors_differently(average, tmp_path):
-    header = b'{"b":{"dtype":"F32","shape":[1],"data_offsets":[0,4]},"a":{"dtype":"F32","shape":[1],"data_offsets":[4,8]}}'
+    entry = {"dtype": "F32", "shape": [1]}
+    header = json.dumps(
+        {"b": entry | {"data_offsets": [0, 4]}, "a": entry | {"data_offsets": [4, 8]}}
+    ).encode()
     values = torch.tensor([30.0, 3.0]).numpy().tobytes()
     (tmp_path / "reversed").write_bytes(len(header).to_bytes(8, "little") + header + values)
     merged = average([{"a": torch.tensor([1.0]), "b": torch.tensor([10.0])}], "reversed")

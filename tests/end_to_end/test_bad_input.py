@@ -143,7 +143,7 @@ def test_start_weights_must_fit(project, tensors, expected):
         (
             "y",
             3,
-            "expected a class number from 0 to 2, as the model has 3 outputs; found 3. For labels counted from 1",
+            "a class number from 0 to 2, as the model has 3 outputs; found 3. For labels counted from 1",
         ),
         ("y", -100, "found -100"),  # which PyTorch would skip without a word
         ("y", 0.5, "found 0.5"),

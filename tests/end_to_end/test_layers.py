@@ -35,7 +35,8 @@ CASES = {
     },
     "dense": (
         (5,),
-        "[batch_norm: {affine: no}, relu, linear: {out: 6, bias: off}, layer_norm, relu, dropout: 0, linear: 2]",
+        """[batch_norm: {affine: no}, relu, linear: {out: 6, bias: off}, layer_norm, relu, dropout: 0,
+            linear: 2]""",
         lambda: [
             nn.BatchNorm1d(5, affine=False),
             nn.ReLU(),
@@ -67,10 +68,10 @@ CASES = {
     ),
     "2-D": (
         (1, 9, 8),
-        """[batch_norm, conv2d: {out: 4, kernel: [3, 2], padding: same}, group_norm: 2, relu, zero_pad: [0, 1, 2, 0],
-            conv2d: {out: 6, kernel: 3, groups: 2, stride: [2, 1], padding: [0, 1]}, layer_norm, relu,
-            avg_pool: {kernel: 2, padding: 1}, conv2d: {out: 3, kernel: 1}, adaptive_avg_pool: [2, 1], flatten,
-            linear: 2]""",
+        """[batch_norm, conv2d: {out: 4, kernel: [3, 2], padding: same}, group_norm: 2, relu,
+            zero_pad: [0, 1, 2, 0], conv2d: {out: 6, kernel: 3, groups: 2, stride: [2, 1], padding: [0, 1]},
+            layer_norm, relu, avg_pool: {kernel: 2, padding: 1}, conv2d: {out: 3, kernel: 1},
+            adaptive_avg_pool: [2, 1], flatten, linear: 2]""",
         lambda: [
             nn.BatchNorm2d(1),
             nn.Conv2d(1, 4, (3, 2), padding="same"),

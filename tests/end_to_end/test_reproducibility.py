@@ -5,7 +5,7 @@ from harness import WITH_DROPOUT, Project, run_program
 
 
 def make_demanding(project, optimizer_state="average"):
-    """Dropout, several buffers a shard, and batches that span buffers and rounds that do not line up with them."""
+    """Dropout, several buffers a shard, and batches and rounds that do not line up with the buffers."""
     return project.set(
         data={"buffer_samples": 13},
         model={"layers": WITH_DROPOUT},

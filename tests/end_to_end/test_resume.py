@@ -70,7 +70,7 @@ def test_a_worker_alone_and_the_orchestrator_resume_each_other(project, undistur
 
 
 def kill_a_busy_worker(project, orchestrator):
-    """A stopped worker gets a task and cannot answer. Once it has left an order unread, it dies holding one."""
+    """A stopped worker still gets a task, and cannot answer. So it is sure to die holding one."""
     worker = wait_for(lambda: workers_of(orchestrator), "a worker")[0]
     job = worker.cmdline()[worker.cmdline().index("--job") + 1]
     wait_for(lambda: any(report["job"] == job for report in project.reports()), "its first report")
