@@ -65,8 +65,17 @@ void check(const MergeRequest& request) {
       throw InputError("cannot write {}: expected a file name in an existing directory", path.string());
     }
   }
-  if (request.output == request.outer_state_out)
-    throw InputError("the output and the outer state need two files");
+  const auto is_same = [](const fs::path& a, const fs::path& b) {
+    return !a.empty() && !b.empty() &&
+           fs::weakly_canonical(fs::absolute(a)) == fs::weakly_canonical(fs::absolute(b));
+  };
+  std::vector<std::string> weights = request.inputs;
+  weights.insert(weights.end(), {request.output, request.start});
+  for (const std::string& file : weights) {
+    if (is_same(file, request.outer_state_out) || is_same(file, request.outer_state_in)) {
+      throw InputError("{} cannot be both weights and the outer state", file);
+    }
+  }
 }
 
 void average(const Arguments& arguments) {

@@ -168,7 +168,7 @@ std::vector<Input> check_inputs(const MergeRequest& request, const fs::path& bas
 
 MergeSummary merge_files(const MergeRequest& request, const fs::path& base) {
   const TensorFile first(base / request.inputs.front());
-  const RuleChooser chooser(first.metadata(), request.buffer_patterns);
+  const RuleChooser chooser(first, request.buffer_patterns);
   std::vector<TensorEntry> tensors;
   std::vector<TensorEntry> parameters;
   std::vector<MergeRule> rules;

@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <cstring>
 
+#include "common/error.hpp"
+#include "common/text.hpp"
 #include "common/visit_element_type.hpp"
 #include "common/weights.hpp"
 
@@ -54,15 +56,31 @@ void visit_floating(ElementType type, const Visit& visit) {
   });
 }
 
+bool matches(const std::string& pattern, const std::string& name) {
+  return ::fnmatch(pattern.c_str(), name.c_str(), 0) == 0;
+}
+
 }  // namespace
 
-RuleChooser::RuleChooser(const Metadata& metadata, std::vector<std::string> buffer_patterns)
+RuleChooser::RuleChooser(const TensorFile& file, std::vector<std::string> buffer_patterns)
     : patterns_(std::move(buffer_patterns)) {
-  const auto listed = metadata.find(buffers_key);
-  if (listed != metadata.end()) {
-    buffers_ = Json::parse(listed->second).get<std::set<std::string>>();
-  } else {
+  const std::string path = file.file().path();
+  for (const std::string& pattern : patterns_) {
+    if (std::ranges::none_of(file.tensors(),
+                             [&](const TensorEntry& tensor) { return matches(pattern, tensor.name); })) {
+      throw InputError("--buffer {} matches no tensor of {}", quote(pattern), path);
+    }
+  }
+  const auto listed = file.metadata().find(buffers_key);
+  if (listed == file.metadata().end()) {
     patterns_.insert(patterns_.end(), {"*running_mean", "*running_var"});
+    return;
+  }
+  try {
+    buffers_ = Json::parse(listed->second).get<std::set<std::string>>();
+  } catch (const Json::exception&) {
+    throw InputError("{}: expected a JSON list of names as the metadata {}, found {}", path, buffers_key,
+                     quote(listed->second));
   }
 }
 
@@ -70,11 +88,10 @@ MergeRule RuleChooser::rule_for(const TensorEntry& tensor) const {
   const std::string& name = tensor.name;
   if (!is_floating(tensor.type)) return MergeRule::maximum;
   if (is_optimizer_state(name)) return name.ends_with("/step") ? MergeRule::maximum : MergeRule::mean;
-  const auto matches = [&](const std::string& pattern) {
-    return ::fnmatch(pattern.c_str(), name.c_str(), 0) == 0;
-  };
-  return buffers_.contains(name) || std::ranges::any_of(patterns_, matches) ? MergeRule::mean
-                                                                            : MergeRule::parameter;
+  const bool is_buffer =
+      buffers_.contains(name) ||
+      std::ranges::any_of(patterns_, [&](const std::string& pattern) { return matches(pattern, name); });
+  return is_buffer ? MergeRule::mean : MergeRule::parameter;
 }
 
 double automatic_momentum(int64_t merge, int shards) {

@@ -21,7 +21,8 @@ enum class MergeRule : std::uint8_t {
 /// Tells a file's tensors apart: by its list of buffers or, in a file without one, by PyTorch's names.
 class RuleChooser {
  public:
-  RuleChooser(const Metadata& metadata, std::vector<std::string> buffer_patterns);
+  /// Throws an InputError for a pattern that matches no tensor.
+  RuleChooser(const TensorFile& file, std::vector<std::string> buffer_patterns);
   [[nodiscard]] MergeRule rule_for(const TensorEntry& tensor) const;
 
  private:

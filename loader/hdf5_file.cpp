@@ -3,7 +3,7 @@
 #include <fcntl.h>
 
 #include <array>
-#include <highfive/H5Utility.hpp>
+#include <boost/algorithm/string/erase.hpp>
 #include <highfive/highfive.hpp>
 
 #include "common/error.hpp"
@@ -21,22 +21,47 @@ struct PlainReads {
   }
 };
 
-/// The innermost entry of HDF5's error stack, which is the one that names the cause.
-std::string root_cause(const HighFive::Exception& error) {
-  const HighFive::Exception* innermost = &error;
-  while (innermost->nextException() != nullptr) innermost = innermost->nextException();
-  return innermost->what();
-}
+/// While it lives, HDF5 prints no error stack, but notes the innermost entry: the one that names the cause.
+class ErrorTrap {
+ public:
+  ErrorTrap() {
+    H5Eget_auto2(H5E_DEFAULT, &earlier_handler_, &earlier_data_);
+    H5Eset_auto2(H5E_DEFAULT, note_cause, &cause_);
+  }
+  ErrorTrap(const ErrorTrap&) = delete;
+  ErrorTrap& operator=(const ErrorTrap&) = delete;
+  ~ErrorTrap() { H5Eset_auto2(H5E_DEFAULT, earlier_handler_, earlier_data_); }
+
+  /// Only a failed system call may go better at another try; all else is in the file.
+  [[noreturn]] void fail(const std::string& what) const {
+    const std::string cause = boost::erase_all_copy(cause_, "\n");
+    if (cause.find("errno") != std::string::npos) throw Error("{}: {}", what, cause);
+    throw InputError("{}: {}", what, cause);
+  }
+
+ private:
+  static herr_t note_cause(hid_t stack, void* cause) {
+    const auto take_first = [](unsigned /*depth*/, const H5E_error2_t* entry, void* text) -> herr_t {
+      if (entry->desc != nullptr) *static_cast<std::string*>(text) = entry->desc;
+      return 1;
+    };
+    return H5Ewalk2(stack, H5E_WALK_UPWARD, take_first, cause);
+  }
+
+  H5E_auto2_t earlier_handler_ = nullptr;
+  void* earlier_data_ = nullptr;
+  std::string cause_;
+};
 
 HighFive::File open_hdf5(const std::string& path) {
-  const HighFive::SilenceHDF5 quiet;
+  ErrorTrap trap;
   try {
     HighFive::FileAccessProps access;
     access.add(PlainReads{});
     return HighFive::File(path, HighFive::File::ReadOnly, access);
-  } catch (const HighFive::Exception& error) {
+  } catch (const HighFive::Exception&) {
     open_file(path, O_RDONLY);  // if this fails, the system's reason is the clearer one
-    throw Error("cannot read {} as an HDF5 file: {}", path, quote(root_cause(error)));
+    trap.fail(std::format("cannot read {} as an HDF5 file", path));
   }
 }
 
@@ -45,12 +70,24 @@ std::optional<ElementType> element_type_for(const HighFive::DataType& stored) {
   const std::size_t size = stored.getSize();
   if (stored.getClass() == HighFive::DataTypeClass::Float)
     return size <= 4 ? ElementType::f32 : ElementType::f64;
+  if (stored.getClass() == HighFive::DataTypeClass::BitField && size == 1)
+    return ElementType::u8;  // PyTables' booleans
   if (stored.getClass() != HighFive::DataTypeClass::Integer &&
       stored.getClass() != HighFive::DataTypeClass::Enum) {
     return std::nullopt;
   }
   const bool is_signed = H5Tget_sign(stored.getId()) == H5T_SGN_2;
   return element_type_named(std::format("{}{}", is_signed ? 'I' : 'U', 8 * std::bit_ceil(size)));
+}
+
+std::string describe_contents(const HighFive::DataType& stored) {
+  switch (stored.getClass()) {
+    case HighFive::DataTypeClass::String: return "text";
+    case HighFive::DataTypeClass::Compound: return "a table of named fields";
+    case HighFive::DataTypeClass::Array: return "elements that are arrays";
+    case HighFive::DataTypeClass::VarLen: return "rows of varying length";
+    default: return "elements of the type " + stored.string();
+  }
 }
 
 std::vector<std::string> dataset_names(const HighFive::File& file) {
@@ -74,7 +111,9 @@ std::vector<std::string> dataset_names(const HighFive::File& file) {
 Hdf5Dataset::Hdf5Dataset(HighFive::DataSet dataset, const std::string& file, const std::string& name)
     : dataset_(std::move(dataset)), label_(std::format("{}: dataset {}", file, quote(name))) {
   const auto type = element_type_for(dataset_.getDataType());
-  if (!type) throw InputError("{} holds {}, expected numbers", label_, dataset_.getDataType().string());
+  if (!type)
+    throw InputError("{} holds {}, expected numbers in a plain array", label_,
+                     describe_contents(dataset_.getDataType()));
   const std::vector<std::size_t> sizes = dataset_.getDimensions();
   if (sizes.empty()) throw InputError("{} has no axes, expected one that counts samples", label_);
   rows_ = static_cast<int64_t>(sizes.front());
@@ -109,12 +148,17 @@ void Hdf5Dataset::inspect_storage() {
 }
 
 void Hdf5Dataset::read(Range rows, ElementType type, std::byte* out) const {
-  const HighFive::SilenceHDF5 quiet;
+  ErrorTrap trap;
   std::vector<std::size_t> count{static_cast<std::size_t>(rows.size())};
   count.insert(count.end(), column_.shape.begin(), column_.shape.end());
   std::vector<std::size_t> offset(count.size());
   offset.front() = rows.first;
   try {
+    // HDF5 converts a bit field to no kind of number.
+    if (const HighFive::DataType stored = dataset_.getDataType();
+        stored.getClass() == HighFive::DataTypeClass::BitField && type == ElementType::u8) {
+      return dataset_.select(offset, count).read_raw(out, stored);
+    }
     visit_element_type(type, [&]<class T>(T) {
       if constexpr (std::is_integral_v<T> || std::is_same_v<T, float> || std::is_same_v<T, double>) {
         dataset_.select(offset, count).read_raw(out, HighFive::create_datatype<T>());
@@ -122,22 +166,22 @@ void Hdf5Dataset::read(Range rows, ElementType type, std::byte* out) const {
         throw Error("samples are not read as {}", name_of(type));
       }
     });
-  } catch (const HighFive::Exception& error) {
-    throw Error("{}: cannot read rows {} to {}: {}", label_, rows.first, rows.last - 1,
-                quote(root_cause(error)));
+  } catch (const HighFive::Exception&) {
+    trap.fail(std::format("{}: cannot read rows {} to {}", label_, rows.first, rows.last - 1));
   }
 }
 
 Hdf5File::Hdf5File(const std::string& path) : path_(path), file_(open_hdf5(path)) {}
 
 Hdf5Dataset Hdf5File::dataset(const std::string& name) const {
-  const HighFive::SilenceHDF5 quiet;
+  ErrorTrap trap;
   try {
     return {file_.getDataSet(name), path_, name};
-  } catch (const HighFive::Exception& error) {
+  } catch (const HighFive::Exception&) {
+    ErrorTrap while_looking;
+    if (H5Lexists(file_.getId(), name.c_str(), H5P_DEFAULT) > 0)
+      trap.fail(std::format("{}: cannot open {} as a dataset", path_, quote(name)));
     const std::vector<std::string> names = dataset_names(file_);
-    if (std::ranges::count(names, name) > 0)
-      throw Error("{}: cannot open dataset {}: {}", path_, quote(name), quote(root_cause(error)));
     throw InputError("{} has no dataset {}; {}", path_, quote(name),
                      names.empty() ? "it has none at all" : suggest(name, names));
   }

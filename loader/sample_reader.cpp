@@ -4,8 +4,8 @@
 #include <cstring>
 
 #include "common/error.hpp"
+#include "common/text.hpp"
 #include "loader/hdf5_file.hpp"
-#include "loader/value_check.hpp"
 
 namespace shardtrain {
 namespace {
@@ -25,10 +25,9 @@ bool joins(Range rows, int64_t row, int64_t chunk_rows, int64_t sample_bytes) {
 
 }  // namespace
 
-SampleReader::SampleReader(const Setup& setup, Split split)
-    : index_(&setup.index(split)), columns_(setup.columns(split).inputs), classes_(setup.classes()) {
-  const std::vector<ColumnConfig>& targets = setup.columns(split).targets;
-  columns_.insert(columns_.end(), targets.begin(), targets.end());
+SampleReader::SampleReader(const Setup& setup, Split split) : index_(&setup.index(split)) {
+  for (std::size_t column = 0; column < index_->columns.size(); ++column)
+    checks_.emplace_back(setup, split, column);
 }
 
 SampleReader::~SampleReader() = default;
@@ -48,7 +47,7 @@ SampleBuffer SampleReader::read(const std::vector<int64_t>& samples, const std::
     rest = rest.subspan(in_file.size());
     for (Pick& pick : in_file) pick.row -= file.first_sample;
 
-    for (std::size_t column = 0; column < columns_.size(); ++column) {
+    for (std::size_t column = 0; column < checks_.size(); ++column) {
       // Opened for each visit, so that its chunk cache does not stay in memory.
       const StoredColumn& stored = index_->columns[column];
       const Hdf5Dataset dataset = open(file.path).dataset(stored.dataset);
@@ -77,7 +76,6 @@ void SampleReader::read_column(const Hdf5Dataset& dataset, std::size_t column, s
                                const SampleBuffer& buffer, const std::stop_token& stop) {
   const StoredColumn& stored = index_->columns[column];
   const int64_t bytes = stored.sample_bytes();
-  const ValueCheck check(columns_[column], stored, column + 1 == columns_.size() ? classes_ : std::nullopt);
   while (!picks.empty() && !stop.stop_requested()) {
     Range rows{picks.front().row, picks.front().row + 1};
     std::size_t count = 1;
@@ -91,12 +89,33 @@ void SampleReader::read_column(const Hdf5Dataset& dataset, std::size_t column, s
 
     for (const Pick& pick : picks.first(count)) {
       const std::byte* sample = landing + (pick.row - rows.first) * bytes;
-      if (const auto fault = check.fault_in(sample))
+      if (const auto fault = checks_[column].fault_in(sample))
         throw InputError("{}, row {}: {}", dataset.label(), pick.row, *fault);
       if (count > 1) std::memcpy(buffer.at(column, pick.slot), sample, bytes);
     }
     picks = picks.subspan(count);
   }
+}
+
+std::string fingerprint_data(const Setup& setup) {
+  constexpr int64_t most_samples = 32;
+  std::string hashes;
+  for (const Split split : {Split::train, Split::valid}) {
+    const DataIndex& index = setup.index(split);
+    if (index.samples() == 0) continue;
+    const int64_t chunk_bytes = index.files.front().chunk_samples * index.sample_bytes();
+    const int64_t count =
+        std::clamp<int64_t>(largest_read_bytes / chunk_bytes, 1, std::min(most_samples, index.samples()));
+    SampleReader reader(setup, split);
+    for (int64_t i = 0; i < count; ++i) {
+      const SampleBuffer sample = reader.read({even_part(index.samples(), count, i).first});
+      for (std::size_t column = 0; column < sample.columns(); ++column) {
+        hashes += fingerprint({reinterpret_cast<const char*>(sample.at(column, 0)),
+                               static_cast<std::size_t>(sample.sample_bytes(column))});
+      }
+    }
+  }
+  return fingerprint(hashes);
 }
 
 }  // namespace shardtrain

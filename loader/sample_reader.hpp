@@ -8,6 +8,7 @@
 
 #include "common/setup.hpp"
 #include "loader/sample_buffer.hpp"
+#include "loader/value_check.hpp"
 
 namespace shardtrain {
 
@@ -40,10 +41,13 @@ class SampleReader {
                    const SampleBuffer& buffer, const std::stop_token& stop);
 
   const DataIndex* index_;
-  std::vector<ColumnConfig> columns_;
-  std::optional<int64_t> classes_;
+  std::vector<ValueCheck> checks_;  ///< One for each column.
   std::list<Hdf5File> open_files_;  ///< The last used first.
   std::vector<std::byte> staging_;
 };
+
+/// A hash of a few samples from all over the training and validation data, to tell other data of the same
+/// sizes.
+std::string fingerprint_data(const Setup& setup);
 
 }  // namespace shardtrain

@@ -24,8 +24,16 @@ bool all_within(const T* values, int64_t count, float above) {
 
 }  // namespace
 
-ValueCheck::ValueCheck(const ColumnConfig& config, const StoredColumn& stored, std::optional<int64_t> classes)
-    : config_(config), type_(stored.type), values_(element_count(stored.shape)), classes_(classes) {}
+ValueCheck::ValueCheck(const Setup& setup, Split split, std::size_t column)
+    : type_(setup.index(split).columns[column].type),
+      values_(element_count(setup.index(split).columns[column].shape)) {
+  const auto& [files, inputs, targets] = setup.columns(split);
+  const bool is_target = column >= inputs.size();
+  config_ = is_target ? targets[column - inputs.size()] : inputs[column];
+  if (!is_target) return;
+  classes_ = setup.classes();
+  holds_probabilities_ = !classes_ && is_classification(setup.config.train.loss);
+}
 
 std::optional<std::string> ValueCheck::fault_in(const std::byte* sample) const {
   const bool takes_logarithm = config_.transform == "log1p";
@@ -35,7 +43,8 @@ std::optional<std::string> ValueCheck::fault_in(const std::byte* sample) const {
       const auto* values = reinterpret_cast<const T*>(sample);
       const bool cannot_be_wrong = std::is_unsigned_v<T> || (std::is_integral_v<T> && !takes_logarithm);
       const float above = takes_logarithm ? -1 : -std::numeric_limits<float>::infinity();
-      if (!classes_ && (cannot_be_wrong || all_within(values, values_, above))) return;
+      if (!classes_ && !holds_probabilities_ && (cannot_be_wrong || all_within(values, values_, above)))
+        return;
       for (int64_t i = 0; i < values_ && !fault; ++i) fault = fault_in_value(static_cast<double>(values[i]));
     }
   });
@@ -47,9 +56,14 @@ std::optional<std::string> ValueCheck::fault_in_value(double value) const {
     return std::format("expected finite numbers that fit 32-bit floats, found {}", value);
   const bool takes_logarithm = config_.transform == "log1p";
   if (takes_logarithm && value <= -1) return std::format("log1p needs values above -1, found {}", value);
-  if (!classes_) return std::nullopt;
-
   const double label = (takes_logarithm ? std::log1p(value) : value) * config_.scale + config_.offset;
+  constexpr double rounding = 1e-3;  // of a scale such as 0.0039216
+  if (holds_probabilities_ && (label < -rounding || label > 1 + rounding)) {
+    return std::format(
+        "this loss needs targets from 0 to 1, found {}; the target's `scale` and `offset` can map them",
+        label);
+  }
+  if (!classes_) return std::nullopt;
   const auto classes = static_cast<double>(*classes_);
   if (label >= 0 && label < classes && std::trunc(label) == label) return std::nullopt;
   return std::format("expected a class number from 0 to {}, as the model has {} outputs; found {}{}",

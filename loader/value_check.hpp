@@ -4,15 +4,15 @@
 #include <optional>
 #include <string>
 
-#include "common/data_index.hpp"
+#include "common/setup.hpp"
 
 namespace shardtrain {
 
 /// Finds values that would spoil training, while their file and row are still known.
 class ValueCheck {
  public:
-  /// With `classes`, the column must hold class numbers.
-  ValueCheck(const ColumnConfig& config, const StoredColumn& stored, std::optional<int64_t> classes);
+  /// For column number `column` of a split's index.
+  ValueCheck(const Setup& setup, Split split, std::size_t column);
 
   /// What is wrong with a sample, if anything is.
   [[nodiscard]] std::optional<std::string> fault_in(const std::byte* sample) const;
@@ -24,6 +24,7 @@ class ValueCheck {
   ElementType type_;
   int64_t values_;
   std::optional<int64_t> classes_;
+  bool holds_probabilities_ = false;
 };
 
 }  // namespace shardtrain

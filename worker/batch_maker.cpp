@@ -11,7 +11,7 @@ Shape with_batch_axis(Shape shape, int64_t count) {
   return shape;
 }
 
-const at::Tensor& transform_in_place(const ColumnConfig& config, const at::Tensor& values) {
+at::Tensor transform_in_place(const ColumnConfig& config, const at::Tensor& values) {
   if (config.transform == "log1p") values.log1p_();
   if (config.scale != 1) values.mul_(config.scale);
   if (config.offset != 0) values.add_(config.offset);

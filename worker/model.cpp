@@ -5,6 +5,7 @@
 
 #include <cmath>
 
+#include "worker/batch_norm.hpp"
 #include "worker/runtime.hpp"
 
 namespace shardtrain {
@@ -132,11 +133,13 @@ at::Tensor Model::apply(const Stage& stage, at::Tensor x, bool training) {
     case LayerKind::zero_pad: return x;
     case LayerKind::batch_norm:
       if (training) stage.batches_tracked.add_(1);
-      return at::batch_norm(x, stage.weights, stage.biases, stage.running_mean, stage.running_var, training,
-                            stage.momentum, stage.eps, /*cudnn_enabled=*/true);
+      return batch_norm(
+          x, {stage.weights, stage.biases, stage.running_mean, stage.running_var, stage.momentum, stage.eps},
+          training);
     case LayerKind::layer_norm: return at::layer_norm(x, stage.size, stage.weights, stage.biases, stage.eps);
+    // The channels-last kernel loses the variance of values far from 0.
     case LayerKind::group_norm:
-      return at::group_norm(x, stage.groups, stage.weights, stage.biases, stage.eps);
+      return at::group_norm(x.contiguous(), stage.groups, stage.weights, stage.biases, stage.eps);
     case LayerKind::linear: return at::linear(x, stage.weights, stage.biases);
     case LayerKind::flatten: return x.flatten(1);
     case LayerKind::dropout: return at::dropout(x, stage.p, training);

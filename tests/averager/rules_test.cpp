@@ -16,10 +16,16 @@ TEST_CASE("automatic momentum starts at 0 and is capped by the shard count") {
 }
 
 TEST_CASE("a file's own list of buffers wins over names") {
-  const RuleChooser listed({{buffers_key, R"(["table"])"}}, {});
+  const TemporaryDirectory directory;
+  const auto chooser_for = [&](const Metadata& metadata) {
+    return RuleChooser(TensorFile(directory.write("file", encode_header({}, metadata))), {});
+  };
+  CHECK_THROWS_WITH_AS(chooser_for({{buffers_key, "table"}}), doctest::Contains("expected a JSON list"),
+                       InputError);
+  const RuleChooser listed = chooser_for({{buffers_key, R"(["table"])"}});
   CHECK(listed.rule_for({"table"}) == MergeRule::mean);
   CHECK(listed.rule_for({"1.running_mean"}) == MergeRule::parameter);
-  CHECK(RuleChooser({}, {}).rule_for({"1.running_mean"}) == MergeRule::mean);
+  CHECK(chooser_for({}).rule_for({"1.running_mean"}) == MergeRule::mean);
 }
 
 TEST_CASE("a merge can be cut anywhere without changing a bit") {
