@@ -17,4 +17,5 @@ add_custom_target(programs DEPENDS orchestrate shardtrain-worker shardtrain-aver
 if(SHARDTRAIN_TESTS)
   enable_testing()
   add_subdirectory(tests)
+  add_subdirectory(bench)
 endif()

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <algorithm>
 #include <chrono>
+#include <utility>
 
 namespace shardtrain {
 
@@ -15,5 +17,25 @@ class Stopwatch {
  private:
   std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
 };
+
+/// Counts the time that a polling loop was able to watch something. A pause between two calls, as when the
+/// file server stalls or the process is stopped, counts as at most `longest_step`.
+class WatchClock {
+ public:
+  explicit WatchClock(double longest_step) : longest_step_(longest_step) {}
+
+  /// The seconds watched since the last call.
+  double step() { return std::min(std::exchange(since_step_, {}).seconds(), longest_step_); }
+
+ private:
+  double longest_step_;
+  Stopwatch since_step_;
+};
+
+/// How long to sleep before looking at the file server again, after `waited` in vain: quick at first, then
+/// gentle.
+inline Seconds polling_pause(const Stopwatch& waited, Seconds longest) {
+  return std::min(Seconds(std::max(waited.seconds() / 8, 0.01)), longest);
+}
 
 }  // namespace shardtrain

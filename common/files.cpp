@@ -152,4 +152,14 @@ std::vector<std::string> list_names(const fs::path& directory) {
   return names;
 }
 
+bool has_appeared(const fs::path& path) {
+  std::error_code passing;
+  if (fs::exists(path, passing)) return true;
+  // Opening each directory on the way makes an NFS client drop its record of the failed look-up.
+  for (const fs::path& directory : {path.parent_path().parent_path(), path.parent_path()}) {
+    const fs::directory_iterator opened(directory, passing);
+  }
+  return fs::exists(path, passing);
+}
+
 }  // namespace shardtrain

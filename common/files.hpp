@@ -96,4 +96,7 @@ void write_json(const fs::path& path, const Json& json, Durability durability = 
 /// sooner than asking for them by name does, as a failed look-up is cached.
 std::vector<std::string> list_names(const fs::path& directory);
 
+/// Whether a file that another host has written can be seen from this one yet.
+bool has_appeared(const fs::path& path);
+
 }  // namespace shardtrain

@@ -11,7 +11,6 @@ namespace shardtrain {
 std::string host_name();
 /// The CPUs that this process may run on.
 int allowed_cpus();
-std::int64_t physical_memory();
 /// Another of shardtrain's programs, which are installed side by side.
 std::filesystem::path sibling_program(std::string_view name);
 

@@ -9,6 +9,14 @@ namespace shardtrain {
 namespace {
 
 std::atomic<int> received_signal{0};
+std::atomic<bool> received_warning{false};
+
+void handle(int signal, void (*handler)(int)) {
+  struct sigaction action{};
+  action.sa_handler = handler;
+  action.sa_flags = SA_RESTART;
+  ::sigaction(signal, &action, nullptr);
+}
 
 }  // namespace
 
@@ -17,11 +25,16 @@ void catch_interrupts() {
     struct sigaction action{};
     ::sigaction(signal, nullptr, &action);
     if (signal == SIGHUP && action.sa_handler == SIG_IGN) continue;  // under nohup
-    action.sa_handler = [](int number) { received_signal = number; };
-    action.sa_flags = SA_RESTART;
-    ::sigaction(signal, &action, nullptr);
+    handle(signal, [](int number) { received_signal = number; });
   }
 }
+
+void catch_warnings() {
+  for (const int signal : {SIGUSR1, SIGUSR2, SIGURG, SIGXCPU})
+    handle(signal, [](int) { received_warning = true; });
+}
+
+bool was_warned() { return received_warning; }
 
 void throw_if_interrupted() {
   if (const int signal = received_signal; signal != 0) throw Interrupted{signal};

@@ -11,6 +11,9 @@ struct Interrupted {
 
 /// From now on SIGINT, SIGTERM and SIGHUP are noted, for throw_if_interrupted, instead of ending the process.
 void catch_interrupts();
+/// Likewise for the signals with which schedulers warn of a time limit, which was_warned() then reports.
+void catch_warnings();
+bool was_warned();
 void throw_if_interrupted();
 /// Sleeps, but throws Interrupted as soon as a signal has come.
 void sleep_interruptibly(Seconds duration);

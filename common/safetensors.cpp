@@ -72,9 +72,9 @@ TensorFile::TensorFile(const fs::path& path) : file_(open_input(path)) {
     parse_header();
     check_spans();
   } catch (const InputError& error) {
-    throw InputError("{} is not a valid safetensors file: {}", path.string(), error.what());
+    throw InputError("cannot read {} as safetensors: {}", path.string(), error.what());
   } catch (const Json::exception& error) {
-    throw InputError("{} is not a valid safetensors file: its header is malformed: {}", path.string(),
+    throw InputError("cannot read {} as safetensors: its header is malformed: {}", path.string(),
                      quote(error.what()));
   }
 }

@@ -8,14 +8,16 @@ namespace {
 
 /// Keys, with all under them, that may differ when a run resumes.
 constexpr std::array changeable_keys{
-    "data.prefetch",  "model.weights", "train.shards", "train.epochs", "train.optimizer.lr",
-    "train.schedule", "merge.every",   "merge.outer",  "launch",
+    "data.prefetch",  "train.shards", "train.epochs", "train.optimizer.lr",
+    "train.schedule", "merge.every",  "merge.outer",  "launch",
 };
 
 /// What identifies a run. Files may move, so their names are left out.
 Json identity(const Setup& setup) {
   Json json = setup.as_json();
   Json settings = json["config"];
+  if (const auto& weights = setup.config.model.weights)
+    settings["model"]["weights"] = fs::path(*weights).filename().string();
   for (const std::string split : {"train", "valid"}) {
     if (settings["data"][split].is_object()) settings["data"][split].erase("files");
     for (Json& file : json[split]["files"]) {
@@ -39,7 +41,8 @@ void collect_changes(const std::string& key, const Json& before, const Json& aft
   if (before == after) return;
   if (before.is_object() && after.is_object()) {
     for (const auto& [name, value] : after.items()) {
-      collect_changes(key + (key.empty() ? "" : ".") + name, before.value(name, Json()), value, changes);
+      collect_changes(key.empty() ? name : std::format("{}.{}", key, name), before.value(name, Json()), value,
+                      changes);
     }
   } else if (before.is_array() && after.is_array() && before.size() == after.size() &&
              before[0].is_object()) {
@@ -80,7 +83,9 @@ std::optional<int64_t> Setup::classes() const {
 
 Json Setup::as_json() const {
   Config stored = config;
-  stored.launch = {.threads = config.launch.threads, .device = config.launch.device};
+  stored.launch = {};
+  stored.launch.threads = config.launch.threads;
+  stored.launch.device = config.launch.device;
   return {{"config", stored.as_json()}, {"train", train}, {"valid", valid}};
 }
 
@@ -102,6 +107,15 @@ Shape squeezed(Shape shape) {
 std::vector<SetupChange> compare_setups(const Setup& before, const Setup& after) {
   std::vector<SetupChange> changes;
   collect_changes("", identity(before), identity(after), changes);
+  for (const Split split : {Split::train, Split::valid}) {
+    const std::vector<IndexedFile>& old_files = before.index(split).files;
+    const std::vector<IndexedFile>& new_files = after.index(split).files;
+    const auto [was, is] =
+        std::ranges::mismatch(old_files, new_files, {}, &IndexedFile::path, &IndexedFile::path);
+    if (was == old_files.end() || is == new_files.end()) continue;
+    changes.push_back({data_files_key, std::format("{}: {} -> {}", data_files_key, was->path, is->path),
+                       /*allows_resume=*/true});
+  }
   return changes;
 }
 

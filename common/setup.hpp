@@ -47,6 +47,8 @@ struct SetupChange {
   std::string description;  ///< "train.batch_size: 64 -> 32"
   bool allows_resume;
 };
+/// The key of a change of the files' paths, which may be a move or other data.
+constexpr const char* data_files_key = "data files";
 std::vector<SetupChange> compare_setups(const Setup& before, const Setup& after);
 
 }  // namespace shardtrain

@@ -85,8 +85,9 @@ struct Result {
   Tally tally;
   std::string weights;  ///< Empty if the task has no weights to hand back.
   std::string host;
-  int gpus = 0;  ///< How many the worker could choose from.
+  int gpus = 0;                  ///< How many the worker could choose from.
+  std::string data_fingerprint;  ///< From a trial.
 };
-SHARDTRAIN_RECORD(Result, task_id, shard, tally, weights, host, gpus)
+SHARDTRAIN_RECORD(Result, task_id, shard, tally, weights, host, gpus, data_fingerprint)
 
 }  // namespace shardtrain

@@ -91,6 +91,12 @@ std::string counted(std::int64_t count, std::string_view noun) {
   return std::format("{} {}{}", with_commas(count), noun, count == 1 ? "" : "s");
 }
 
+std::string figure(double value) {
+  std::string digits = std::format("{:#.4g}", value);
+  if (digits.ends_with('.')) digits.pop_back();
+  return digits;
+}
+
 std::string describe_bytes(double bytes) {
   constexpr std::array units{"B", "KiB", "MiB", "GiB", "TiB", "PiB"};
   std::size_t unit = 0;

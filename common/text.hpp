@@ -22,6 +22,8 @@ std::string quote(std::string_view text);
 /// "1 shard", "60,000 samples"
 std::string counted(std::int64_t count, std::string_view noun);
 std::string with_commas(std::int64_t number);
+/// Four significant digits: "0.3120", "1920"
+std::string figure(double value);
 /// "1.5 MiB"
 std::string describe_bytes(double bytes);
 /// "4.2 s", "3 min 05 s", "2 h 10 min"

@@ -1,10 +1,14 @@
 add_library(shardtrain_orchestration STATIC
-  console.cpp local_launcher.cpp process.cpp round_loop.cpp run_averager.cpp task_queue.cpp worker_pool.cpp)
-target_link_libraries(shardtrain_orchestration PUBLIC shardtrain_common PRIVATE Boost::process)
+  launch/batch_launcher.cpp launch/child_launcher.cpp launch/grid_engine.cpp launch/job_script.cpp
+  launch/lsf.cpp launch/run_queue.cpp launch/scheduler.cpp launch/slurm.cpp
+  pool/crew.cpp pool/task_queue.cpp pool/worker_pool.cpp
+  console.cpp needs.cpp process.cpp round_loop.cpp run_averager.cpp)
+target_link_libraries(shardtrain_orchestration PUBLIC shardtrain_loader PRIVATE Boost::process)
 # Many clusters run kernels from before pidfd_open.
 target_compile_definitions(shardtrain_orchestration PRIVATE BOOST_PROCESS_V2_DISABLE_PIDFD_OPEN)
 
-add_executable(orchestrate main.cpp)
-target_link_libraries(orchestrate PRIVATE shardtrain_orchestration shardtrain_loader)
+add_executable(orchestrate
+  commands/cancel.cpp commands/dry_run.cpp commands/status.cpp commands/submit.cpp commands/train.cpp main.cpp)
+target_link_libraries(orchestrate PRIVATE shardtrain_orchestration)
 
 shardtrain_reuse_headers(shardtrain_orchestration orchestrate)

@@ -28,6 +28,16 @@ int terminal_columns() {
   return ::ioctl(STDOUT_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col > 0 ? size.ws_col : 80;
 }
 
+std::string summarise(const std::vector<JobView>& jobs) {
+  const auto count = [&](const char* state) { return std::ranges::count(jobs, state, &JobView::state); };
+  std::string text = counted(count("working") + count("idle"), "worker");
+  if (const auto first = std::ranges::find(jobs, "pending", &JobView::state); first != jobs.end()) {
+    text += std::format(", {} queued", count("pending")) +
+            (first->detail.empty() ? "" : " (" + first->detail + ")");
+  }
+  return text;
+}
+
 }  // namespace
 
 std::string progress_line(const Progress& progress, int columns) {
@@ -35,10 +45,11 @@ std::string progress_line(const Progress& progress, int columns) {
   if (progress.samples_per_second)
     figures += std::format("  {} samples/s", with_commas(std::llround(*progress.samples_per_second)));
   if (progress.seconds_left) figures += std::format("  {} left", describe_seconds(*progress.seconds_left));
-  if (progress.loss) figures += std::format("  loss {:#.4g}", *progress.loss);
+  if (progress.loss) figures += std::format("  loss {}", figure(*progress.loss));
+  if (!progress.jobs.empty()) figures += "  " + progress.jobs;
 
   // The width depends on the terminal alone, so that the bar does not jitter as the figures change.
-  const int width = std::min(columns - 68, 40);
+  const int width = std::min(columns - (progress.jobs.empty() ? 68 : 92), 40);
   std::string line = progress.activity + " ";
   if (width >= 5)
     line += std::format("[{:-<{}}] ", std::string(static_cast<std::size_t>(progress.fraction * width), '#'),
@@ -72,9 +83,17 @@ void Console::say_unless_terminal(const std::string& line) {
   since_shown_.restart();
 }
 
-void Console::show_progress(TaskKind kind, int64_t samples_done) {
-  const Progress progress = measure(kind, samples_done);
-  if (since_shown_.seconds() < (is_terminal_ ? seconds_between_bars : seconds_between_lines)) return;
+void Console::note(const std::string& line) {
+  if (run_->setup().config.launch.is_local()) return log_only(line);
+  say(line);
+}
+
+bool Console::wants_progress() const {
+  return since_shown_.seconds() >= (is_terminal_ ? seconds_between_bars : seconds_between_lines);
+}
+
+void Console::show_progress(Progress progress, const std::vector<JobView>& jobs) {
+  if (!run_->setup().config.launch.is_local()) progress.jobs = summarise(jobs);
   if (!is_terminal_) return say_unless_terminal(progress_line(progress, 0));
   std::cout << '\r' << progress_line(progress, terminal_columns()) << "\x1b[K" << std::flush;
   shows_bar_ = true;

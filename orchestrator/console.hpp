@@ -6,6 +6,7 @@
 
 #include "common/clock.hpp"
 #include "common/run/run.hpp"
+#include "orchestrator/pool/pool_status.hpp"
 
 namespace shardtrain {
 
@@ -16,6 +17,7 @@ struct Progress {
   std::optional<double> samples_per_second;
   std::optional<double> seconds_left;
   std::optional<double> loss;  ///< At the last merge.
+  std::string jobs;            ///< "3 workers, 5 queued (Priority)"
 };
 
 /// With a bar if there is room within `columns`; without, and uncut, if that is 0.
@@ -36,12 +38,16 @@ class Console {
   /// For what the terminal is told in another way.
   void log_only(const std::string& line);
 
+  /// The comings and goings of workers, which are news on a cluster and noise on one host.
+  void note(const std::string& line);
+
   /// `samples_done` counts within the next round's tasks of `kind`.
-  void show_progress(TaskKind kind, int64_t samples_done);
+  Progress measure(TaskKind kind, int64_t samples_done);
+  [[nodiscard]] bool wants_progress() const;
+  void show_progress(Progress progress, const std::vector<JobView>& jobs);
   void show_commit();
 
  private:
-  Progress measure(TaskKind kind, int64_t samples_done);
   void say_unless_terminal(const std::string& line);
   void erase_bar();
 

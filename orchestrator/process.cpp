@@ -1,11 +1,12 @@
 #include "orchestrator/process.hpp"
 
 #include <fcntl.h>
-#include <poll.h>
+#include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
 
-#include <array>
+#include <boost/algorithm/string/replace.hpp>
+#include <boost/algorithm/string/trim.hpp>
 #include <boost/asio/io_context.hpp>
 #include <boost/process/v2/environment.hpp>
 #include <boost/process/v2/process.hpp>
@@ -13,6 +14,7 @@
 #include <boost/process/v2/stdio.hpp>
 #include <csignal>
 #include <cstring>
+#include <thread>
 
 #include "common/error.hpp"
 #include "common/interrupt.hpp"
@@ -25,13 +27,14 @@ namespace bp = boost::process::v2;
 
 /// Runs in the child, before its program.
 struct TiedToParent {
+  int stop_signal;
   pid_t parent = ::getpid();
 
   boost::system::error_code on_exec_setup(bp::posix::default_launcher& /*launcher*/,
                                           const bp::filesystem::path& /*program*/,
                                           const char* const*& /*arguments*/) const {
     ::setpgid(0, 0);
-    ::prctl(PR_SET_PDEATHSIG, SIGKILL);
+    ::prctl(PR_SET_PDEATHSIG, stop_signal);
     if (::getppid() != parent) ::_exit(1);  // it died before the line above
     (void)std::signal(SIGPIPE, SIG_DFL);
     return {};
@@ -44,13 +47,32 @@ bp::process launch(const Command& command, int input, int output, int errors) {
   const bp::filesystem::path program =
       name.find('/') == std::string::npos ? bp::environment::find_executable(name) : name;
   if (program.empty()) throw InputError("cannot run {}: it is not on PATH", name);
+  std::vector<std::string> variables;
+  for (const auto& variable : bp::environment::current()) {
+    if (command.hides_variable == nullptr || !command.hides_variable(variable.key().string()))
+      variables.push_back(variable.string());
+  }
   try {
     return bp::process(context, program, std::vector(command.words.begin() + 1, command.words.end()),
                        bp::process_stdio{.in = input, .out = output, .err = errors},
-                       bp::process_start_dir(command.directory.string()), TiedToParent{});
+                       bp::process_start_dir(command.directory.string()), bp::process_environment(variables),
+                       TiedToParent{command.stop_signal});
   } catch (const boost::system::system_error& error) {
     throw Error("cannot run {}: {}", name, error.code().message());
   }
+}
+
+/// Unlike a pipe, it never makes either side wait.
+Descriptor file_in_memory(std::string_view text) {
+  Descriptor file(::memfd_create("shardtrain", MFD_CLOEXEC));
+  if (file.number() < 0 || ::pwrite(file.number(), text.data(), text.size(), 0) != std::ssize(text)) {
+    throw_file_error("make", "a file in memory");
+  }
+  return file;
+}
+
+std::string contents(const Descriptor& file) {
+  return read_text(std::format("/proc/self/fd/{}", file.number()));
 }
 
 }  // namespace
@@ -62,18 +84,23 @@ std::string ExitStatus::describe() const {
 
 struct ChildProcess::State {
   bp::process process;
+  int stop_signal;
   std::optional<ExitStatus> status;
 };
 
 ChildProcess::ChildProcess(const Command& command, int input, int output, int errors)
-    : state_(std::make_unique<State>(launch(command, input, output, errors))) {}
+    : state_(std::make_unique<State>(launch(command, input, output, errors), command.stop_signal)) {}
 
 ChildProcess::ChildProcess(ChildProcess&&) noexcept = default;
 
 ChildProcess::~ChildProcess() {
   if (!state_ || state_->status) return;
-  kill();
   boost::system::error_code ignored;
+  kill();
+  for (const Stopwatch waited; state_->process.running(ignored) && waited.seconds() < 5;) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  }
+  ::kill(-pid(), SIGKILL);
   state_->process.wait(ignored);
 }
 
@@ -87,34 +114,49 @@ std::optional<ExitStatus> ChildProcess::poll() {
 ExitStatus ChildProcess::wait() {
   if (state_->status) return *state_->status;
   state_->process.wait();
-  kill();  // whatever it started and left behind
+  ::kill(-pid(), SIGKILL);  // whatever it started and left behind
   const int native = state_->process.native_exit_code();
   return state_->status.emplace(WIFEXITED(native) ? WEXITSTATUS(native) : 0,
                                 WIFSIGNALED(native) ? WTERMSIG(native) : 0);
 }
 
 void ChildProcess::kill() const {
-  if (!state_->status) ::kill(-pid(), SIGKILL);
+  if (!state_->status) ::kill(-pid(), state_->stop_signal);
 }
 
-CommandOutcome run_command(const Command& command) {
-  std::array<int, 2> ends{};
-  if (::pipe2(ends.data(), O_CLOEXEC) != 0) throw_file_error("make a pipe for", command.words.front());
-  const Descriptor from_child(ends[0]);
-  ChildProcess child(command, open_file("/dev/null", O_RDONLY).number(), Descriptor(ends[1]).number(),
-                     ends[1]);
+std::string CommandOutcome::words() const {
+  constexpr std::size_t longest = 1000;
+  const std::string text = boost::trim_copy(boost::trim_copy(errors) + "\n" + output).substr(0, longest);
+  const std::string ending = timed_out ? "no answer in time" : "it " + status.describe();
+  if (text.empty()) return ending;
+  return boost::replace_all_copy(text, "\n", "; ") + (timed_out ? "; " + ending : "");
+}
 
-  std::string output;
-  for (pollfd readable{.fd = from_child.number(), .events = POLLIN};;) {
-    throw_if_interrupted();
-    if (::poll(&readable, 1, /*timeout=*/100) <= 0) continue;
-    std::array<char, 4096> bytes{};
-    const ssize_t count = ::read(from_child.number(), bytes.data(), bytes.size());
-    if (count <= 0) break;
-    output.append(bytes.data(), count);
+RunningCommand::RunningCommand(const Command& command, Seconds timeout)
+    : output_(file_in_memory("")),
+      errors_(file_in_memory("")),
+      child_(command, file_in_memory(command.input).number(), output_.number(), errors_.number()),
+      timeout_(timeout) {}
+
+std::optional<CommandOutcome> RunningCommand::poll() {
+  const bool timed_out = !child_.poll() && age_.seconds() >= timeout_.count();
+  if (timed_out) child_.kill();
+  if (!timed_out && !child_.poll()) return std::nullopt;
+  return CommandOutcome{child_.wait(), timed_out, contents(output_), contents(errors_)};
+}
+
+CommandOutcome RunningCommand::finish(bool heeds_interrupts) {
+  while (true) {
+    if (std::optional<CommandOutcome> outcome = poll()) return *std::move(outcome);
+    if (heeds_interrupts) throw_if_interrupted();
+    std::this_thread::sleep_for(Seconds(std::clamp(age_.seconds() / 32, 2e-4, 0.05)));
   }
-  if (output.ends_with('\n')) output.pop_back();
-  return {child.wait(), output};
+}
+
+std::string RunningCommand::errors_so_far() const { return contents(errors_); }
+
+CommandOutcome run_command(const Command& command) {
+  return RunningCommand(command, Seconds::max()).finish(/*heeds_interrupts=*/true);
 }
 
 }  // namespace shardtrain

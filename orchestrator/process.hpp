@@ -1,5 +1,6 @@
 #pragma once
 
+#include <csignal>
 #include <memory>
 #include <optional>
 #include <string>
@@ -13,6 +14,10 @@ namespace shardtrain {
 struct Command {
   std::vector<std::string> words;  ///< A program without a slash is looked up on PATH.
   fs::path directory = ".";
+  std::string input;
+  /// Says which of this process's variables the command does not get.
+  bool (*hides_variable)(std::string_view name) = nullptr;
+  int stop_signal = SIGKILL;  ///< Ends it early, and when this process dies.
 };
 
 struct ExitStatus {
@@ -46,7 +51,34 @@ class ChildProcess {
 
 struct CommandOutcome {
   ExitStatus status;
-  std::string output;  ///< With standard error, less the last line break.
+  bool timed_out = false;
+  std::string output;
+  std::string errors;
+
+  [[nodiscard]] bool is_success() const { return !timed_out && status.is_success(); }
+  /// All that it printed, on one line; or else how it ended.
+  [[nodiscard]] std::string words() const;
+};
+
+/// A command that runs while its caller does other things.
+class RunningCommand {
+ public:
+  RunningCommand(const Command& command, Seconds timeout);
+
+  /// Nothing while it runs.
+  std::optional<CommandOutcome> poll();
+  /// If this process is interrupted and `heeds_interrupts`, throws Interrupted.
+  CommandOutcome finish(bool heeds_interrupts);
+  /// Ends it as a timeout would.
+  void give_up() { timeout_ = {}; }
+  [[nodiscard]] std::string errors_so_far() const;
+
+ private:
+  Descriptor output_;
+  Descriptor errors_;
+  ChildProcess child_;
+  Seconds timeout_;
+  Stopwatch age_;
 };
 
 /// Runs a command to its end. If this process is interrupted, kills it and throws Interrupted.

@@ -26,9 +26,8 @@ void run_averager(const WorkDir& work, const MergeRequest& request) {
   if (!request.keeps_optimizer_state) command.words.emplace_back("--drop-optimizer-state");
   command.words.insert(command.words.end(), request.inputs.begin(), request.inputs.end());
 
-  const auto [status, output] = run_command(command);
-  if (!status.is_success())
-    throw Error("the merge in {} {}: {}", work.root().string(), status.describe(), output);
+  const CommandOutcome outcome = run_command(command);
+  if (!outcome.is_success()) throw Error("the merge in {} failed: {}", work.root().string(), outcome.words());
 }
 
 }  // namespace shardtrain

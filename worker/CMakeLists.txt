@@ -1,10 +1,10 @@
 # What needs no LibTorch, and so is quick to compile and to test.
-add_library(shardtrain_worker_core STATIC learning_rate.cpp pool_member.cpp)
+add_library(shardtrain_worker_core STATIC learning_rate.cpp pool_member.cpp time_budget.cpp)
 target_link_libraries(shardtrain_worker_core PUBLIC shardtrain_common)
 
 add_library(shardtrain_training STATIC
-  batch_maker.cpp model.cpp objective.cpp optimizer.cpp runtime.cpp task_runner.cpp tensor_io.cpp trainer.cpp)
-target_link_libraries(shardtrain_training PUBLIC shardtrain_loader shardtrain_worker_core PRIVATE torch)
+  batch_maker.cpp batch_norm.cpp model.cpp objective.cpp optimizer.cpp runtime.cpp task_runner.cpp tensor_io.cpp trainer.cpp)
+target_link_libraries(shardtrain_training PUBLIC shardtrain_loader shardtrain_worker_core PRIVATE torch OpenMP::OpenMP_CXX)
 target_include_directories(shardtrain_training SYSTEM PRIVATE ${TORCH_INCLUDE_DIRS})
 target_precompile_headers(shardtrain_training PRIVATE <ATen/ATen.h> ${SHARDTRAIN_HEADERS})
 

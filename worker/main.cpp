@@ -2,10 +2,11 @@
 #include <cstdlib>
 #include <iostream>
 
+#include "common/interrupt.hpp"
 #include "common/program.hpp"
 #include "common/run/run_options.hpp"
 #include "common/text.hpp"
-#include "worker/pool_member.hpp"
+#include "worker/serve_options.hpp"
 #include "worker/task_runner.hpp"
 #include "worker/train_alone.hpp"
 
@@ -51,20 +52,24 @@ void rerun_task(const fs::path& file, const std::string& output) {
                            result.tally.seconds);
 }
 
+void serve_pool(const ServeOptions& options) {
+  catch_interrupts();
+  catch_warnings();
+  const WorkDir work = WorkDir::open(options.work);
+  TaskRunner runner(work, options.slot);
+  // Failing before the first task gets the job replaced, which helps where only this node's GPU is broken.
+  if (options.terms().needs_gpu) runner.require_gpu();
+  serve(work, options.job, options.job_age, options.terms(), std::bind_front(&TaskRunner::run, &runner));
+}
+
 void work(const Arguments& arguments) {
   po::options_description options("Options", 110);
   RunOptions run(options);
   std::string task_file;
-  std::string pool;
-  Membership membership;
-  int slot = 0;
-  // clang-format off
-  options.add_options()
-      ("task", po::value(&task_file)->value_name("FILE"), "rerun this task")
-      ("serve", po::value(&pool)->value_name("WORK_DIR"), "for orchestrate: take orders from this run")
-      ("job", po::value(&membership.job)->value_name("NAME"), "for orchestrate: the job's name")
-      ("slot", po::value(&slot)->value_name("N"), "for orchestrate: which of the host's GPUs to take");
-  // clang-format on
+  options.add_options()("task", po::value(&task_file)->value_name("FILE"), "rerun this task");
+  po::options_description for_jobs("For the job scripts of `orchestrate`", 110);
+  const ServeOptions serving(for_jobs);
+  options.add(for_jobs);
   const auto given = parse_arguments(arguments, usage, options);
   if (!given) return;
   if (given->count("config") + given->count("task") + given->count("serve") != 1) {
@@ -76,9 +81,7 @@ void work(const Arguments& arguments) {
     if (given->contains(flag)) throw InputError("--{} goes with -c; a task brings its own settings", flag);
   }
   if (given->contains("task")) return rerun_task(task_file, run.output);
-  const WorkDir work = WorkDir::open(pool);
-  TaskRunner runner(work, slot);
-  serve(work, membership, std::bind_front(&TaskRunner::run, &runner));
+  serve_pool(serving);
 }
 
 }  // namespace

@@ -3,7 +3,7 @@
 #include <functional>
 #include <string>
 
-#include "common/clock.hpp"
+#include "common/pool/membership.hpp"
 #include "common/run/work_dir.hpp"
 #include "worker/task_runner.hpp"
 
@@ -13,13 +13,9 @@ namespace shardtrain {
 using RunTask =
     std::function<Result(const Task&, const std::vector<Stretch>&, const std::string&, const OnProgress&)>;
 
-struct Membership {
-  std::string job;  ///< The orchestrator's name for the job that this process runs in.
-  Seconds heartbeat{0.25};
-};
-
-/// Carries out the orchestrator's orders until told to leave, or until the orchestrator is gone.
-/// Standard input is the doorbell.
-void serve(const WorkDir& work, const Membership& membership, const RunTask& run_task);
+/// Carries out the orchestrator's orders until told to leave, until the job's time is up, or until the
+/// orchestrator is gone. `job` is the orchestrator's name for the job, which has run for `job_age` seconds.
+void serve(const WorkDir& work, const std::string& job, double job_age, const Membership& terms,
+           const RunTask& run_task);
 
 }  // namespace shardtrain

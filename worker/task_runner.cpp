@@ -12,12 +12,16 @@ TaskRunner::TaskRunner(WorkDir work, int slot) : work_(std::move(work)), slot_(s
 
 TaskRunner::~TaskRunner() = default;
 
+void TaskRunner::require_gpu() const { choose_device("cuda", slot_); }
+
 Result TaskRunner::run(const Task& task, const std::vector<Stretch>& upcoming, const std::string& output,
                        const OnProgress& on_progress) {
   try {
     // A trainer that failed may hold half a step, so it is kept only after success.
     std::unique_ptr<Trainer> trainer = std::move(trainer_);
-    if (!trainer || task.setup != setup_name_) {
+    // A trial must see the files as they are now, and HDF5 may not be safe beside an old trainer's reader
+    // thread.
+    if (!trainer || task.setup != setup_name_ || task.kind == TaskKind::trial) {
       trainer.reset();
       Setup setup = Setup::from(read_json(work_ / task.setup));
       at::set_num_threads(setup.config.launch.threads.value_or(1));
@@ -28,6 +32,7 @@ Result TaskRunner::run(const Task& task, const std::vector<Stretch>& upcoming, c
     const at::OptionalDeviceGuard on_device(trainer->device());
     Result result{.task_id = task.id(), .shard = task.shard(), .host = host_name()};
     result.gpus = trainer->device().is_cpu() ? 0 : visible_gpus();
+    if (task.kind == TaskKind::trial) result.data_fingerprint = fingerprint_data(trainer->setup());
     if (task.yields_weights()) result.weights = output;
     const auto path = [&](const std::string& name) { return name.empty() ? fs::path() : work_ / name; };
     result.tally = trainer->run(task, {path(task.weights), path(task.optimizer_state), path(result.weights)},

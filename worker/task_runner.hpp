@@ -22,6 +22,7 @@ class TaskRunner {
   TaskRunner& operator=(const TaskRunner&) = delete;
   ~TaskRunner();
 
+  void require_gpu() const;
   /// If the task yields weights and `output` is not empty, they are written there. That name is absolute, or
   /// relative to the work directory.
   Result run(const Task& task, const std::vector<Stretch>& upcoming, const std::string& output,

@@ -65,13 +65,13 @@ void train_alone(const RunOptions& options) {
   for (const std::string& advice : advice_on(setup)) std::cerr << "warning: " + advice + "\n";
   for (const std::string& note : run.resume_notes()) say(note);
 
-  if (!run.is_finished()) {
+  if (run.has_work()) {
     TaskRunner runner(run.work(), /*slot=*/0);
     run.accept_trial(
         run_tasks(run, runner, {run.trial_task()}, run.next_round().reads_after(TaskKind::trial)).front());
     while (!run.is_finished()) train_round(run, runner);
   }
-  options.deliver_model(run);
+  run.export_model_to(options.output);
   say(describe_outcome(run.work(), run.last_commit()));
 }
 

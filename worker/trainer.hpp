@@ -21,6 +21,7 @@ class Trainer {
 
   Trainer(Setup setup, at::Device device);
 
+  [[nodiscard]] const Setup& setup() const { return setup_; }
   [[nodiscard]] at::Device device() const { return device_; }
   Tally run(const Task& task, const Files& files, const std::vector<Stretch>& upcoming,
             const OnProgress& on_progress);

@@ -1,5 +1,9 @@
 #include "common/config/config.hpp"
 
+#include <regex>
+
+#include "common/text.hpp"
+
 namespace shardtrain {
 
 NLOHMANN_JSON_SERIALIZE_ENUM(Loss, {{Loss::cross_entropy, "cross_entropy"},
@@ -30,8 +34,21 @@ SHARDTRAIN_RECORD(TrainConfig, shards, epochs, batch_size, loss, optimizer, sche
                   clip_grad_value, seed)
 SHARDTRAIN_RECORD(OuterConfig, lr, momentum)
 SHARDTRAIN_RECORD(MergeConfig, mode, every, optimizer_state, outer)
-SHARDTRAIN_RECORD(LaunchConfig, launcher, at_once, threads, device, worker_lifetime, retries)
+SHARDTRAIN_RECORD(Warning, signal, seconds)
+SHARDTRAIN_RECORD(JobConfig, gpus, cpus, memory, time, queue, account, warn_signal, max_jobs, setup, prefix,
+                  scheduler_args)
+SHARDTRAIN_RECORD(GridEngineNames, gpu, memory, parallel_environment)
+NLOHMANN_DEFINE_DERIVED_TYPE_NON_INTRUSIVE_WITH_DEFAULT(LaunchConfig, JobConfig, launcher, at_once, threads,
+                                                        device, worker_lifetime, retries, orchestrator,
+                                                        poll_interval, command_timeout, file_grace,
+                                                        worker_timeout, orphan_timeout, script_as_argument,
+                                                        sge)
 SHARDTRAIN_RECORD(Config, data, model, train, merge, launch)
+
+bool JobConfig::has_gpu_in_scheduler_args() const {
+  static const std::regex request(R"(gres[= ]\S*gpu|(^| )(--gpus|-gpu )|gpus?=[1-9])");
+  return std::regex_search(join(scheduler_args, " "), request);
+}
 
 Json Config::as_json() const { return *this; }
 

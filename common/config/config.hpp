@@ -50,6 +50,10 @@ struct ModelConfig {
 };
 
 enum class Loss : std::uint8_t { cross_entropy, mse, mae, huber, bce_with_logits };
+constexpr bool is_classification(Loss loss) {
+  return loss == Loss::cross_entropy || loss == Loss::bce_with_logits;
+}
+
 enum class OptimizerName : std::uint8_t { sgd, adam, adamw };
 enum class ScheduleName : std::uint8_t { constant, cosine, piecewise };
 
@@ -100,13 +104,57 @@ struct MergeConfig {
 
 enum class WorkerLifetime : std::uint8_t { run, epoch, task };
 
-struct LaunchConfig {
+struct Warning {
+  std::string signal = "USR1";
+  double seconds = 120;  ///< Before the time limit.
+};
+
+/// What a job asks its scheduler for, and how it starts its program.
+struct JobConfig {
+  std::optional<int> gpus;
+  std::optional<int> cpus;
+  std::optional<int64_t> memory;  ///< MiB
+  std::optional<double> time;     ///< Seconds, as are all durations.
+  std::optional<std::string> queue;
+  std::optional<std::string> account;
+  std::optional<Warning> warn_signal;
+  std::optional<int> max_jobs;
+  std::vector<std::string> setup;
+  std::string prefix;  ///< Shell code.
+  std::vector<std::string> scheduler_args;
+
+  [[nodiscard]] bool has_gpu_in_scheduler_args() const;
+};
+
+/// Grid Engine leaves these names to each site.
+struct GridEngineNames {
+  std::string gpu = "gpu";
+  std::string memory = "mem_free";
+  std::string parallel_environment = "smp";
+};
+
+struct LaunchConfig : JobConfig {
   std::string launcher = "local";
   std::optional<int> at_once;
   std::optional<int> threads;
   std::string device = "auto";
   WorkerLifetime worker_lifetime = WorkerLifetime::run;
   int retries = 3;
+  JobConfig orchestrator;
+
+  double poll_interval = 5;
+  double command_timeout = 60;
+  double file_grace = 90;
+  double worker_timeout = 300;
+  double orphan_timeout = 600;
+  bool script_as_argument = false;
+  GridEngineNames sge;
+
+  [[nodiscard]] bool is_local() const { return launcher == "local"; }
+  /// Whether each worker is a job in a queue, and not a child process or a step of this job.
+  [[nodiscard]] bool is_batch() const {
+    return launcher == "slurm" || launcher == "lsf" || launcher == "sge";
+  }
 };
 
 struct Config {

@@ -14,8 +14,16 @@ ConfigFile::ConfigFile(const fs::path& path, const std::vector<Override>& overri
   for (const Override& change : overrides) apply_override(root_, change);
   Json settings = config_schema().read(root_);
   complete_splits(settings["data"]);
+  if (settings.contains("launch")) complete_orchestrator_job(settings["launch"]);
   config_ = Config::from(settings);
   check_combinations();
+
+  LaunchConfig& launch = config_.launch;
+  check_job(launch, "launch");
+  check_job(launch.orchestrator, "launch.orchestrator");
+  // A job that has asked for a GPU must not quietly train without one.
+  if (launch.device == "auto" && (launch.gpus > 0 || launch.has_gpu_in_scheduler_args()))
+    launch.device = "cuda";
   if (auto& weights = config_.model.weights) {
     const auto [directory, rest] = split_path(*weights);
     weights = directory / rest;
@@ -56,6 +64,25 @@ void ConfigFile::complete_splits(Json& data) const {
     }
     for (std::size_t i = 0; i < columns.size(); ++i) columns[i].update(own[i]);
     data["valid"][role] = columns;
+  }
+}
+
+void ConfigFile::complete_orchestrator_job(Json& launch) {
+  for (const char* key : {"cpus", "memory", "time", "queue", "account", "setup", "scheduler_args"}) {
+    if (launch.contains(key) && !launch["orchestrator"].contains(key))
+      launch["orchestrator"][key] = launch[key];
+  }
+}
+
+void ConfigFile::check_job(const JobConfig& job, const std::string& key) const {
+  if (!job.warn_signal) return;
+  const ConfigNode& place = at(key + ".warn_signal");
+  if (job.time && job.warn_signal->seconds >= *job.time) {
+    place.fail("would come {} before a time limit of only {}", describe_seconds(job.warn_signal->seconds),
+               describe_seconds(*job.time));
+  }
+  if (config_.launch.launcher == "sge" && (!job.time || job.warn_signal->signal != "USR1")) {
+    place.fail("Grid Engine can warn only with USR1, and only if `time` is set");
   }
 }
 

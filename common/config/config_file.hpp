@@ -26,7 +26,9 @@ class ConfigFile {
 
  private:
   void complete_splits(Json& data) const;
+  static void complete_orchestrator_job(Json& launch);
   void check_combinations() const;
+  void check_job(const JobConfig& job, const std::string& key) const;
 
   fs::path directory_;
   ConfigNode root_;

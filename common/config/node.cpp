@@ -36,6 +36,7 @@ class TreeBuilder : public YAML::EventHandler {
   ConfigNode take_root() { return std::move(root_); }
 
   void OnDocumentStart(const YAML::Mark& mark) override {
+    // Empty documents pass, as a closing "---" makes one; but the parser can yield them without end.
     if (++documents_ > 3) throw InputError("{}: expected one YAML document, found more", origin(mark));
   }
   void OnDocumentEnd() override {}

@@ -3,6 +3,7 @@
 #include <limits>
 
 #include "common/config/config.hpp"
+#include "common/config/launch_schema.hpp"
 
 namespace shardtrain {
 namespace {
@@ -137,17 +138,6 @@ Rule merge_section() {
       {"every", word_or("epoch", Json(), integer(1, billion))},
       {"optimizer_state", choice({"average", "keep", "reset"})},
       {"outer", mapping({{"lr", positive()}, {"momentum", auto_or(proper_fraction())}})},
-  });
-}
-
-Rule launch_section() {
-  return mapping({
-      {"launcher", choice({"local"})},
-      {"at_once", auto_or(integer(1, most_shards))},
-      {"threads", auto_or(integer(1, 1024))},
-      {"device", choice({"auto", "cpu", "cuda"})},
-      {"worker_lifetime", choice({"run", "epoch", "task"})},
-      {"retries", integer(0, 1000)},
   });
 }
 

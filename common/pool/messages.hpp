@@ -36,7 +36,12 @@ struct Report {
   int64_t samples_done = 0;
   std::optional<Result> result;
   std::optional<Failure> failure;
+  std::optional<double> seconds_left;  ///< Until the job's time limit, where the worker knows that.
+  std::string farewell;                ///< Why the worker leaves without an order to; empty while it stays.
 };
-SHARDTRAIN_RECORD(Report, job, host, order, task_id, samples_done, result, failure)
+SHARDTRAIN_RECORD(Report, job, host, order, task_id, samples_done, result, failure, seconds_left, farewell)
+
+/// The author, among the reports, of a request that the holder of the claim in it end the run.
+constexpr const char* cancel_author = "cancel";
 
 }  // namespace shardtrain

@@ -14,52 +14,57 @@ namespace {
 constexpr Seconds beat_interval{2};
 constexpr Seconds silence_of_the_dead{20};
 
-struct Holder {
-  std::string host;
-  int pid = 0;
-  std::string space;
-  std::string started;
-};
-SHARDTRAIN_RECORD(Holder, host, pid, space, started)
-
-/// Empty if there is none, or if a power cut has left it damaged.
-Json read_heartbeat(const WorkDir& work) {
-  try {
-    return read_json(work.heartbeat());
-  } catch (const std::exception&) {
-    return Json::object();
-  }
-}
-
-bool is_alive(const WorkDir& work, int64_t claim, const Holder& holder) {
-  const auto is_released = [&](const Json& beat) { return beat.value("released", int64_t{0}) == claim; };
+bool is_alive(const WorkDir& work, const ClaimHolder& holder, Seconds patience) {
+  const auto is_released = [&](const Json& beat) {
+    return beat.value("released", int64_t{0}) == holder.claim;
+  };
   const Json first = read_heartbeat(work);
   if (is_released(first)) return false;
   if (holder.space == process_space()) return process_start_time(holder.pid) == holder.started;
 
-  std::cerr << std::format(
-      "{} was last used by process {} on {}; watching for {} s whether that still runs\n",
-      work.root().string(), holder.pid, holder.host, silence_of_the_dead.count());
-  for (const Stopwatch watched; watched.seconds() < silence_of_the_dead.count();) {
-    sleep_interruptibly(beat_interval / 4);
+  bool has_told = false;
+  for (const Stopwatch watched; watched.seconds() < patience.count();) {
+    sleep_interruptibly(beat_interval / 8);
     const Json beat = read_heartbeat(work);
     if (!beat.empty() && beat != first) return !is_released(beat);
+    if (watched.seconds() > 2 * beat_interval.count() && !std::exchange(has_told, true)) {
+      std::cerr << std::format("watching for {} s whether process {} on {} still runs\n", patience.count(),
+                               holder.pid, holder.host);
+    }
   }
   return false;
 }
 
 }  // namespace
 
+SHARDTRAIN_RECORD(ClaimHolder, claim, host, pid, space, started)
+
+Json read_heartbeat(const WorkDir& work) {
+  try {
+    return read_json(work.heartbeat());
+  } catch (const std::exception&) {  // a power cut may have left it damaged
+    return Json::object();
+  }
+}
+
+std::optional<ClaimHolder> live_holder(const WorkDir& work, Seconds patience) {
+  const std::optional<int64_t> claim = work.last_claim();
+  if (!claim) return std::nullopt;
+  const ClaimHolder holder = read_json(work.claim(*claim));
+  return is_alive(work, holder, patience) ? std::optional(holder) : std::nullopt;
+}
+
 Claim::Claim(WorkDir work) : work_(std::move(work)), number_(work_.last_claim().value_or(0) + 1) {
-  if (number_ > 1) {
-    const Holder holder = read_json(work_.claim(number_ - 1));
-    if (is_alive(work_, number_ - 1, holder)) {
-      throw InputError("{} is in use by process {} on {}; stop that, or choose another directory with -w",
-                       work_.root().string(), holder.pid, holder.host);
-    }
+  if (const auto holder = live_holder(work_, silence_of_the_dead)) {
+    throw InputError(
+        "{} is in use by process {} on {}; stop that with `orchestrate cancel`, or choose another directory "
+        "with -w",
+        work_.root().string(), holder->pid, holder->host);
   }
   PendingFile file(work_.claim(number_));
-  file.append(Json(Holder{host_name(), ::getpid(), process_space(), process_start_time(::getpid())}).dump());
+  file.append(
+      Json(ClaimHolder{number_, host_name(), ::getpid(), process_space(), process_start_time(::getpid())})
+          .dump());
   if (!file.publish_if_first())
     throw InputError("{} has just been claimed by another process", work_.root().string());
   beat(/*released=*/false);
@@ -77,7 +82,8 @@ void Claim::require_held() const {
 
 void Claim::beat(bool released) noexcept {
   try {
-    if (!is_held()) return;
+    seems_lost_ = !is_held();
+    if (seems_lost_) return;
     write_json(work_.heartbeat(), {{released ? "released" : "held", number_}, {"beat", ++beats_}},
                Durability::cached);
   } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): lasting trouble fails the next commit

@@ -1,11 +1,26 @@
 #pragma once
 
+#include <atomic>
 #include <optional>
 
 #include "common/run/work_dir.hpp"
 #include "common/ticker.hpp"
 
 namespace shardtrain {
+
+struct ClaimHolder {
+  int64_t claim = 0;
+  std::string host;
+  int pid = 0;
+  std::string space;    ///< See process_space().
+  std::string started;  ///< See process_start_time().
+};
+
+/// The process that holds the last claim, if it lives. One on another host is watched for up to `patience`.
+std::optional<ClaimHolder> live_holder(const WorkDir& work, Seconds patience);
+
+/// Changes every few seconds while a holder lives. Empty if there is none.
+Json read_heartbeat(const WorkDir& work);
 
 /// The right to commit to a work directory. It needs no file locks and no agreeing clocks: the highest
 /// numbered claim holds, and its holder keeps a heartbeat file changing.
@@ -19,6 +34,8 @@ class Claim {
 
   [[nodiscard]] int64_t number() const { return number_; }
   [[nodiscard]] bool is_held() const { return work_.last_claim() == number_; }
+  /// As of the last heartbeat, and so without touching the disk.
+  [[nodiscard]] bool seems_lost() const { return seems_lost_; }
   /// Throws if another process has taken over, as it may while this one is frozen.
   void require_held() const;
 
@@ -28,6 +45,7 @@ class Claim {
   WorkDir work_;
   int64_t number_;
   int64_t beats_ = 0;
+  std::atomic<bool> seems_lost_ = false;
   std::optional<Ticker> heart_;
 };
 

@@ -36,6 +36,7 @@ SHARDTRAIN_RECORD(BestEpoch, epoch, valid_loss)
 struct Commit {
   int64_t round = 0;
   std::string setup;
+  std::string data_fingerprint;
   Position position;
   std::string weights;                    ///< With the merged optimizer state, if that is averaged.
   std::string outer_state;                ///< Empty while the merge has no momentum.
@@ -46,6 +47,7 @@ struct Commit {
 
   [[nodiscard]] bool ends_epoch() const { return round > 0 && position.step == 0; }
 };
-SHARDTRAIN_RECORD(Commit, round, setup, position, weights, outer_state, shard_states, last_round, epoch, best)
+SHARDTRAIN_RECORD(Commit, round, setup, data_fingerprint, position, weights, outer_state, shard_states,
+                  last_round, epoch, best)
 
 }  // namespace shardtrain

@@ -10,10 +10,6 @@
 namespace shardtrain {
 namespace {
 
-bool is_classification(const Setup& setup) {
-  return setup.config.train.loss == Loss::cross_entropy || setup.config.train.loss == Loss::bce_with_logits;
-}
-
 double mean_metric(const Tally& tally) { return tally.metric / static_cast<double>(tally.samples); }
 
 nlohmann::ordered_json metrics_of(const Setup& setup, const Commit& commit) {
@@ -22,7 +18,8 @@ nlohmann::ordered_json metrics_of(const Setup& setup, const Commit& commit) {
       {"epoch", commit.position.epoch}, {"samples", training.samples}, {"train_loss", training.mean_loss()}};
   if (validation.samples > 0) {
     line["valid_loss"] = validation.mean_loss();
-    line[is_classification(setup) ? "valid_accuracy" : "valid_mae"] = mean_metric(validation);
+    line[is_classification(setup.config.train.loss) ? "valid_accuracy" : "valid_mae"] =
+        mean_metric(validation);
   }
   line["seconds"] = seconds;
   line["data_wait_fraction"] = training.data_wait_seconds / training.seconds;
@@ -74,12 +71,13 @@ void write_preprocessing(const WorkDir& work, const Setup& setup) {
 
 std::string describe_epoch(const Setup& setup, const Commit& commit) {
   const auto& [training, validation, seconds, retries] = commit.epoch;
-  std::string line = std::format("epoch {}/{}  train loss {:#.4g}", commit.position.epoch,
-                                 setup.config.train.epochs, training.mean_loss());
+  std::string line = std::format("epoch {}/{}  train loss {}", commit.position.epoch,
+                                 setup.config.train.epochs, figure(training.mean_loss()));
   if (validation.samples > 0) {
-    line += std::format("  valid loss {:#.4g}", validation.mean_loss());
-    line += is_classification(setup) ? std::format("  accuracy {:.2f}%", 100 * mean_metric(validation))
-                                     : std::format("  MAE {:#.4g}", mean_metric(validation));
+    line += std::format("  valid loss {}", figure(validation.mean_loss()));
+    line += is_classification(setup.config.train.loss)
+                ? std::format("  accuracy {:.2f}%", 100 * mean_metric(validation))
+                : std::format("  MAE {}", figure(mean_metric(validation)));
   }
   line += std::format("  {}  {} samples/s", describe_seconds(seconds),
                       with_commas(std::llround(static_cast<double>(training.samples) / seconds)));
@@ -89,9 +87,10 @@ std::string describe_epoch(const Setup& setup, const Commit& commit) {
 std::string describe_merge(const Setup& setup, const Commit& commit) {
   const Position& position = commit.position;
   const int64_t steps = steps_per_epoch(setup, position.shards);
-  return std::format("epoch {}/{}  merge {} at batch {}/{}  loss {:#.4g}",
+  return std::format("epoch {}/{}  merge {} at batch {}/{}  loss {}",
                      position.epoch + (commit.ends_epoch() ? 0 : 1), setup.config.train.epochs, commit.round,
-                     commit.ends_epoch() ? steps : position.step, steps, commit.last_round.mean_loss());
+                     commit.ends_epoch() ? steps : position.step, steps,
+                     figure(commit.last_round.mean_loss()));
 }
 
 std::string describe_setup(const Setup& setup) {
@@ -112,8 +111,8 @@ std::string describe_outcome(const WorkDir& work, const Commit& commit) {
   std::string text =
       std::format("model  {} ({})", shown(work.model()), counted(commit.position.epoch, "epoch"));
   if (commit.best) {
-    text += std::format("\nbest   {} (epoch {}, valid loss {:#.4g})", shown(work.best_model()),
-                        commit.best->epoch, commit.best->valid_loss);
+    text += std::format("\nbest   {} (epoch {}, valid loss {})", shown(work.best_model()), commit.best->epoch,
+                        figure(commit.best->valid_loss));
   }
   return text;
 }

@@ -37,10 +37,6 @@ Position Round::end_round(Position start) const {
   return {.epoch = start.epoch + 1, .earlier_steps = start.earlier_steps + steps, .shards = start.shards};
 }
 
-int64_t Round::samples_before() const {
-  return start_.epoch * setup_->train.samples() + (start_.step == 0 ? 0 : previous_.epoch.training.samples);
-}
-
 std::vector<Stretch> Round::training_reads(const Position& start) const {
   const Position end = end_round(start);
   std::vector<Stretch> reads;
@@ -125,6 +121,7 @@ Commit Round::commit(const std::vector<Result>& trained, const std::vector<Resul
                      int retries) const {
   Commit next{.round = number(),
               .setup = setup_name_,
+              .data_fingerprint = previous_.data_fingerprint,
               .position = end_,
               .weights = WorkDir::merged(number(), claim_),
               .outer_state = has_momentum() ? WorkDir::outer_state(number(), claim_) : "",

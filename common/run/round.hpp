@@ -18,8 +18,6 @@ class Round {
   [[nodiscard]] int64_t number() const { return previous_.round + 1; }
   [[nodiscard]] const Position& start() const { return start_; }
   [[nodiscard]] bool ends_epoch() const { return end_.step == 0; }
-  /// Samples trained before this round, in all epochs.
-  [[nodiscard]] int64_t samples_before() const;
 
   /// In shard order. A shard with no batch left has no task.
   [[nodiscard]] std::vector<Task> training_tasks() const;

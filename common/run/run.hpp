@@ -22,12 +22,15 @@ class Run {
   [[nodiscard]] const Claim& claim() const { return claim_; }
   [[nodiscard]] const Commit& last_commit() const { return last_; }
   [[nodiscard]] bool is_finished() const { return last_.position.epoch >= setup_.config.train.epochs; }
+  /// Whether workers are needed: to train, or to check that files at new paths are the old data.
+  [[nodiscard]] bool has_work() const { return !is_finished() || has_data_moved_; }
   /// Where the run resumes and what has changed since; empty for a new run.
   [[nodiscard]] const std::vector<std::string>& resume_notes() const { return resume_notes_; }
 
   /// The next round's first batch, to find faults before workers are launched.
   [[nodiscard]] Task trial_task() const;
-  /// In a new run, commits the initial weights that the trial gave.
+  /// In a new run, commits the initial weights that the trial gave; only then does `fresh` discard an old
+  /// run. In a resumed one, throws an InputError if the trial saw other data.
   void accept_trial(const Result& trial);
 
   [[nodiscard]] Round next_round() const { return {setup_, setup_name_, last_, claim_.number()}; }
@@ -37,15 +40,19 @@ class Run {
   [[nodiscard]] std::vector<Result> stored_results() const;
   /// The point after which a round counts. The files that `next` names must be on disk.
   void commit(const Commit& next);
+  /// Copies the latest model to `output`, unless that is empty.
+  void export_model_to(const fs::path& output) const;
 
  private:
   void resume(int64_t round);
+  [[noreturn]] void refuse(const std::string& changes) const;
 
   WorkDir work_;
   Claim claim_;
   Setup setup_;
   std::string setup_name_;
   Commit last_;
+  bool has_data_moved_ = false;
   std::vector<std::string> resume_notes_;
 };
 

@@ -19,11 +19,6 @@ void check_start_weights(const fs::path& path, const Network& network) {
   }
 }
 
-bool is_within(const fs::path& path, const fs::path& directory) {
-  return fs::weakly_canonical(fs::absolute(path)).parent_path() ==
-         fs::weakly_canonical(fs::absolute(directory / "x")).parent_path();
-}
-
 }  // namespace
 
 RunOptions::RunOptions(po::options_description& options) {
@@ -73,18 +68,36 @@ void RunOptions::check_files(const Setup& setup) const {
           work, *weights);
     }
   }
-  if (output.empty()) return;
+  if (!output.empty()) check_output(setup);
+}
+
+void RunOptions::check_output(const Setup& setup) const {
   if (fs::is_directory(output)) throw InputError("-o: expected a file name, found the directory {}", output);
-  if (is_within(output, work)) return;  // which may not exist yet
+  const auto refuse_if_same = [&](const std::string& input) {
+    if (std::error_code missing; fs::equivalent(output, input, missing))
+      throw InputError("-o: the model would overwrite {}, an input of the run", input);
+  };
+  refuse_if_same(config);
+  for (const Split split : {Split::train, Split::valid}) {
+    for (const IndexedFile& file : setup.index(split).files) refuse_if_same(file.path);
+  }
+
+  const WorkDir directory = WorkDir::planned(work);
+  const fs::path path = fs::weakly_canonical(fs::absolute(output));
+  if (path.string().starts_with((directory / "").string())) {
+    if (path.parent_path() == directory.root() && path.extension() == ".safetensors" &&
+        path != directory.best_model())
+      return;
+    throw InputError(
+        "-o: within the work directory, expected NAME.safetensors at its top other than the best model; "
+        "found {}",
+        output);
+  }
   try {
     const PendingFile probe(output);
   } catch (const std::system_error& error) {
     throw InputError("-o: {}", error.what());
   }
-}
-
-void RunOptions::deliver_model(const Run& run) const {
-  if (!output.empty()) export_model(run.work() / run.last_commit().weights, output, Durability::synced);
 }
 
 }  // namespace shardtrain

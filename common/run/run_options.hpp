@@ -24,8 +24,6 @@ class RunOptions {
   [[nodiscard]] ConfigFile read_config() const;
   /// Checks what only a new run needs, and that -o can be written, before any training is spent.
   void check_files(const Setup& setup) const;
-  /// Copies the final model to -o, if that was given.
-  void deliver_model(const Run& run) const;
 
   std::string config;
   std::string work = "work";
@@ -33,6 +31,8 @@ class RunOptions {
   bool fresh = false;
 
  private:
+  void check_output(const Setup& setup) const;
+
   std::vector<std::string> assignments_;
   std::vector<Override> flag_settings_;
 };

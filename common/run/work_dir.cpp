@@ -11,7 +11,7 @@ namespace shardtrain {
 namespace {
 
 constexpr std::string_view marker = "shardtrain.json";
-constexpr std::array subdirectories{"claims",      "commits",      "logs",   "pool",
+constexpr std::array subdirectories{"claims",      "commits",      "jobs",   "logs",  "pool",
                                     "pool/orders", "pool/reports", "rounds", "setups"};
 
 std::string numbered(int64_t number) { return std::format("{:08}", number); }
@@ -40,7 +40,7 @@ void remove_files(const fs::path& directory, const std::function<bool(const std:
   }
 }
 
-void remove_matching(const fs::path& directory, const char* pattern) {
+void remove_matching(const fs::path& directory, const std::string& pattern) {
   remove_files(directory, [ours = std::regex(pattern)](const std::string& name) {
     return std::regex_match(name, ours);
   });
@@ -165,8 +165,11 @@ void WorkDir::remove_orders(const std::string& worker) const {
 
 void WorkDir::clear_pool() const {
   remove_files(reports(), is_notice);
+  remove_files(root_ / "pool", [&](const std::string& name) { return name == pool_status().filename(); });
   for (const std::string& worker : list_names(root_ / "pool/orders")) remove_orders(worker);
 }
+
+void WorkDir::remove_worker_scripts() const { remove_matching(root_ / "jobs", R"(workers-\d[-\w]*\.sh)"); }
 
 void WorkDir::remove_temporaries() const {
   for (const fs::path& directory : {root_, root_ / "commits", root_ / "setups"}) {
@@ -174,13 +177,14 @@ void WorkDir::remove_temporaries() const {
   }
 }
 
-void WorkDir::clear() const {
+void WorkDir::clear(const std::set<std::string>& spared, int64_t claim) const {
   // The commits go first: without them, whatever a crash leaves of the rest is ignored.
-  prune(std::numeric_limits<int64_t>::max(), {});
+  prune(std::numeric_limits<int64_t>::max(), spared);
   for (const fs::path& file : {model(), best_model(), metrics(), preprocessing()}) fs::remove(file);
-  remove_matching(root_ / "setups", R"([0-9a-f]{16}\.json)");
-  remove_matching(root_ / "logs", R"((run|worker-[-\d_]+)\.log)");
-  clear_pool();
+  remove_files(root_ / "setups", [&, stored = std::regex(R"([0-9a-f]{16}\.json)")](const std::string& name) {
+    return std::regex_match(name, stored) && !spared.contains("setups/" + name);
+  });
+  remove_matching(root_ / "logs", std::format(R"(worker-(?!{}-)\d+-[-\w]+\.log)", claim));
 }
 
 bool WorkDir::would_clear(const fs::path& file) const {

@@ -19,6 +19,8 @@ class WorkDir {
   /// Makes a work directory, or opens the one that is there.
   static WorkDir create(const fs::path& root);
   static WorkDir open(const fs::path& root);
+  /// The names that a work directory would have, whether or not it exists.
+  static WorkDir planned(const fs::path& root) { return WorkDir(root); }
   static WorkDir of_task_file(const fs::path& task_file);
   [[nodiscard]] static bool exists(const fs::path& root);
 
@@ -45,12 +47,23 @@ class WorkDir {
   /// Where one worker finds what to do.
   [[nodiscard]] fs::path orders(const std::string& worker) const { return root_ / "pool/orders" / worker; }
 
+  [[nodiscard]] fs::path pool_status() const { return root_ / "pool/status.json"; }
+
+  [[nodiscard]] fs::path job_script(const std::string& name) const { return root_ / "jobs" / (name + ".sh"); }
+  /// Names the scheduler that may hold jobs of this run.
+  [[nodiscard]] fs::path scheduler_record() const { return root_ / "jobs/scheduler.json"; }
+  /// What `orchestrate submit` leaves for the orchestrator's job.
+  [[nodiscard]] fs::path submission() const { return root_ / "jobs/submission.json"; }
+  [[nodiscard]] fs::path orchestrator_log() const { return root_ / "logs/orchestrator-job.log"; }
+
   static std::string setup(const std::string& fingerprint);
   static std::string round(int64_t round);
   static std::string task(const Task& task);
   static std::string attempt_weights(const Task& task, const std::string& attempt);
   static std::string attempt_result(const Task& task, const std::string& attempt);
-  static bool is_result(std::string_view name) { return name.ends_with(".result.json"); }
+  static bool is_training_result(std::string_view name) {
+    return name.starts_with("train-") && name.ends_with(".result.json");
+  }
   /// Named after the claim, so that an orchestrator that has been replaced overwrites nothing.
   static std::string merged(int64_t round, int64_t claim);
   static std::string outer_state(int64_t round, int64_t claim);
@@ -62,15 +75,18 @@ class WorkDir {
   void remove_orders(const std::string& worker) const;
   /// Removes the orders and reports of all workers.
   void clear_pool() const;
+  /// Removes the scripts of workers' jobs.
+  void remove_worker_scripts() const;
   /// Removes files that a killed process left half written.
   void remove_temporaries() const;
-  /// Removes the run, leaving a work directory that is ready for another.
-  void clear() const;
+  /// Removes an earlier run, but not the files in `spared`, nor the logs of `claim`'s workers.
+  void clear(const std::set<std::string>& spared, int64_t claim) const;
   /// Whether `file` is among the weights that clear() removes.
   [[nodiscard]] bool would_clear(const fs::path& file) const;
 
  private:
-  explicit WorkDir(const fs::path& root) : root_(fs::weakly_canonical(fs::absolute(root))) {}
+  explicit WorkDir(const fs::path& root)
+      : root_(fs::weakly_canonical(fs::absolute(root) / "x").parent_path()) {}
 
   fs::path root_;
 };

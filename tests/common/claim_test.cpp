@@ -6,7 +6,8 @@ namespace shardtrain {
 namespace {
 
 void pretend_claim(const WorkDir& work, int64_t number) {
-  write_json(work.claim(number), {{"host", "node7"}, {"pid", 42}, {"space", "another kernel"}});
+  write_json(work.claim(number),
+             {{"claim", number}, {"host", "node7"}, {"pid", 42}, {"space", "another kernel"}});
 }
 
 TEST_CASE("of two files published under one name, the first stays") {

@@ -128,6 +128,31 @@ TEST_CASE("an override may add to a value that the file gives in its short form"
                        doctest::Contains("train.loss: expected"), InputError);
 }
 
+TEST_CASE("resources need units, in any usual spelling") {
+  const auto launch = [](const std::string& settings) { return load(with("launch: {" + settings + "}")).launch; };
+  for (const std::string time : {"90m", "1.5h", "1h30m", "1h 30min", "5400s", "'01:30:00'", "'0-1:30:00'"}) CHECK(launch("time: " + time).time == 5400);
+  for (const std::string size : {"32G", "32GB", "32 GiB", "32g", "32768M"}) CHECK(launch("memory: " + size).memory == 32768);
+  CHECK(launch("warn_signal: SIGUSR2@300").warn_signal.value().seconds == 300);
+  CHECK(launch("warn_signal: 5m").warn_signal.value().signal == "USR1");
+  CHECK(launch("prefix: [run, a b]").prefix == "run 'a b'");
+
+  check_refused(with("launch: {time: 90}"), "expected a duration with its unit");
+  check_refused(with("launch: {time: '4:00'}"), "expected a duration with its unit");
+  check_refused(with("launch: {memory: 32000}"), "expected a size with its unit");
+  check_refused(with("launch: {queue: 'a --exclusive'}"), "expected a name of letters");
+  check_refused(with("launch: {time: 1m, warn_signal: USR1}"), "before a time limit of only 1 min");
+}
+
+TEST_CASE("asking for a GPU rules out the CPU, and the orchestrator's job inherits all but the GPU") {
+  const LaunchConfig launch = load(with("launch: {gpus: 1, account: lab, time: 1h, orchestrator: {time: 2h}}")).launch;
+  CHECK(launch.device == "cuda");
+  CHECK(launch.orchestrator.account == "lab");
+  CHECK(launch.orchestrator.time == 7200);
+  CHECK_FALSE(launch.orchestrator.gpus);
+  CHECK(load(with("launch: {scheduler_args: [--gres=gpu:a100:1]}")).launch.device == "cuda");
+  CHECK(load(with("launch: {scheduler_args: [--partition=gpu]}")).launch.device == "auto");
+}
+
 TEST_CASE("every shipped config loads") {
   const fs::path configs = fs::path(SHARDTRAIN_SOURCE_DIR) / "configs";
   REQUIRE(list_names(configs).size() >= 3);

@@ -54,7 +54,7 @@ def assert_refused_early(project, arguments, *expected, program="orchestrate"):
         (["--set", "model={builtin: cosmoflow}"], "expected samples of [channels, depth, height, width]"),
         (["--set", "train.loss=mse"], "the model's output of [3] needs targets of [3], found []"),
         (["--set", "model.weights=missing.safetensors"], "missing.safetensors: No such file"),
-        (["--set", "model.weights=train.h5"], "train.h5 is not a valid safetensors file"),
+        (["--set", "model.weights=train.h5"], "train.h5 as safetensors"),
         (["--set", "data.buffer_samples=0"], "data.buffer_samples: expected 'auto' or a whole number"),
     ],
     ids=lambda value: " ".join(value) if isinstance(value, list) else "",

@@ -1,4 +1,5 @@
 #include <csignal>
+#include <thread>
 
 #include "common/host.hpp"
 #include "orchestrator/process.hpp"
@@ -9,7 +10,8 @@ namespace {
 
 TEST_CASE("a command's output and its way of ending come back") {
   const CommandOutcome failed = run_command({{"sh", "-c", "echo out; echo err >&2; exit 3"}});
-  CHECK(failed.output == "out\nerr");
+  CHECK(failed.output == "out\n");
+  CHECK(failed.words() == "err; out");
   CHECK(failed.status.describe() == "exited with status 3");
   CHECK(run_command({{"sh", "-c", "kill -TERM $$"}}).status.signal == SIGTERM);
   CHECK_THROWS_WITH(run_command({{"/no/such/program"}}), doctest::Contains("No such file"));

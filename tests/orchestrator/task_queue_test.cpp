@@ -1,4 +1,4 @@
-#include "orchestrator/task_queue.hpp"
+#include "orchestrator/pool/task_queue.hpp"
 #include "tests/support/support.hpp"
 
 namespace shardtrain {
@@ -13,7 +13,7 @@ std::vector<Task> tasks_of(int64_t round, int shards) {
 }
 
 /// Assigns tasks and finishes them. Returns, for instance, "a0 b1" if worker a got shard 0 and b shard 1.
-std::string step(TaskQueue& queue, const std::vector<std::string>& idle) {
+std::string step(TaskQueue& queue, const std::vector<TaskQueue::Worker>& idle) {
   std::vector<std::string> pairs;
   for (const auto& [worker, task, upcoming] : queue.assign(idle)) {
     pairs.push_back(worker + std::to_string(task.shard()));
@@ -26,12 +26,12 @@ std::string step(TaskQueue& queue, const std::vector<std::string>& idle) {
 TEST_CASE("a shard goes to its last worker if that is free, and else to any") {
   TaskQueue queue;
   queue.reset(tasks_of(1, 2), {});
-  CHECK(step(queue, {"a", "b"}) == "a0 b1");
+  CHECK(step(queue, {{.name = "a"}, {.name = "b"}}) == "a0 b1");
   queue.reset(tasks_of(2, 2), {});
-  CHECK(step(queue, {"new", "b", "a"}) == "a0 b1");
+  CHECK(step(queue, {{.name = "new"}, {.name = "b"}, {.name = "a"}}) == "a0 b1");
   queue.reset(tasks_of(3, 2), {});
-  CHECK(step(queue, {"b"}) == "b1");
-  CHECK(step(queue, {"b"}) == "b0");
+  CHECK(step(queue, {{.name = "b"}}) == "b1");
+  CHECK(step(queue, {{.name = "b"}}) == "b0");
   CHECK(queue.unfinished() == 0);
 }
 
@@ -41,17 +41,17 @@ TEST_CASE("a worker is told of its own next tasks, in this round and the next") 
   for (const Task& task : tasks_of(2, 4)) later.push_back(task.samples);
   const std::vector<Task> tasks = tasks_of(1, 4);
   queue.reset(tasks, later);
-  CHECK(queue.assign({"a", "b"}).at(1).upcoming == std::vector{tasks[3].samples, later[1], later[3]});
+  CHECK(queue.assign({{.name = "a"}, {.name = "b"}}).at(1).upcoming ==
+        std::vector{tasks[3].samples, later[1], later[3]});
 }
 
-TEST_CASE("a failed task waits again, and only its first result counts") {
+TEST_CASE("a task whose worker is gone goes to another, and only its first result counts") {
   TaskQueue queue;
   const std::vector<Task> tasks = tasks_of(1, 1);
   queue.reset(tasks, {});
-  CHECK(queue.assign({"a", "b"}).size() == 1);
-  CHECK(queue.assign({"b"}).empty());
-  CHECK(queue.fail(tasks[0].id()) == 1);
-  CHECK(queue.assign({"b"}).size() == 1);
+  CHECK(queue.assign({{.name = "a"}, {.name = "b"}}).size() == 1);
+  CHECK(queue.assign({{"a", tasks[0].id()}, {.name = "b"}}).empty());
+  CHECK(queue.assign({{.name = "b"}}).size() == 1);
 
   CHECK_FALSE(queue.complete({.task_id = tasks_of(2, 1)[0].id()}));
   CHECK(queue.complete({.task_id = tasks[0].id(), .host = "first"}));

@@ -12,6 +12,11 @@ namespace shardtrain {
 /// its samples, but never waits for it.
 class TaskQueue {
  public:
+  struct Worker {
+    std::string name;
+    std::string task_id;  ///< Empty while it is idle.
+    int64_t samples_done = 0;
+  };
   struct Assignment {
     std::string worker;
     Task task;
@@ -21,21 +26,21 @@ class TaskQueue {
   /// Replaces the tasks. `later` is what the tasks after them will read.
   void reset(const std::vector<Task>& tasks, std::vector<Stretch> later);
 
-  /// Gives as many of the `idle` workers a task as there are tasks waiting.
-  std::vector<Assignment> assign(const std::vector<std::string>& idle);
+  /// Gives idle workers the unfinished tasks that none of `workers` has. So a task whose worker is no longer
+  /// among them goes to another.
+  std::vector<Assignment> assign(const std::vector<Worker>& workers);
   /// Returns false, and changes nothing, for a result that is not wanted or is not the first.
   bool complete(const Result& result);
-  /// Makes a running task wait again.
-  void give_back(const std::string& task_id);
-  /// The same after a failure. Returns how often the task has failed.
-  int fail(const std::string& task_id);
+  /// Returns how many failures of that sort, explained or not, the task has had.
+  int count_failure(const std::string& task_id, bool is_unexplained);
   /// Frees the shards of a worker that is gone.
   void forget(const std::string& worker);
 
   /// Null unless the task is one of these, and still lacks a result.
   [[nodiscard]] const Task* find_unfinished(const std::string& task_id) const;
   [[nodiscard]] int unfinished() const { return unfinished_; }
-  [[nodiscard]] int64_t finished_samples() const { return finished_samples_; }
+  /// In finished tasks, and so far in those that `workers` have.
+  [[nodiscard]] int64_t samples_done(const std::vector<Worker>& workers) const;
   /// In the order of the tasks.
   [[nodiscard]] std::vector<Result> results() const;
 
@@ -45,6 +50,7 @@ class TaskQueue {
     Task task;
     State state = State::waiting;
     int failures = 0;
+    int unexplained_losses = 0;
     Result result;
   };
 

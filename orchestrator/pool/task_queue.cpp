@@ -1,4 +1,4 @@
-#include "orchestrator/task_queue.hpp"
+#include "orchestrator/pool/task_queue.hpp"
 
 #include <algorithm>
 
@@ -22,7 +22,18 @@ void TaskQueue::reset(const std::vector<Task>& tasks, std::vector<Stretch> later
   finished_samples_ = 0;
 }
 
-std::vector<TaskQueue::Assignment> TaskQueue::assign(const std::vector<std::string>& idle) {
+std::vector<TaskQueue::Assignment> TaskQueue::assign(const std::vector<Worker>& workers) {
+  for (Entry& entry : entries_) {
+    if (entry.state == State::running) entry.state = State::waiting;
+  }
+  std::vector<std::string> idle;
+  for (const Worker& worker : workers) {
+    if (worker.task_id.empty()) idle.push_back(worker.name);
+    if (find_unfinished(worker.task_id) != nullptr)
+      entries_[positions_.at(worker.task_id)].state = State::running;
+  }
+  if (std::ranges::count(entries_, State::waiting, &Entry::state) == 0) return {};
+
   std::vector<Assignment> assignments;
   const auto start = [&](const std::string& worker, Entry& entry) {
     entry.state = State::running;
@@ -59,13 +70,16 @@ bool TaskQueue::complete(const Result& result) {
   return true;
 }
 
-void TaskQueue::give_back(const std::string& task_id) {
-  if (find_unfinished(task_id) != nullptr) entries_[positions_.at(task_id)].state = State::waiting;
+int TaskQueue::count_failure(const std::string& task_id, bool is_unexplained) {
+  Entry& entry = entries_[positions_.at(task_id)];
+  return ++(is_unexplained ? entry.unexplained_losses : entry.failures);
 }
 
-int TaskQueue::fail(const std::string& task_id) {
-  give_back(task_id);
-  return ++entries_[positions_.at(task_id)].failures;
+int64_t TaskQueue::samples_done(const std::vector<Worker>& workers) const {
+  int64_t samples = finished_samples_;
+  for (const Worker& worker : workers)
+    samples += find_unfinished(worker.task_id) != nullptr ? worker.samples_done : 0;
+  return samples;
 }
 
 void TaskQueue::forget(const std::string& worker) { std::ranges::replace(owners_, worker, nobody); }

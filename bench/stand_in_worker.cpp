@@ -1,0 +1,47 @@
+// A worker that speaks the real protocol but trains nothing, so that hundreds fit on one machine.
+#include <thread>
+
+#include "common/host.hpp"
+#include "common/interrupt.hpp"
+#include "worker/serve_options.hpp"
+
+namespace shardtrain {
+namespace {
+
+constexpr Seconds task_time{0.2};
+
+void write_zero_weights(const Setup& setup, const fs::path& path) {
+  const std::vector<TensorEntry> tensors = setup.network().tensors();
+  std::string content = encode_header(tensors, {});
+  for (const TensorEntry& tensor : tensors) content.append(tensor.bytes(), '\0');
+  write_text(path, content);
+}
+
+Result pretend(const WorkDir& work, const Task& task, const std::string& output) {
+  const Stopwatch clock;
+  std::this_thread::sleep_for(task_time);
+  if (task.weights.empty()) write_zero_weights(Setup::from(read_json(work / task.setup)), work / output);
+  if (task.kind == TaskKind::train) write_text(work / output, read_text(work / task.weights));
+  return {.task_id = task.id(),
+          .shard = task.shard(),
+          .tally = {.samples = task.samples.positions.size(), .seconds = clock.seconds()},
+          .weights = task.yields_weights() ? output : "",
+          .host = host_name()};
+}
+
+void stand_in(const Arguments& arguments) {
+  po::options_description options("Options");
+  const ServeOptions given(options);
+  if (!parse_arguments(arguments, "A stand-in for shardtrain-worker --serve.\n", options)) return;
+  catch_interrupts();
+  const WorkDir work = WorkDir::open(given.work);
+  serve(work, given.job, given.job_age, given.terms(),
+        [&](const Task& task, const auto& /*upcoming*/, const std::string& output, const auto& /*on_progress*/) {
+          return pretend(work, task, output);
+        });
+}
+
+}  // namespace
+}  // namespace shardtrain
+
+int main(int argc, char** argv) { return shardtrain::run_program("stand-in-worker", argc, argv, shardtrain::stand_in); }

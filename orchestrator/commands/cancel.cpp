@@ -1,0 +1,61 @@
+#include <boost/program_options/value_semantic.hpp>
+#include <iostream>
+
+#include "common/interrupt.hpp"
+#include "common/pool/messages.hpp"
+#include "common/pool/noticeboard.hpp"
+#include "common/run/claim.hpp"
+#include "common/text.hpp"
+#include "orchestrator/commands/commands.hpp"
+#include "orchestrator/launch/run_queue.hpp"
+
+namespace shardtrain {
+namespace {
+
+constexpr std::string_view usage =
+    R"(Ends a run's orchestrator and jobs, and no others. The run can be resumed.
+
+Example:
+  orchestrate cancel -w work
+)";
+
+/// Asks through the work directory, which reaches any host. Returns the holder if it has not stopped.
+std::optional<ClaimHolder> stop_orchestrator(const WorkDir& work) {
+  constexpr Seconds heartbeats{6};
+  constexpr double patience = 90;
+  const std::optional<ClaimHolder> holder = live_holder(work, heartbeats);
+  if (!holder) return std::nullopt;
+  Noticeboard reports(work.reports());
+  reports.post(cancel_author, holder->claim, {{"claim", holder->claim}});
+  const auto still_runs = [&] { return work.last_claim() == holder->claim && live_holder(work, heartbeats); };
+  for (const Stopwatch waited; still_runs(); sleep_interruptibly(polling_pause(waited, Seconds(1)))) {
+    if (waited.seconds() > patience) return holder;
+  }
+  reports.remove(cancel_author);
+  std::cout << std::format("stopped the orchestrator, process {} on {}, and its workers\n", holder->pid,
+                           holder->host);
+  return std::nullopt;
+}
+
+}  // namespace
+
+void cancel_command(const Arguments& arguments) {
+  std::string directory = "work";
+  po::options_description options("Options", 110);
+  options.add_options()("work-dir,w", po::value(&directory)->value_name("DIR"), "the run (default: work)");
+  if (!parse_arguments(arguments, usage, options)) return;
+
+  const WorkDir work = WorkDir::open(directory);
+  // The orchestrator goes first, or it would replace the jobs.
+  const std::optional<ClaimHolder> survivor = stop_orchestrator(work);
+  if (const auto queue = RunQueue::recorded_in(work)) {
+    const int cancelled = queue->cancel_all([](const QueueEntry&) { return true; });
+    std::cout << std::format("cancelled {} that {} still in the queue\n", counted(cancelled, "job"),
+                             cancelled == 1 ? "was" : "were");
+  }
+  if (survivor && live_holder(work, Seconds(6)))
+    throw Error("process {} on {} does not answer; end it there", survivor->pid, survivor->host);
+  std::cout << "nothing of this run is running\n";
+}
+
+}  // namespace shardtrain

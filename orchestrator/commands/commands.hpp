@@ -1,0 +1,34 @@
+#pragma once
+
+#include <optional>
+
+#include "common/program.hpp"
+#include "common/run/run_options.hpp"
+
+// The subcommands of `orchestrate`. Each takes the arguments that follow its name.
+namespace shardtrain {
+
+void train_command(const Arguments& arguments);
+void submit_command(const Arguments& arguments);
+/// What the job of `orchestrate submit` runs.
+void run_submitted_command(const Arguments& arguments);
+void status_command(const Arguments& arguments);
+void cancel_command(const Arguments& arguments);
+
+/// A run that the user has asked for, checked as far as a login node can.
+struct RunRequest {
+  Setup setup;
+  std::string work;
+  std::string output;
+  bool fresh = false;
+  bool is_dry_run = false;
+};
+
+/// Nothing after --help or --version.
+std::optional<RunRequest> read_run_request(const Arguments& arguments);
+/// Trains `run` to its end, telling the user as it goes. `arguments` are for the log.
+void carry_out(Run& run, const Arguments& arguments, const std::string& output, bool has_successor);
+/// Prints what the run will need, and how its jobs would be started.
+void print_dry_run(const RunRequest& request, bool with_orchestrator_job);
+
+}  // namespace shardtrain

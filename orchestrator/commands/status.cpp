@@ -1,0 +1,158 @@
+#include <algorithm>
+#include <boost/program_options/value_semantic.hpp>
+#include <cmath>
+#include <iostream>
+
+#include "common/run/claim.hpp"
+#include "common/run/outputs.hpp"
+#include "common/text.hpp"
+#include "orchestrator/commands/commands.hpp"
+#include "orchestrator/launch/run_queue.hpp"
+#include "orchestrator/pool/pool_status.hpp"
+
+namespace shardtrain {
+namespace {
+
+constexpr std::string_view usage = R"(Shows how far a run is, and what its jobs do.
+
+Example:
+  orchestrate status -w work --json
+)";
+
+struct RunStatus {
+  std::string state;  ///< running, queued, stopped or finished
+  std::optional<std::string> orchestrator;
+  int epoch = 1;  ///< The one under way, or the last of a finished run.
+  std::optional<int> epochs;
+  int64_t round = 0;  ///< The last that was committed.
+  std::optional<double> fraction_done;
+  std::optional<double> samples_per_second;
+  std::optional<double> seconds_left;
+  std::optional<std::string> last_merge;
+  std::vector<JobView> jobs;
+};
+SHARDTRAIN_RECORD(RunStatus, state, orchestrator, epoch, epochs, round, fraction_done, samples_per_second,
+                  seconds_left, last_merge, jobs)
+
+void add_commit(const WorkDir& work, RunStatus& status) {
+  const std::optional<int64_t> round = work.last_commit();
+  if (!round) return;
+  try {
+    const Commit commit = read_json(work.commit(*round));
+    const Setup setup = Setup::from(read_json(work / commit.setup));
+    status.round = commit.round;
+    status.epoch = commit.position.epoch + 1;
+    status.epochs = setup.config.train.epochs;
+    if (commit.round > 0)
+      status.last_merge = commit.ends_epoch() ? describe_epoch(setup, commit) : describe_merge(setup, commit);
+  } catch (const std::system_error&) {
+    if (work.last_commit() == round) throw;
+    add_commit(work, status);  // it has been pruned meanwhile
+  }
+}
+
+void add_pool(const WorkDir& work, const ClaimHolder& holder, RunStatus& status) {
+  status.orchestrator = std::format("process {} on {}", holder.pid, holder.host);
+  PoolStatus pool;
+  try {
+    pool = read_json(work.pool_status());
+  } catch (const std::system_error&) {
+    return;  // it is just starting or ending, or is a worker that trains alone
+  }
+  if (pool.claim != holder.claim) return;
+  status.epochs = pool.epochs;
+  status.fraction_done = pool.fraction_done;
+  status.samples_per_second = pool.samples_per_second;
+  status.seconds_left = pool.seconds_left;
+  status.jobs = pool.jobs;
+}
+
+/// The queue knows of jobs that no orchestrator watches, and has the fresher word on those that wait.
+void add_queue(const RunQueue& queue, RunStatus& status) {
+  std::map<std::string, std::string> reasons;  // by command, which is one for a whole array
+  for (QueueEntry entry : queue.live_entries()) {
+    const auto explain = queue.scheduler().explain(entry.status.id, /*is_in_queue=*/true);
+    if (explain && entry.status.state == JobState::pending && entry.status.detail.empty()) {
+      const auto [reason, is_new] = reasons.try_emplace(shell_command(explain->words));
+      if (is_new)
+        reason->second = queue.scheduler()
+                             .read_explanation(entry.status, queue.run(*explain))
+                             .value_or(entry.status)
+                             .detail;
+      entry.status.detail = reason->second;
+    }
+    const auto known = std::ranges::find(status.jobs, entry.status.job, &JobView::name);
+    if (known == status.jobs.end() || entry.index == 0) {
+      status.jobs.push_back(view_of(entry.status));
+    } else if (known->state == "pending") {
+      *known = view_of(entry.status);
+    }
+  }
+}
+
+RunStatus read_status(const WorkDir& work) {
+  RunStatus status;
+  const std::optional<ClaimHolder> holder = live_holder(work, Seconds(6));
+  add_commit(work, status);
+  if (holder) add_pool(work, *holder, status);
+  try {
+    if (const auto queue = RunQueue::recorded_in(work)) add_queue(*queue, status);
+  } catch (const Error& error) {
+    std::cerr << std::format("warning: the queue is not shown: {}\n", error.what());
+  }
+  const bool is_queued = std::ranges::count(status.jobs, RunQueue::orchestrator_job, &JobView::name) > 0;
+  const bool is_done = status.epochs && status.epoch > *status.epochs;
+  status.state = holder ? "running" : is_queued ? "queued" : is_done ? "finished" : "stopped";
+  status.epoch -= is_done ? 1 : 0;
+  return status;
+}
+
+void print(const RunStatus& status) {
+  std::string line = std::format("{}: epoch {}", status.state, status.epoch);
+  if (status.epochs) line += std::format("/{}", *status.epochs);
+  line += std::format(", round {} committed", status.round);
+  if (status.fraction_done) line += std::format(", {:.0f}% done", std::floor(100 * *status.fraction_done));
+  if (status.seconds_left) line += std::format(", {} left", describe_seconds(*status.seconds_left));
+  std::cout << line << "\n";
+  if (status.orchestrator) std::cout << "orchestrator: " << *status.orchestrator << "\n";
+  if (status.last_merge) std::cout << "last: " << *status.last_merge << "\n";
+  if (status.jobs.empty()) return;
+
+  std::size_t id_width = 3;
+  std::size_t host_width = 4;
+  for (const JobView& job : status.jobs) {
+    id_width = std::max(id_width, job.id.size());
+    host_width = std::max(host_width, job.host.size());
+  }
+  const auto print_row = [&](std::string_view id, std::string_view host, std::string_view state,
+                             std::string_view left, std::string_view detail) {
+    std::cout << std::format("{:{}}  {:{}}  {:9}  {:11}  {}\n", id, id_width, host, host_width, state, left,
+                             detail);
+  };
+  std::cout << "\n";
+  print_row("JOB", "HOST", "STATE", "TIME LEFT", "DETAIL");
+  for (const JobView& job : status.jobs) {
+    const std::string role = job.name != RunQueue::orchestrator_job ? ""
+                             : job.detail.empty()                   ? "orchestrator"
+                                                                    : "orchestrator: ";
+    print_row(job.id.empty() ? "-" : job.id, job.host.empty() ? "-" : job.host, job.state,
+              job.seconds_left ? describe_seconds(*job.seconds_left) : "-", role + job.detail);
+  }
+}
+
+}  // namespace
+
+void status_command(const Arguments& arguments) {
+  std::string directory = "work";
+  bool as_json = false;
+  po::options_description options("Options", 110);
+  options.add_options()("work-dir,w", po::value(&directory)->value_name("DIR"), "the run (default: work)");
+  options.add_options()("json", po::bool_switch(&as_json), "print one JSON object");
+  if (!parse_arguments(arguments, usage, options)) return;
+
+  const RunStatus status = read_status(WorkDir::open(directory));
+  if (!as_json) return print(status);
+  std::cout << Json(status).dump(2, ' ', false, Json::error_handler_t::replace) << "\n";
+}
+
+}  // namespace shardtrain

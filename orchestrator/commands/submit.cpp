@@ -1,0 +1,157 @@
+#include <boost/program_options/value_semantic.hpp>
+#include <cstdlib>
+#include <iostream>
+
+#include "common/interrupt.hpp"
+#include "common/run/outputs.hpp"
+#include "common/text.hpp"
+#include "orchestrator/commands/commands.hpp"
+#include "orchestrator/launch/run_queue.hpp"
+
+// The orchestrator as a batch job. Each such job first queues its successor, to start when it ends. That
+// outlasts a time limit, preemption and a lost node alike, none of which need give any warning.
+namespace shardtrain {
+namespace {
+
+constexpr int most_lives_without_a_commit = 20;
+
+/// All that the job needs, so that later edits of the config cannot change the run.
+struct SubmittedRun {
+  Json setup;
+  Json config;  ///< With its launch section.
+  std::string output;
+  std::string discarded;  ///< With --fresh: the weights of the last commit of the run to discard.
+  int64_t last_round = -1;
+  int lives_since_commit = 0;
+};
+SHARDTRAIN_RECORD(SubmittedRun, setup, config, output, discarded, last_round, lives_since_commit)
+
+std::string last_weights(const WorkDir& work) {
+  const std::optional<int64_t> round = work.last_commit();
+  return round ? read_json(work.commit(*round)).get<Commit>().weights : "";
+}
+
+bool is_orchestrator(const QueueEntry& entry) { return entry.status.job == RunQueue::orchestrator_job; }
+
+/// An orchestrator's job of this run other than `own_id`.
+std::optional<std::string> other_orchestrator(const RunQueue& queue, const std::string& own_id) {
+  for (const QueueEntry& entry : queue.live_entries()) {
+    if (is_orchestrator(entry) && entry.status.id != own_id) return entry.status.id;
+  }
+  return std::nullopt;
+}
+
+/// Returns the job's id. After a submission that got no clear answer, it looks before it tries again.
+std::string submit_orchestrator(const RunQueue& queue, const std::string& after) {
+  using Verdict = Submission::Verdict;
+  constexpr int tries = 4;
+  const PreparedJob job = queue.prepare_orchestrator(after);
+  queue.store(job);
+  for (int attempt = 1;; ++attempt) {
+    const CommandOutcome outcome = queue.run(job.command);
+    const auto [verdict, id] = queue.scheduler().read_submission(outcome);
+    if (verdict == Verdict::accepted) return id;
+    if (verdict == Verdict::refused)
+      throw InputError("{} refused the orchestrator's job: {}", job.command.words.front(), outcome.words());
+    sleep_interruptibly(Seconds(queue.scheduler().launch().poll_interval * attempt));
+    if (const auto found = other_orchestrator(queue, after)) return *found;
+    if (attempt == tries)
+      throw Error("{} failed {} times: {}", job.command.words.front(), tries, outcome.words());
+  }
+}
+
+/// Returns whether there is a successor.
+bool queue_successor(const WorkDir& work, const RunQueue& queue, SubmittedRun submitted,
+                     const std::string& own_id) {
+  const int64_t round = work.last_commit().value_or(-1);
+  submitted.lives_since_commit =
+      round == std::exchange(submitted.last_round, round) ? submitted.lives_since_commit + 1 : 0;
+  write_json(work.submission(), submitted);
+  try {
+    if (queue.scheduler().launch().orchestrator.max_jobs == 1) return false;
+    if (submitted.lives_since_commit >= most_lives_without_a_commit)
+      throw Error("{} have ended without a commit", counted(submitted.lives_since_commit, "job"));
+    const auto waiting = other_orchestrator(queue, own_id);  // if this job has been requeued
+    std::cout << std::format("job {} takes over when this one ends\n",
+                             waiting ? *waiting : submit_orchestrator(queue, own_id));
+    return true;
+  } catch (const Error& error) {
+    std::cerr << std::format("warning: the run will stop with this job, as no successor is queued: {}\n",
+                             error.what());
+    return false;
+  }
+}
+
+}  // namespace
+
+void submit_command(const Arguments& arguments) {
+  const std::optional<RunRequest> request = read_run_request(arguments);
+  if (!request) return;
+  const LaunchConfig& launch = request->setup.config.launch;
+  if (launch.is_local()) throw InputError("submit needs a scheduler; add --launcher slurm, lsf or sge");
+  if (launch.orchestrator.has_gpu_in_scheduler_args() &&
+      launch.orchestrator.scheduler_args == launch.scheduler_args) {
+    throw InputError(
+        "the orchestrator's job would inherit a GPU through launch.scheduler_args; set "
+        "launch.orchestrator.scheduler_args");
+  }
+  if (request->is_dry_run) return print_dry_run(*request, /*with_orchestrator_job=*/true);
+
+  const RunQueue queue(WorkDir::planned(request->work), launch);
+  if (const auto queued = other_orchestrator(queue, "")) {
+    throw InputError(
+        "job {} already orchestrates {}; see `orchestrate status`, or end it with `orchestrate cancel`",
+        *queued, request->work);
+  }
+  {
+    // Opening the run here finds a changed config now, and not after a wait in the queue.
+    const Run run(request->work, request->setup, request->fresh);
+    std::cout << describe_setup(run.setup()) << "\n";
+    if (!run.has_work()) {
+      run.export_model_to(request->output);
+      std::cout << describe_outcome(run.work(), run.last_commit()) << "\n";
+      return;
+    }
+    const std::string output = request->output.empty() ? "" : fs::absolute(request->output).string();
+    write_json(run.work().submission(), SubmittedRun{run.setup().as_json(), run.setup().config.as_json(),
+                                                     output, request->fresh ? last_weights(run.work()) : ""});
+  }
+  const std::string id = submit_orchestrator(queue, /*after=*/"");
+  std::cout << std::format("submitted job {}; follow it with `orchestrate status -w {}`, or in {}\n", id,
+                           shell_quote(request->work),
+                           WorkDir::open(request->work).orchestrator_log().string());
+}
+
+void run_submitted_command(const Arguments& arguments) {
+  std::string directory;
+  po::options_description options("Options", 110);
+  options.add_options()("work-dir,w", po::value(&directory)->value_name("DIR")->required(), "the run");
+  if (!parse_arguments(arguments, "What the job of `orchestrate submit` runs.\n", options)) return;
+
+  catch_interrupts();
+  const WorkDir work = WorkDir::open(directory);
+  const SubmittedRun submitted = read_json(work.submission());
+  Setup setup = Setup::from(submitted.setup);
+  setup.config = Config::from(submitted.config);
+  const RunQueue queue(work, setup.config.launch);
+  const char* own_id = std::getenv(queue.scheduler().dialect().id_variable.c_str());
+  if (own_id == nullptr) throw InputError("run-submitted runs only in the job of `orchestrate submit`");
+
+  Run run(directory, setup, /*fresh=*/submitted.discarded == last_weights(work));
+  const bool has_successor = !run.is_finished() && queue_successor(work, queue, submitted, own_id);
+  const auto cancel_successor = [&] {
+    queue.cancel_all(
+        [&](const QueueEntry& entry) { return is_orchestrator(entry) && entry.status.id != own_id; });
+  };
+  Arguments command{"run-submitted"};
+  command.insert(command.end(), arguments.begin(), arguments.end());
+  try {
+    carry_out(run, command, submitted.output, has_successor);
+  } catch (const std::exception&) {
+    if (run.claim().is_held()) cancel_successor();
+    throw;
+  }
+  cancel_successor();
+}
+
+}  // namespace shardtrain

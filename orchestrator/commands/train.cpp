@@ -1,0 +1,67 @@
+#include <boost/program_options/value_semantic.hpp>
+#include <iostream>
+
+#include "common/host.hpp"
+#include "common/interrupt.hpp"
+#include "common/run/outputs.hpp"
+#include "loader/survey.hpp"
+#include "orchestrator/commands/commands.hpp"
+#include "orchestrator/launch/child_launcher.hpp"
+#include "orchestrator/round_loop.hpp"
+
+namespace shardtrain {
+namespace {
+
+constexpr std::string_view usage =
+    R"(Trains one model on shards of HDF5 data, and merges their weights. The same command resumes.
+
+Usage: orchestrate -c CONFIG [-s SHARDS] [-e EPOCHS] [-p AT_ONCE] [-w WORK_DIR] [-o MODEL_FILE] [OPTION]...
+       orchestrate submit ...the same options      run the orchestrator itself as a batch job
+       orchestrate status [-w WORK_DIR] [--json]   show a run's progress and jobs
+       orchestrate cancel [-w WORK_DIR]            end a run's orchestrator and jobs
+
+Example: eight shards for ten epochs as Slurm jobs, merged every 50 batches
+  orchestrate -c configs/fashion-mnist.yaml -s 8 -e 10 --launcher slurm --set merge.every=50
+)";
+
+}  // namespace
+
+std::optional<RunRequest> read_run_request(const Arguments& arguments) {
+  po::options_description options("Options", 110);
+  RunOptions given(options);
+  given.add_setting(options, "at-once,p", "N", "launch.at_once");
+  given.add_setting(options, "launcher", "NAME", "launch.launcher");
+  bool is_dry_run = false;
+  options.add_options()("dry-run", po::bool_switch(&is_dry_run),
+                        "check everything, print needs and job scripts, and stop");
+  if (!parse_arguments(arguments, usage, options)) return std::nullopt;
+
+  const Setup setup = survey(given.read_config());
+  given.check_files(setup);
+  for (const std::string& advice : advice_on(setup)) std::cerr << "warning: " + advice + "\n";
+  return RunRequest{setup, given.work, given.output, given.fresh, is_dry_run};
+}
+
+void carry_out(Run& run, const Arguments& arguments, const std::string& output, bool has_successor) {
+  Arguments command{sibling_program("orchestrate")};
+  command.insert(command.end(), arguments.begin(), arguments.end());
+  Console console(run, command);
+  console.say(describe_setup(run.setup()));
+  for (const std::string& note : run.resume_notes()) console.say(note);
+  if (run.has_work()) train(run, console, has_successor);
+  run.export_model_to(output);
+  console.say(describe_outcome(run.work(), run.last_commit()));
+}
+
+void train_command(const Arguments& arguments) {
+  const std::optional<RunRequest> request = read_run_request(arguments);
+  if (!request) return;
+  if (request->is_dry_run) return print_dry_run(*request, /*with_orchestrator_job=*/false);
+  if (const LaunchConfig& launch = request->setup.config.launch; !launch.is_batch())
+    ChildLauncher::require_allocation(launch);
+  catch_interrupts();
+  Run run(request->work, request->setup, request->fresh);
+  carry_out(run, arguments, request->output, /*has_successor=*/false);
+}
+
+}  // namespace shardtrain

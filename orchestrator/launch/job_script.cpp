@@ -1,0 +1,77 @@
+#include "orchestrator/launch/job_script.hpp"
+
+#include <algorithm>
+#include <boost/algorithm/string/replace.hpp>
+
+#include "common/host.hpp"
+#include "common/pool/membership.hpp"
+#include "common/text.hpp"
+
+namespace shardtrain {
+namespace {
+
+Membership terms_of(const LaunchConfig& launch) {
+  const double heartbeat = launch.is_local() ? 0.25 : 2 * launch.poll_interval;
+  Membership terms{.has_doorbell = has_doorbell(launch),
+                   .needs_gpu = !launch.is_local() && launch.device == "cuda",
+                   .heartbeat = std::min({heartbeat, launch.worker_timeout / 4, launch.orphan_timeout / 4}),
+                   .file_grace = launch.file_grace,
+                   // The orchestrator's own heartbeat must fit in a few times.
+                   .orphan_timeout = std::max(launch.orphan_timeout, 5.0),
+                   .warning_lead = launch.warn_signal ? launch.warn_signal->seconds : 0};
+  if (launch.is_batch()) terms.time_limit = launch.time;
+  return terms;
+}
+
+/// `log`, `command` and `late_arguments` are bash code; the last is expanded after the setup lines have run.
+std::string commands(const WorkDir& work, const JobConfig& job, const std::string& log,
+                     const std::string& command, const std::string& late_arguments) {
+  std::vector<std::string> lines{
+      std::format("shardtrain_command=({})", command),
+      std::format("exec >>{} 2>&1", log),
+      R"sh(echo "#$(printf ' %q' "${shardtrain_command[@]}")")sh",
+      R"sh(echo "# on $(uname -n) at $(date -u '+%F %T') UTC")sh",
+      "trap '' USR1 USR2 URG XCPU  # an early warning of the time limit must not kill",
+      std::format("cd {} 2>/dev/null || cd {}", bash_word(fs::current_path().string()),
+                  bash_word(work.root().string())),
+      "set -e",
+  };
+  lines.insert(lines.end(), job.setup.begin(), job.setup.end());
+  // With exec, the scheduler's signals reach the program.
+  lines.push_back(std::format(R"(exec {}{}"${{shardtrain_command[@]}}"{})", job.prefix,
+                              job.prefix.empty() ? "" : " ", late_arguments));
+  return join(lines, "\n") + "\n";
+}
+
+}  // namespace
+
+std::string bash_word(std::string_view text) {
+  return boost::replace_all_copy(shell_quote(text), "\n", R"('$'\n'')");
+}
+
+std::string worker_commands(const WorkDir& work, const LaunchConfig& launch, const std::string& job,
+                            const std::string& slot) {
+  const std::string log = work.worker_log("\n");
+  const std::size_t job_in_log = log.rfind('\n');
+  return commands(
+      work, launch,
+      std::format("{}\"{}\"{}", bash_word(log.substr(0, job_in_log)), job, log.substr(job_in_log + 1)),
+      std::format("{} --serve {} --job \"{}\" --slot \"{}\" --terms {}",
+                  bash_word(sibling_program("shardtrain-worker").string()), bash_word(work.root().string()),
+                  job, slot, bash_word(Json(terms_of(launch)).dump())),
+      R"( --job-age "$SECONDS")");
+}
+
+std::string orchestrator_commands(const WorkDir& work, const JobConfig& job) {
+  return commands(work, job, bash_word(work.orchestrator_log().string()),
+                  std::format("{} run-submitted -w {}", bash_word(sibling_program("orchestrate").string()),
+                              bash_word(work.root().string())),
+                  "");
+}
+
+bool is_plain_path(const fs::path& path) {
+  return shell_quote(path.string()) == path.string() &&
+         path.string().find_first_of(":,@=") == std::string::npos;
+}
+
+}  // namespace shardtrain

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "common/config/config.hpp"
+#include "common/run/work_dir.hpp"
+
+namespace shardtrain {
+
+/// `text` as one word for bash, on one line: a line break could begin a scheduler's directive.
+std::string bash_word(std::string_view text);
+
+/// The part of a worker's script that is the same under every launcher. `job` and `slot` are bash
+/// expressions.
+std::string worker_commands(const WorkDir& work, const LaunchConfig& launch, const std::string& job,
+                            const std::string& slot);
+/// Likewise for the job of `orchestrate submit`.
+std::string orchestrator_commands(const WorkDir& work, const JobConfig& job);
+
+/// Whether a worker can be woken through its standard input, which other programs on the way may not pass on.
+inline bool has_doorbell(const LaunchConfig& launch) { return launch.is_local() && launch.prefix.empty(); }
+
+/// Whether every scheduler and shell takes `path` literally, with no quoting.
+bool is_plain_path(const fs::path& path);
+
+}  // namespace shardtrain

@@ -1,0 +1,114 @@
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <cmath>
+#include <regex>
+#include <sstream>
+
+#include "orchestrator/launch/scheduler.hpp"
+
+namespace shardtrain {
+namespace {
+
+Scheduler::Dialect slurm_dialect() {
+  return {.name = "slurm",
+          .submit = {"sbatch", "--parsable"},
+          .cancel = "scancel",
+          .directive = "#SBATCH",
+          .id_variable = "SLURM_JOB_ID",
+          .index_variable = "SLURM_ARRAY_TASK_ID",
+          .index_in_log = "%a",
+          .element_id = "{}_{}",
+          .reserved_options = "-J|--job-name|-a|--array|-W|--wait$|--wrap",
+          .accepted = R"(^(?:Submitted batch job )?([1-9]\d*)(?:;\S*| on cluster \S*)?$)",
+          .array_too_large = "Invalid job array specification",
+          .queue_full =
+              "(Max|Grp)SubmitJob|temporarily unable to accept job|job queue full|Resource temporarily "
+              "unavailable",
+          .unreachable =
+              "Socket timed out|Unable to contact slurm controller|Zero Bytes were transmitted|Connection "
+              "(refused|reset)|"
+              "Communication connection failure|Message (send|receive) failure|in standby mode|Transport "
+              "endpoint"};
+}
+
+JobStatus status_of(JobStatus status, const std::string& state, int wait_status, const std::string& reason) {
+  if (state == "COMPLETED") return ended_with_status(status, 0);
+  if (state == "FAILED" && reason == "JobLaunchFailure")
+    return ended(status, Ending::crashed, "could not be launched on its node");
+  if (state == "FAILED") {
+    const int code = WIFSIGNALED(wait_status) ? 128 + WTERMSIG(wait_status) : WEXITSTATUS(wait_status);
+    return code == 0 ? ended(status, Ending::crashed, "failed: " + reason) : ended_with_status(status, code);
+  }
+  if (state == "OUT_OF_MEMORY") return ended(status, Ending::out_of_memory);
+  if (state == "TIMEOUT") return ended(status, Ending::out_of_time);
+  if (state == "DEADLINE") return ended(status, Ending::crashed, "could not meet its deadline");
+  if (state == "PREEMPTED") return ended(status, Ending::taken_away, "was preempted");
+  if (state == "CANCELLED" || state == "REVOKED") return ended(status, Ending::taken_away, "was cancelled");
+  if (state == "NODE_FAIL" || state == "BOOT_FAIL")
+    return ended(status, Ending::taken_away, "was lost with its node");
+
+  if (state == "SUSPENDED" || state == "STOPPED") {
+    status.state = JobState::suspended;
+  } else if (state == "PENDING" || state == "SPECIAL_EXIT" || state.starts_with("REQUEUE") ||
+             state.ends_with("_HOLD")) {
+    status.detail = reason == "None" ? "" : reason;
+  } else {
+    status.state = JobState::running;  // or on its way in or out
+  }
+  return status;
+}
+
+class Slurm : public Scheduler {
+ public:
+  explicit Slurm(const LaunchConfig& launch) : Scheduler(slurm_dialect(), launch) {}
+
+  [[nodiscard]] Command query(const std::string& /*prefix*/) const override {
+    return command({"squeue", "--noheader", "--all", "--array", "--states=all",
+                    std::format("--user={}", ::getuid()),
+                    "--Format=JobArrayID:|,State:|,exit_code:|,Name:|,Reason:|"});
+  }
+
+  [[nodiscard]] std::optional<std::vector<QueueEntry>> read_query(
+      const CommandOutcome& outcome) const override {
+    static const std::regex row(R"(([1-9]\d*(?:_(\d{1,9}))?)\|(\w+)\|(\d{1,9})\|([-\w]+)\|(.*)\|)");
+    if (!outcome.is_success()) return std::nullopt;
+    std::vector<QueueEntry> entries;
+    std::istringstream lines(outcome.output);
+    for (std::string line; std::getline(lines, line);) {
+      std::smatch field;
+      if (line.size() > 4096) line = line.substr(0, 4096) + "|";  // a reason can list every node that is down
+      if (!std::regex_match(line, field, row)) continue;          // a job of the user's with a stranger name
+      entries.push_back({field[5], field[2].matched ? std::stoi(field[2]) : 0,
+                         status_of({.id = field[1]}, field[3], std::stoi(field[4]), field[6])});
+    }
+    return entries;
+  }
+
+ protected:
+  [[nodiscard]] std::vector<Words> options(const JobRequest& request) const override {
+    const JobConfig& job = request.resources;
+    std::vector<Words> all{
+        {"--job-name=" + request.name}, {"--output=" + request.log}, {"--open-mode=append"}};
+    if (request.array_size > 0) all.push_back({std::format("--array=1-{}", request.array_size)});
+    if (job.queue) all.push_back({"--partition=" + *job.queue});
+    if (job.account) all.push_back({"--account=" + *job.account});
+    if (job.gpus > 0) all.push_back({std::format("--gres=gpu:{}", job.gpus.value())});
+    if (job.cpus) all.push_back({std::format("--cpus-per-task={}", *job.cpus)});
+    if (job.memory) all.push_back({std::format("--mem={}M", *job.memory)});
+    if (job.time) all.push_back({"--time=" + hours_minutes_seconds(*job.time)});
+    if (const auto& warning = job.warn_signal)
+      all.push_back({std::format("--signal=B:{}@{:.0f}", warning->signal, std::ceil(warning->seconds))});
+    return all;
+  }
+
+  [[nodiscard]] Words dependency(const std::string& id) const override {
+    return {"--dependency=afterany:" + id};
+  }
+};
+
+}  // namespace
+
+std::unique_ptr<Scheduler> make_slurm(const LaunchConfig& launch) { return std::make_unique<Slurm>(launch); }
+
+}  // namespace shardtrain

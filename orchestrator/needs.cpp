@@ -1,0 +1,72 @@
+#include "orchestrator/needs.hpp"
+
+#include "common/run/round.hpp"
+#include "common/text.hpp"
+#include "loader/read_plan.hpp"
+
+namespace shardtrain {
+namespace {
+
+constexpr double float_bytes = 4;
+constexpr double libtorch_bytes = 300 << 20;
+
+/// How many values an optimizer keeps for each parameter.
+int state_per_parameter(const OptimizerConfig& optimizer) {
+  if (optimizer.name == OptimizerName::sgd) return optimizer.momentum != 0 ? 1 : 0;
+  return optimizer.amsgrad ? 3 : 2;
+}
+
+/// The backward pass needs every layer's output, and beside them a few gradients and copies of the largest.
+double activation_bytes(const Network& network, int64_t batch_size) {
+  auto values = static_cast<double>(element_count(network.layers.front().input));
+  double largest = values;
+  for (const PlacedLayer& layer : network.layers) {
+    values += static_cast<double>(element_count(layer.output));
+    largest = std::max(largest, static_cast<double>(element_count(layer.output)));
+  }
+  return (values + 3 * largest) * float_bytes * static_cast<double>(batch_size);
+}
+
+}  // namespace
+
+Needs estimate_needs(const Setup& setup) {
+  const Config& config = setup.config;
+  const Network network = setup.network();
+  const double parameters = float_bytes * static_cast<double>(network.parameter_count());
+  double weights = 0;
+  for (const TensorEntry& tensor : network.tensors()) weights += static_cast<double>(tensor.bytes());
+  const double state = parameters * state_per_parameter(config.train.optimizer);
+
+  const OptimizerStateRule rule = config.merge.optimizer_state;
+  const double result = weights + (rule == OptimizerStateRule::reset ? 0 : state);
+  const double merged = weights + (rule == OptimizerStateRule::average ? state : 0);
+  const bool has_momentum = config.merge.outer.momentum.value_or(config.train.shards - 1) > 0;
+  const double outer = has_momentum ? parameters : 0;
+  const auto shards = static_cast<double>(std::min<int64_t>(config.train.shards, setup.train.samples()));
+  const double round = shards * result + merged + outer;
+
+  const int64_t steps = steps_per_epoch(setup, config.train.shards);
+  const auto rounds_per_epoch = static_cast<double>(divide_up(steps, config.merge.every.value_or(steps)));
+  return {.buffers = static_cast<double>(buffer_budget(setup)),
+          .model = weights + parameters + state,
+          .activations = activation_bytes(network, config.train.batch_size),
+          .program = libtorch_bytes,
+          .disk = 3 * round + 2 * weights,  // two rounds are kept while a third is written
+          .written_per_round = round + weights,
+          .read_per_round = shards * (result + merged) + outer + parameters + weights,
+          .data_per_round =
+              static_cast<double>(setup.train.samples() * setup.train.sample_bytes()) / rounds_per_epoch};
+}
+
+std::string describe(const Needs& needs) {
+  return std::format(
+      "memory about {} a worker: buffers {}, model and optimizer {}, activations {}, LibTorch {}\n"
+      "disk   {} in the work directory, and logs\n"
+      "round  writes {} and reads {} of weights, and reads {} of data",
+      describe_bytes(needs.worker_memory()), describe_bytes(needs.buffers), describe_bytes(needs.model),
+      describe_bytes(needs.activations), describe_bytes(needs.program), describe_bytes(needs.disk),
+      describe_bytes(needs.written_per_round), describe_bytes(needs.read_per_round),
+      describe_bytes(needs.data_per_round));
+}
+
+}  // namespace shardtrain

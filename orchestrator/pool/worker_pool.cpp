@@ -1,0 +1,108 @@
+#include "orchestrator/pool/worker_pool.hpp"
+
+#include <algorithm>
+
+#include "common/host.hpp"
+#include "common/text.hpp"
+
+namespace shardtrain {
+namespace {
+
+constexpr int most_unexplained_losses = 20;
+
+}  // namespace
+
+WorkerPool::WorkerPool(const Run& run, std::unique_ptr<Launcher> launcher, Console& console)
+    : run_(&run),
+      launch_(run.setup().config.launch),
+      console_(&console),
+      crew_(run, std::move(launcher), console) {
+  for (const Result& result : run.stored_results()) arrivals_.push_back({result});
+}
+
+std::vector<Result> WorkerPool::run(const std::vector<Task>& tasks, std::vector<Stretch> later) {
+  if (tasks.empty()) return {};
+  const TaskKind kind = tasks.front().kind;
+  run_->store_tasks(tasks);
+  queue_.reset(tasks, std::move(later));
+  for (accept_arrivals(); queue_.unfinished() > 0; accept_arrivals()) {
+    hand_out_tasks(kind);
+    crew_.keep_size(size_, launch_.worker_lifetime == WorkerLifetime::task ? queue_.unfinished() : size_);
+    take_news(crew_.gather_news());
+  }
+  // Results that come during the trial are an earlier orchestrator's, and may yet be wanted.
+  if (kind != TaskKind::trial) arrivals_.clear();
+  return queue_.results();
+}
+
+void WorkerPool::take_news(const Crew::News& news) {
+  for (const Result& result : news.results) arrivals_.push_back({result});
+  for (const std::string& worker : news.departures) queue_.forget(worker);
+  for (const Mishap& mishap : news.mishaps) take_mishap(mishap);
+}
+
+void WorkerPool::accept_arrivals() {
+  const double watched = watch_.step();
+  std::erase_if(arrivals_, [&](Arrival& arrival) {
+    const Result& result = arrival.result;
+    if (queue_.find_unfinished(result.task_id) == nullptr) return false;
+    if (result.weights.empty() || has_appeared(run_->work() / result.weights)) return queue_.complete(result);
+    arrival.seconds_late += watched;
+    if (arrival.seconds_late <= launch_.file_grace) return false;
+    const std::string cause = std::format("{} has not appeared within launch.file_grace, {}", result.weights,
+                                          describe_seconds(launch_.file_grace));
+    take_mishap({.task_id = result.task_id, .host = result.host, .failure = {.message = cause}});
+    return true;
+  });
+}
+
+void WorkerPool::hand_out_tasks(TaskKind kind) {
+  std::vector<TaskQueue::Worker> workers = crew_.workers();
+  for (const Arrival& arrival : arrivals_) {
+    if (arrival.seconds_late > 0)
+      workers.push_back({.task_id = arrival.result.task_id});  // as good as running
+  }
+  for (auto& [worker, task, upcoming] : queue_.assign(workers)) {
+    if (launch_.worker_lifetime == WorkerLifetime::task) upcoming.clear();
+    crew_.order(worker, task, upcoming);
+  }
+  show(console_->measure(kind, queue_.samples_done(workers)));
+}
+
+void WorkerPool::take_mishap(const Mishap& mishap) {
+  const Task* task = queue_.find_unfinished(mishap.task_id);
+  if (task == nullptr) return;
+  const Failure& failure = mishap.failure;
+  if (task->kind == TaskKind::trial && failure.kind == FailureKind::input)
+    throw InputError("{}", failure.message);
+
+  const int failures = queue_.count_failure(mishap.task_id, mishap.is_unexplained);
+  const std::string summary =
+      std::format("{} failed on {}: {}", task->describe(), mishap.host, failure.message);
+  if (mishap.is_unexplained && failures < most_unexplained_losses) return;
+  if (!mishap.is_unexplained && failure.kind == FailureKind::other && failures <= launch_.retries) {
+    ++retries_;
+    return console_->warn(std::format("{}; retry {} of {}", summary, failures, launch_.retries));
+  }
+  std::string message = summary;
+  if (failure.kind == FailureKind::divergence)
+    message += "; try a lower learning rate or train.clip_grad_norm";
+  if (failures > 1) message += std::format("; gave up after {} attempts", failures);
+  if (!mishap.job.empty()) message += "\n" + crew_.describe_log(mishap.job);
+  throw Error(
+      "{}\n  rerun it: {}", message,
+      shell_command({sibling_program("shardtrain-worker"), "--task", run_->work() / WorkDir::task(*task)}));
+}
+
+void WorkerPool::show(const Progress& progress) {
+  constexpr double seconds_between_statuses = 1;
+  if (console_->wants_progress()) console_->show_progress(progress, crew_.view());
+  if (since_status_ && since_status_->seconds() < seconds_between_statuses) return;
+  since_status_.emplace();
+  const PoolStatus status{run_->claim().number(), run_->setup().config.train.epochs,
+                          progress.fraction,      progress.samples_per_second,
+                          progress.seconds_left,  crew_.view()};
+  write_json(run_->work().pool_status(), status, Durability::cached);
+}
+
+}  // namespace shardtrain

@@ -1,0 +1,52 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "orchestrator/pool/crew.hpp"
+#include "orchestrator/pool/task_queue.hpp"
+
+namespace shardtrain {
+
+/// Gets tasks done on whatever workers there are, and tries again what fails.
+class WorkerPool {
+ public:
+  /// `run` and `console` must outlive the pool.
+  WorkerPool(const Run& run, std::unique_ptr<Launcher> launcher, Console& console);
+
+  /// Sets the most jobs at once, which starts as 1.
+  void resize(int jobs) { size_ = jobs; }
+  /// Returns the results in the order of the tasks. `later` is what the tasks after these will read.
+  std::vector<Result> run(const std::vector<Task>& tasks, std::vector<Stretch> later);
+  /// Failed attempts since the last call.
+  int take_retries() { return std::exchange(retries_, 0); }
+
+  Crew& crew() { return crew_; }
+
+ private:
+  struct Arrival {
+    Result result;
+    double seconds_late = 0;
+  };
+
+  void take_news(const Crew::News& news);
+  /// Completes the tasks whose results' weights can be seen from here.
+  void accept_arrivals();
+  void hand_out_tasks(TaskKind kind);
+  /// Throws if the task is not to be tried again.
+  void take_mishap(const Mishap& mishap);
+  void show(const Progress& progress);
+
+  const Run* run_;
+  LaunchConfig launch_;
+  Console* console_;
+  Crew crew_;
+  TaskQueue queue_;
+  std::vector<Arrival> arrivals_;
+  WatchClock watch_{/*longest_step=*/2 * longest_wait.count()};
+  int size_ = 1;
+  int retries_ = 0;
+  std::optional<Stopwatch> since_status_;
+};
+
+}  // namespace shardtrain

@@ -1,0 +1,365 @@
+"""The traps of real clusters."""
+
+import json
+import re
+import signal
+import socket
+import time
+
+import psutil
+import pytest
+from clusters import ClusterRun, Slurm, is_installed
+from harness import PATIENCE, require, wait_for, workers_of
+
+everywhere = pytest.mark.parametrize("name", ["slurm", "sge", "lsf"])
+
+
+def lines_of(path):
+    return path.read_text().splitlines() if path.exists() else []
+
+
+def worker_processes(project):
+    """Only those of this test's run."""
+    work = str(project.folder / "work")
+    return [p for p in psutil.process_iter(["cmdline"]) if (p.info["cmdline"] or [])[1:3] == ["--serve", work]]
+
+
+def test_one_query_covers_all_jobs_and_backs_off_while_nothing_changes(on, project):
+    run = on("slurm")
+    run.cluster.hold_back(True)
+    run.wrap("squeue", 'date +%s.%N >>queries; real "$@"')
+    run.start("-s", 20)
+    wait_for(lambda: len(lines_of(project.folder / "queries")) >= 8, "eight queries")
+    times = [float(line) for line in lines_of(project.folder / "queries")]
+    assert len(run.jobs("pending")) == 20
+    assert min(later - earlier for earlier, later in zip(times, times[1:], strict=False)) > 0.2
+    assert times[7] - times[6] > 1
+
+
+def test_nothing_needs_sacct_locks_inotify_a_network_or_agreeing_clocks(on, project, local_outcome):
+    require(is_installed("strace", "faketime"), "strace and faketime")
+    run = on("slurm")
+    run.wrap("sacct", "touch sacct-was-used; exit 1")
+    trace = "strace -qq -e trace=flock,fcntl,inotify_init1,inotify_add_watch,socket -e signal=none"
+    clock = "env FAKETIME_DONT_FAKE_MONOTONIC=1 faketime -m -f -400d"
+    project.set(launch={"prefix": f"{trace} -f --seccomp-bpf -o calls-$SLURM_ARRAY_TASK_ID {clock}"})
+    command = [*trace.split()[1:], "-o", "calls-0", run.tools / "orchestrate", *project.arguments([], "work")]
+    run.cluster.run("strace", *command, cwd=project.folder, timeout=PATIENCE)
+
+    assert project.outcome() == local_outcome
+    assert not (project.folder / "sacct-was-used").exists()
+    traces = [path.read_text() for path in project.folder.glob("calls-*")]
+    assert len(traces) >= 2
+    assert "fcntl" in "".join(traces)
+    assert not re.search(r"flock|F_(OFD_)?SETLK|inotify|socket\(AF_INET", "".join(traces))
+
+
+def test_an_idle_worker_is_gentle_on_the_file_server(on, project):
+    require(is_installed("strace"), "strace")
+    run = on("lsf")
+    project.set(launch={"poll_interval": "5s", "prefix": "strace -f -qq -ttt -e trace=%file -o calls"})
+    orchestrator = run.start("-p", 1)
+    wait_for(lambda: project.last_round() >= 1, "a commit")
+    orchestrator.send_signal(signal.SIGSTOP)
+    begun = time.time()
+    time.sleep(15)
+    calls = [line for line in lines_of(project.folder / "calls") if begun + 10 < float(line.split()[1]) < begun + 15]
+    assert 1 <= len(calls) <= 12
+
+
+@everywhere
+@pytest.mark.parametrize("fault", ["echo cannot reach the master >&2; exit 1", "exec sleep 600"], ids=["fails", "hangs"])
+def test_a_bad_query_is_not_an_empty_queue_and_does_not_hold_up_training(on, project, local_outcome, name, fault):
+    run = on(name)
+    query = run.cluster.query_command
+    run.wrap(query, f'if [[ -e broken ]]; then echo >>faults; {fault}; fi; real "$@"')
+    run.start("--set", "launch.command_timeout=2s", "--set", "launch.file_grace=1s")
+    run.await_workers(3)
+    (project.folder / "broken").touch()
+    reached = project.last_round()
+    wait_for(lambda: len(lines_of(project.folder / "faults")) >= 3, "three bad queries")
+    assert project.last_round() > reached
+    (project.folder / "broken").unlink()
+
+    assert run.finish().count(f"{query} failed") == 1
+    assert len(run.worker_logs()) == 3
+    assert project.outcome() == local_outcome
+
+
+def test_nothing_is_submitted_before_the_queue_has_been_seen(on):
+    run = on("slurm")
+    run.wrap("squeue", "echo slurm_load_jobs error: Unable to contact slurm controller >&2; exit 1")
+    assert "Unable to contact" in run.run("--set", "launch.poll_interval=0.02s", status=1).stderr
+    assert run.cluster.queue() == []
+
+
+@everywhere
+@pytest.mark.parametrize("was_accepted", [True, False])
+def test_a_submission_that_timed_out_may_have_been_accepted(on, project, local_outcome, name, was_accepted):
+    run = on(name)
+    first_time = 'real "$@" >/dev/null; exec sleep 600' if was_accepted else "exec sleep 600"
+    run.wrap(run.cluster.submit_command, f'echo >>tries; if (($(wc -l <tries) == 1)); then {first_time}; fi; real "$@"')
+    run.start("--set", "launch.command_timeout=2s", "--set", "launch.file_grace=2s")
+    run.await_workers(3)
+    assert len(run.cluster.queue()) == 3
+    assert "may or may not have worked" in run.finish()
+    assert len(lines_of(project.folder / "tries")) == (1 if was_accepted else 2)
+    assert project.outcome() == local_outcome
+
+
+@pytest.fixture
+def small_slurm():
+    cluster = Slurm(conf="MaxArraySize=3\nMaxJobCount=5\nMinJobAge=2")
+    yield cluster
+    cluster.stop()
+
+
+def test_slurms_array_and_job_limits_are_worked_within(small_slurm, project):
+    run = ClusterRun(project, small_slurm)
+    run.start("-s", 8, "-e", 20)
+    run.await_workers(3)
+    run.await_log("takes no more jobs")
+    assert len(run.cluster.queue()) <= 5
+    run.finish()
+
+
+def test_grid_engines_array_and_job_limits_are_worked_within(on):
+    run = on("sge")
+    usual = run.cluster.run("qconf", "-sconf").split("\n", 1)[1]
+
+    def configure(text):
+        (run.cluster.folder / "global").write_text(text)
+        run.cluster.run("qconf", "-Mconf", run.cluster.folder / "global")
+
+    configure(re.sub(r"max_u_jobs .*", "max_u_jobs 2", re.sub(r"max_aj_tasks .*", "max_aj_tasks 2", usual)))
+    try:
+        run.start("-s", 8, "-e", 20)
+        run.await_workers(4)
+        run.await_log("takes no more jobs")
+        run.finish()
+    finally:
+        configure(usual)
+
+
+def test_lsfs_array_and_job_limits_are_worked_within_and_room_is_used_when_it_comes(on):
+    run = on("lsf")
+    run.cluster.set_site(max_array=2, max_jobs=3)
+    run.start("-s", 6, "-e", 20, "--set", "launch.max_jobs=5")
+    run.await_workers(3)
+    run.await_log("Pending job threshold reached")
+    run.cluster.set_site(max_array=2)
+    run.await_workers(5)
+    assert len(run.cluster.queue()) == 5
+    run.finish()
+
+
+@pytest.mark.parametrize(
+    ("name", "words"), [("slurm", "Invalid partition name"), ("sge", 'unknown queue "nope"'), ("lsf", "No such queue")]
+)
+def test_a_permanent_refusal_ends_the_run_at_once_in_the_schedulers_words(on, project, name, words):
+    run = on(name)
+    run.wrap(run.cluster.submit_command, 'echo >>tries; real "$@"')
+    (line,) = run.run("--set", "launch.queue=nope", status=2).stderr.splitlines()
+    assert words in line
+    assert len(lines_of(project.folder / "tries")) == 1
+
+
+@everywhere
+def test_the_parent_jobs_variables_do_not_leak(on, project, name):
+    run = on(name)
+    stale = ["SLURM_NTASKS", "SLURM_MEM_PER_CPU", "SLURM_ARRAY_TASK_ID", "SRUN_CPUS_PER_TASK", "PMIX_RANK", "PMI_FD"]
+    stale += ["CUDA_VISIBLE_DEVICES", "SQUEUE_PARTITION", "LSB_JOBINDEX", "LSB_HOSTS", "SGE_TASK_ID", "JOB_ID", "TMPDIR"]
+    run.environment |= dict.fromkeys([*stale, "MY_SETTING"], "7777")
+    run.run("-e", 1, "-p", 1, "--set", "launch.setup=env")
+    (log,) = run.worker_logs()
+    assert re.findall(r"^(\w+)=7777$", log, re.M) == ["MY_SETTING"]
+
+
+@everywhere
+def test_awkward_paths_stay_text(on, project, local_outcome, name):
+    run = on(name)
+    work = "a b 'c' \"d\" $HOME $(touch ran) `touch ran` %j%I 100% \\ e:f,g\n#$ -q no\n#BSUB -q no\n#SBATCH -p no"
+    run.run(work=work)
+    assert project.outcome(work) == local_outcome
+    assert "has joined" in (project.folder / work / "logs/run.log").read_text()
+    assert {path.name for path in project.folder.iterdir()} == {"config.yaml", "train.h5", "valid.h5", "tools", work}
+
+
+def test_a_file_server_stall_is_not_a_dead_worker(on, project, local_outcome):
+    run = on("slurm")
+    orchestrator = run.start("--set", "launch.worker_timeout=3s", "--set", "launch.orphan_timeout=5s")
+    run.await_workers(3)
+    stalled = [psutil.Process(orchestrator.pid), *worker_processes(project)]
+    assert len(stalled) == 4
+    for process in stalled:
+        process.suspend()
+    time.sleep(8)
+    for process in stalled:
+        process.resume()
+    assert run.finish() == ""
+    assert len(run.worker_logs()) == 3
+    assert project.outcome() == local_outcome
+
+
+def test_a_stall_of_the_nodes_alone_ends_no_job_and_spends_no_retry(on, project, local_outcome):
+    run = on("slurm")
+    run.start("--set", "launch.worker_timeout=2s", "--set", "launch.retries=0")
+    jobs = run.await_workers(3)
+    run.cluster.hold_back(True)
+    stalled = worker_processes(project)
+    for process in stalled:
+        process.suspend()
+    wait_for(lambda: len(run.jobs("silent")) == 3, "the silence to be noticed")
+    time.sleep(4)
+    for process in stalled:
+        process.resume()
+    wait_for(lambda: sorted(run.cluster.queue()) == sorted(jobs), "the stand-by jobs to be withdrawn")
+    assert "lost" not in run.finish()
+    assert project.outcome() == local_outcome
+
+
+def test_a_worker_that_alone_stays_silent_is_given_up(on, project, local_outcome):
+    run = on("sge")  # which goes on listing the jobs of a dead node as running
+    run.start("--set", "launch.worker_timeout=2s", "--set", "launch.retries=0")
+    run.await_workers(3)
+    worker_processes(project)[0].suspend()
+    run.await_log("has hung or was lost with its node; log: ")
+    run.finish()
+    assert project.outcome() == local_outcome
+
+
+class LateFiles:
+    """Steps a local run of one worker by hand, to hide a file just as the other side is told of it."""
+
+    def __init__(self, project, grace):
+        self.project, self.work = project, project.folder / "work"
+        project.set(data={"valid": None}, merge={"every": 1}, train={"epochs": 10})
+        project.run(work="undisturbed")
+        self.process = project.start("--set", f"launch.file_grace={grace}")
+        wait_for(lambda: project.last_round() >= 1, "a commit")
+        self.orchestrator, (self.worker,) = psutil.Process(self.process.pid), workers_of(self.process)
+
+    def stop(self, process):
+        process.suspend()
+        wait_for(lambda: process.status() == psutil.STATUS_STOPPED, "it to stop")
+
+    def open_order(self):
+        """The order that the stopped worker has yet to answer."""
+        try:
+            order = max((json.loads(p.read_text()) for p in self.work.glob("pool/orders/*/order.*")), key=lambda o: o["number"])
+        except (FileNotFoundError, ValueError):
+            return None
+        return None if self.result_of(order) else order
+
+    def result_of(self, order):
+        return next((r["result"] for r in self.project.reports() if r["order"] == order["number"] and r["result"]), None)
+
+    def hide(self, name, then_resume):
+        hidden = (self.work / name).rename(self.project.folder / "hidden")
+        then_resume.resume()
+        return lambda: hidden.rename(self.work / name)
+
+    def hide_next_result(self):
+        self.stop(self.worker)
+        order = wait_for(self.open_order, "an order")
+        self.stop(self.orchestrator)
+        self.worker.resume()
+        result = wait_for(lambda: self.result_of(order), "its result")
+        self.stop(self.worker)
+        return self.hide(result["weights"], then_resume=self.orchestrator)
+
+    def finish(self):
+        warnings = self.process.communicate(timeout=PATIENCE)[1]
+        assert self.process.returncode == 0, warnings
+        assert self.project.model_bytes() == self.project.model_bytes("undisturbed")
+        return warnings
+
+
+def test_files_may_appear_late_on_either_side(project):
+    run = LateFiles(project, grace="60s")
+    restore = run.hide_next_result()
+    time.sleep(1)
+    restore()
+    restore = run.hide(wait_for(run.open_order, "the next order")["task"]["weights"], then_resume=run.worker)
+    time.sleep(1)
+    restore()
+    assert run.finish() == ""
+
+
+def test_a_result_that_outstays_the_grace_is_redone(project):
+    run = LateFiles(project, grace="0.5s")
+    run.hide_next_result()
+    run.worker.resume()
+    assert "has not appeared within launch.file_grace, 0.5 s; retry 1 of 3" in run.finish()
+
+
+def assert_reported(run, job, cause):
+    run.await_log(cause)
+    (log,) = re.findall(rf"job {re.escape(job)} on \S+ {cause}; log: (.*)", run.log())
+    with open(log) as file:  # noqa: PTH123
+        assert "--serve" in file.read()
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ("reason=TERM_MEMLIMIT: job killed after reaching LSF memory usage limit", "was killed for using more than its memory"),
+        ("reason=TERM_RUNLIMIT: job killed after reaching LSF run time limit", "was killed at its time limit"),
+        ("reason=TERM_PREEMPT: job killed after preemption", "was preempted"),
+        ("reason=TERM_ZOMBIE: job exited while LSF is not available", "was lost with its node"),
+    ],
+    ids=["memory", "time", "preemption", "node"],
+)
+def test_lsf_kills_are_reported_as_what_they_are(on, project, local_outcome, change, cause):
+    run = on("lsf")
+    run.start()
+    job = run.await_workers(3)[0]
+    run.cluster.run("stage", job, "SIGKILL", change)
+    assert_reported(run, job, cause)
+    run.finish()
+    assert project.outcome() == local_outcome
+
+
+def test_a_task_that_keeps_running_out_of_memory_ends_the_run(on, project):
+    run = on("slurm")
+    # The sandbox has no cgroups, so the test kills, and the wrapper words it as Slurm then would.
+    run.wrap("squeue", 'real "$@" | sed "s/|FAILED|9|/|OUT_OF_MEMORY|253|/"')
+    orchestrator = run.start("-s", 1, "--set", "launch.retries=0")
+    (job,) = run.await_workers(1)
+    (worker,) = worker_processes(project)
+    worker.suspend()
+    time.sleep(2.5)  # longer than a slowed merge, so it holds a task
+    worker.kill()
+    assert orchestrator.wait(PATIENCE) == 1
+    assert "its worker was killed for using more than its memory\n  log: " in orchestrator.stderr.read()
+    assert_reported(run, job, "was killed for using more than its memory")
+
+
+def test_a_slurm_job_lost_with_its_node(on, project, local_outcome):
+    run = on("slurm")
+    run.start("-p", 1, "--set", "launch.scheduler_args=--no-requeue", "--set", "launch.retries=0")
+    (job,) = run.await_workers(1)
+    node = f"NodeName={socket.gethostname().split('.')[0]}"
+    run.cluster.run("scontrol", "update", node, "State=DOWN", "Reason=test")
+    run.cluster.run("scontrol", "update", node, "State=RESUME")
+    assert_reported(run, job, "was lost with its node")
+    run.finish()
+    assert project.outcome() == local_outcome
+
+
+def test_a_grid_engine_job_killed_at_its_time_limit(on, project, local_outcome):
+    run = on("sge")
+    # With its clock set back, the worker does not leave in time by itself.
+    run.start("-p", 1, "--set", "launch.time=6s", "--set", "launch.setup=SECONDS=-999", "--set", "launch.retries=0")
+    (job,) = run.await_workers(1)
+    assert_reported(run, job, "was killed at its time limit")
+    run.finish()
+    assert project.outcome() == local_outcome
+
+
+def test_a_job_parked_in_eqw_is_explained_and_removed(on):
+    run = on("sge")
+    done = run.run("--set", "launch.scheduler_args=[-wd, /no/such/folder]", "--set", "launch.file_grace=1s", status=1)
+    assert "was parked in the error state Eqw" in done.stderr
+    assert "can't chdir to /no/such/folder" in done.stderr
+    assert run.cluster.queue() == []

@@ -1,0 +1,38 @@
+#include "worker/time_budget.hpp"
+
+#include <algorithm>
+
+namespace shardtrain {
+
+void TimeBudget::warn(double now) {
+  if (std::exchange(is_warned_, true)) return;
+  end_ = std::min(now + warning_lead_, end_.value_or(now + warning_lead_));
+}
+
+void TimeBudget::record(const Task& task, double seconds) {
+  if (task.kind == TaskKind::trial) return;  // mostly warm-up
+  seconds_per_sample_[task.kind] = seconds / static_cast<double>(task.samples.positions.size());
+  if (task.kind == TaskKind::train) last_training_ = task;
+}
+
+std::optional<double> TimeBudget::seconds_left(double now) const {
+  return end_ ? std::optional(std::max(0.0, *end_ - now)) : std::nullopt;
+}
+
+bool TimeBudget::allows(const Task& task, double now) const {
+  constexpr double slowdown = 1.25;
+  constexpr double seconds_to_report = 2;
+  if (!end_) return true;
+  auto pace = seconds_per_sample_.find(task.kind);
+  if (pace == seconds_per_sample_.end()) pace = seconds_per_sample_.find(TaskKind::train);
+  if (pace == seconds_per_sample_.end()) return !is_warned_;
+  return now + slowdown * pace->second * static_cast<double>(task.samples.positions.size()) +
+             seconds_to_report <=
+         *end_;
+}
+
+bool TimeBudget::allows_more(double now) const {
+  return last_training_ ? allows(*last_training_, now) : !is_warned_;
+}
+
+}  // namespace shardtrain
