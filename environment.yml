@@ -11,7 +11,8 @@ dependencies:
   # Libraries
   - libtorch=2.14.1=cpu*
   - libboost-devel=1.91
-  - hdf5=2.2
+  - hdf5=2.2=nompi*
+  - openmpi=5.0
   - highfive=3.3
   - nlohmann_json=3.12
   - yaml-cpp=0.8
@@ -24,6 +25,7 @@ dependencies:
   - h5py=3.16
   - safetensors=0.7
   - pytest=9.1
+  - pytest-xdist=3.8
   - pyyaml=6.0
   - psutil=7.2
   # Linters; clang-22 holds the compiler headers that clang-tidy needs

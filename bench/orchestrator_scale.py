@@ -26,7 +26,7 @@ SANDBOX = ROOT / "tests/clusters/slurm-sandbox"
 TASK_SECONDS = 0.2  # as in stand_in_worker.cpp
 FILE_CALLS = "%file,getdents64,fsync"
 
-# The model has 10,000 parameters. Each round is one batch a shard, and the run is stopped long before its end.
+# 10,000 parameters. Each round is one batch a shard, and the run is stopped long before its end.
 CONFIG = """
 data: {train: data.h5, inputs: x, targets: y}
 model: {layers: [linear: 100]}
@@ -40,7 +40,9 @@ launch: {launcher: slurm}
 def private_slurm(cpus: int) -> Iterator[Path]:
     with tempfile.TemporaryDirectory(dir="/tmp") as folder:
         Path(folder).chmod(0o755)
-        subprocess.run([SANDBOX, "start", folder], check=True, env=os.environ | {"SLURM_SANDBOX_CPUS": str(cpus)})
+        subprocess.run(
+            [SANDBOX, "start", folder], check=True, env=os.environ | {"SLURM_SANDBOX_CPUS": str(cpus)}
+        )
         try:
             yield Path(folder)
         finally:
@@ -53,7 +55,9 @@ def prepare(folder: Path) -> None:
         shutil.copy(ROOT / "build/bin" / program, folder)
     shutil.copy(ROOT / "build/bin/stand-in-worker", folder / "shardtrain-worker")
     for command in ("sbatch", "squeue", "scancel"):
-        (folder / command).write_text(f'#!/bin/sh\necho {command} >>{folder}/calls\nexec {shutil.which(command)} "$@"\n')
+        (folder / command).write_text(
+            f'#!/bin/sh\necho {command} >>{folder}/calls\nexec {shutil.which(command)} "$@"\n'
+        )
         (folder / command).chmod(0o755)
     (folder / "config.yaml").write_text(CONFIG)
     with h5py.File(folder / "data.h5", "w") as file:
@@ -87,7 +91,10 @@ def file_operations_per_second(pids: list[int], seconds: float) -> float:
 def measure(shards: int, workers: int, rounds: int) -> dict[str, str]:
     with private_slurm(workers) as folder:
         prepare(folder)
-        environment = os.environ | {"SLURM_CONF": f"{folder}/slurm.conf", "PATH": f"{folder}:{os.environ['PATH']}"}
+        environment = os.environ | {
+            "SLURM_CONF": f"{folder}/slurm.conf",
+            "PATH": f"{folder}:{os.environ['PATH']}",
+        }
         command = [f"{folder}/orchestrate", "-c", "config.yaml", "-s", str(shards), "-p", str(workers)]
         log = folder / "work/logs/run.log"
 
@@ -101,19 +108,27 @@ def measure(shards: int, workers: int, rounds: int) -> dict[str, str]:
             goal = count(" merge ") + more
             wait_for(lambda: count(" merge ") >= goal, orchestrator)
 
-        with subprocess.Popen(command, cwd=folder, env=environment, stdout=subprocess.DEVNULL) as orchestrator:
+        with subprocess.Popen(
+            command, cwd=folder, env=environment, stdout=subprocess.DEVNULL
+        ) as orchestrator:
             try:
                 wait_for(lambda: count("has joined") >= workers, orchestrator)
                 await_rounds(2)
                 start, cpu_before, calls_before = time.perf_counter(), cpu_seconds(orchestrator.pid), calls()
                 await_rounds(rounds)
-                seconds, cpu, later_calls = time.perf_counter() - start, cpu_seconds(orchestrator.pid), calls()
+                seconds, cpu, later_calls = (
+                    time.perf_counter() - start,
+                    cpu_seconds(orchestrator.pid),
+                    calls(),
+                )
 
                 # Tracing slows what it counts, so it comes after the timing.
                 own_rate = file_operations_per_second([orchestrator.pid], 15)
                 jobs = json.loads((folder / "work/pool/status.json").read_text())["jobs"]
                 listed = subprocess.check_output(["scontrol", "listpids"], env=environment, text=True).split()
-                pids = [int(pid) for pid in listed[5::5] if "--serve" in Path(f"/proc/{pid}/cmdline").read_text()]
+                pids = [
+                    int(pid) for pid in listed[5::5] if "--serve" in Path(f"/proc/{pid}/cmdline").read_text()
+                ]
                 worker_rate = file_operations_per_second(pids[:5], 15)
                 peak = re.findall(r"VmHWM:\s*(\d+)", Path(f"/proc/{orchestrator.pid}/status").read_text())[0]
             finally:
@@ -135,7 +150,9 @@ def measure(shards: int, workers: int, rounds: int) -> dict[str, str]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument("--rounds", type=int, default=20, help="rounds to time at each size")
     rounds = parser.parse_args().rounds
     small, large = measure(100, 20, rounds), measure(1000, 200, rounds)

@@ -36,12 +36,13 @@ void stand_in(const Arguments& arguments) {
   catch_interrupts();
   const WorkDir work = WorkDir::open(given.work);
   serve(work, given.job, given.job_age, given.terms(),
-        [&](const Task& task, const auto& /*upcoming*/, const std::string& output, const auto& /*on_progress*/) {
-          return pretend(work, task, output);
-        });
+        [&](const Task& task, const auto& /*upcoming*/, const std::string& output,
+            const auto& /*on_progress*/) { return pretend(work, task, output); });
 }
 
 }  // namespace
 }  // namespace shardtrain
 
-int main(int argc, char** argv) { return shardtrain::run_program("stand-in-worker", argc, argv, shardtrain::stand_in); }
+int main(int argc, char** argv) {
+  return shardtrain::run_program("stand-in-worker", argc, argv, shardtrain::stand_in);
+}

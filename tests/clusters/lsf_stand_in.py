@@ -80,7 +80,9 @@ def bsub(arguments):
                 number, first = max((job["id"] for job in jobs), default=100) + 1, len(jobs)
                 jobs += [{"id": number, "index": i, "name": name, "stat": "PEND"} for i in indices]
                 break
-        print("User <u>: Pending job threshold reached. Retrying in 60 seconds...", file=sys.stderr, flush=True)
+        print(
+            "User <u>: Pending job threshold reached. Retrying in 60 seconds...", file=sys.stderr, flush=True
+        )
         time.sleep(60)
     print(f"Job <{number}> is submitted to default queue <normal>.", flush=True)
     for position in range(first, first + len(indices)):
@@ -99,7 +101,11 @@ def supervise(position, script, options):
         log = Path(options.o.replace("%J", str(job["id"])).replace("%I", str(job["index"])))
         with log.open("a") as output:
             process = subprocess.Popen(
-                ["/bin/bash", "-c", script], env=os.environ | variables, stdout=output, stderr=output, process_group=0
+                ["/bin/bash", "-c", script],
+                env=os.environ | variables,
+                stdout=output,
+                stderr=output,
+                process_group=0,
             )
         with locked_jobs() as jobs:
             jobs[position]["pid"] = process.pid
@@ -142,7 +148,9 @@ def bjobs(arguments):
     parser.add_argument("-o", required=True)
     options = parser.parse_args(arguments)
     with locked_jobs() as jobs:
-        shown = [j for j in jobs if fnmatch.fnmatch(j["name"], options.J) and (options.a or j["stat"] not in ENDED)]
+        shown = [
+            j for j in jobs if fnmatch.fnmatch(j["name"], options.J) and (options.a or j["stat"] not in ENDED)
+        ]
     if not shown:
         fail(f"Job <{options.J}> is not found")
     records = []

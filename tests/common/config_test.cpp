@@ -129,9 +129,13 @@ TEST_CASE("an override may add to a value that the file gives in its short form"
 }
 
 TEST_CASE("resources need units, in any usual spelling") {
-  const auto launch = [](const std::string& settings) { return load(with("launch: {" + settings + "}")).launch; };
-  for (const std::string time : {"90m", "1.5h", "1h30m", "1h 30min", "5400s", "'01:30:00'", "'0-1:30:00'"}) CHECK(launch("time: " + time).time == 5400);
-  for (const std::string size : {"32G", "32GB", "32 GiB", "32g", "32768M"}) CHECK(launch("memory: " + size).memory == 32768);
+  const auto launch = [](const std::string& settings) {
+    return load(with("launch: {" + settings + "}")).launch;
+  };
+  for (const std::string time : {"90m", "1.5h", "1h30m", "1h 30min", "5400s", "'01:30:00'", "'0-1:30:00'"})
+    CHECK(launch("time: " + time).time == 5400);
+  for (const std::string size : {"32G", "32GB", "32 GiB", "32g", "32768M"})
+    CHECK(launch("memory: " + size).memory == 32768);
   CHECK(launch("warn_signal: SIGUSR2@300").warn_signal.value().seconds == 300);
   CHECK(launch("warn_signal: 5m").warn_signal.value().signal == "USR1");
   CHECK(launch("prefix: [run, a b]").prefix == "run 'a b'");
@@ -144,7 +148,8 @@ TEST_CASE("resources need units, in any usual spelling") {
 }
 
 TEST_CASE("asking for a GPU rules out the CPU, and the orchestrator's job inherits all but the GPU") {
-  const LaunchConfig launch = load(with("launch: {gpus: 1, account: lab, time: 1h, orchestrator: {time: 2h}}")).launch;
+  const LaunchConfig launch =
+      load(with("launch: {gpus: 1, account: lab, time: 1h, orchestrator: {time: 2h}}")).launch;
   CHECK(launch.device == "cuda");
   CHECK(launch.orchestrator.account == "lab");
   CHECK(launch.orchestrator.time == 7200);

@@ -38,7 +38,9 @@ class Cluster:
         self.sandbox = SANDBOXES / script
         self.run(self.sandbox, "start", self.folder)
         shown = self.run("bash", "-c", 'eval "$("$0" env "$1")"; env -0', self.sandbox, self.folder)
-        self.variables = {n: v for n, _, v in (line.partition("=") for line in shown.split("\0")) if n in names}
+        self.variables = {
+            n: v for n, _, v in (line.partition("=") for line in shown.split("\0")) if n in names
+        }
 
     def stop(self):
         self.run(self.sandbox, "stop", self.folder)
@@ -49,7 +51,10 @@ class Slurm(Cluster):
     launcher, submit_command, query_command = "slurm", "sbatch", "squeue"
 
     def __init__(self, conf=""):
-        require(is_installed("slurmctld", "slurmd", "sbatch", "munged"), "slurmctld, slurmd, slurm-client and munge")
+        require(
+            is_installed("slurmctld", "slurmd", "sbatch", "munged"),
+            "slurmctld, slurmd, slurm-client and munge",
+        )
         super().__init__()
         self.variables = {"SLURM_SANDBOX_CONF": conf}
         self.start_sandbox("slurm-sandbox", ["SLURM_CONF"])
@@ -80,10 +85,16 @@ class GridEngine(Cluster):
     launcher, submit_command, query_command = "sge", "qsub", "qstat"
 
     def __init__(self):
-        is_ready = os.geteuid() == 0 and Path("/usr/lib/gridengine/sge_execd").exists() and is_installed("ip", "qsub")
+        is_ready = (
+            os.geteuid() == 0
+            and Path("/usr/lib/gridengine/sge_execd").exists()
+            and is_installed("ip", "qsub")
+        )
         require(is_ready, "root, gridengine-master, gridengine-exec, gridengine-client and iproute2")
         super().__init__()
-        self.start_sandbox("sge-sandbox", ["SGE_ROOT", "SGE_CELL", "SGE_QMASTER_PORT", "SGE_EXECD_PORT", "PATH"])
+        self.start_sandbox(
+            "sge-sandbox", ["SGE_ROOT", "SGE_CELL", "SGE_QMASTER_PORT", "SGE_EXECD_PORT", "PATH"]
+        )
 
     def queue(self):
         return [line.split()[0] for line in self.run("qstat", "-g", "d").splitlines()[2:]]
@@ -112,7 +123,9 @@ class Lsf(Cluster):
         super().__init__()
         stand_in = shlex.join([sys.executable, "-S", str(SANDBOXES / "lsf_stand_in.py"), str(self.folder)])
         for name in ("bsub", "bjobs", "bkill", "stage", "blaunch", "jsrun"):
-            write_script(self.folder / name, f'echo {name} "$@" >>{self.folder}/calls; exec {stand_in} {name} "$@"')
+            write_script(
+                self.folder / name, f'echo {name} "$@" >>{self.folder}/calls; exec {stand_in} {name} "$@"'
+            )
         self.variables = {"PATH": f"{self.folder}:{os.environ['PATH']}"}
         self.set_site()
 
@@ -157,7 +170,9 @@ def write_script(path, commands):
 
 def make_long(project):
     """84 rounds on three shards."""
-    return project.set(model={"layers": WITH_DROPOUT}, train={"shards": 3, "epochs": 12, "batch_size": 5}, merge={"every": 1})
+    return project.set(
+        model={"layers": WITH_DROPOUT}, train={"shards": 3, "epochs": 12, "batch_size": 5}, merge={"every": 1}
+    )
 
 
 class ClusterRun:
@@ -184,11 +199,15 @@ class ClusterRun:
         write_script(self.tools / name, f'cd {self.project.folder}; real() {{ {real} "$@"; }}\n{commands}')
 
     def run(self, *arguments, **options):
-        return self.project.run(*arguments, program=self.tools / "orchestrate", env=self.environment, **options)
+        return self.project.run(
+            *arguments, program=self.tools / "orchestrate", env=self.environment, **options
+        )
 
     def start(self, *arguments, **options):
         self.brake.touch()
-        self.process = self.project.start(*arguments, program=self.tools / "orchestrate", env=self.environment, **options)
+        self.process = self.project.start(
+            *arguments, program=self.tools / "orchestrate", env=self.environment, **options
+        )
         return self.process
 
     def submit(self, *arguments, **options):
@@ -196,7 +215,9 @@ class ClusterRun:
         return self.command("submit", *self.project.arguments(arguments, "work"), **options)
 
     def command(self, *arguments, **options):
-        return run_program(self.tools / "orchestrate", *arguments, cwd=self.project.folder, env=self.environment, **options)
+        return run_program(
+            self.tools / "orchestrate", *arguments, cwd=self.project.folder, env=self.environment, **options
+        )
 
     def finish(self):
         """Lets the run end, and returns its warnings."""

@@ -10,7 +10,7 @@ from safetensors.torch import save_file
 
 def assert_refused_early(project, arguments, *expected, program="orchestrate"):
     done = project.run(*arguments, status=2, program=program)
-    (line,) = done.stderr.splitlines()
+    (line,) = done.stderr.replace(str(project.folder), "").splitlines()  # the folder is named after the test
     for text in expected:
         assert text in line
     assert not (project.folder / "work").exists()
@@ -27,6 +27,10 @@ def assert_refused_early(project, arguments, *expected, program="orchestrate"):
         (["-p", "two"], "launch.at_once: expected 'auto' or a whole number"),
         (["--launcher", "pbs"], "found 'pbs'"),
         (["-o", "no/such/folder/model.safetensors"], "-o: cannot write no/such/folder/model.safetensors"),
+        (["-o", "./train.h5"], "-o: the model would overwrite"),
+        (["-o", "config.yaml"], "-o: the model would overwrite"),
+        (["-o", "work/metrics.jsonl"], "-o: within the work directory"),
+        (["-o", "work/best.safetensors"], "-o: within the work directory"),
         (["--set", "train.epochs"], "--set expects KEY=VALUE"),
         (["--set", "train.batchsize=4"], "train: unknown key 'batchsize'; did you mean 'batch_size'?"),
         (["--set", "data.train=trian*.h5"], "no file matches"),
@@ -161,6 +165,29 @@ def test_a_bad_value_is_reported_with_file_and_row(project, dataset, value, expe
 
     project.write("train.h5", project.train)
     project.run()
+
+
+def test_a_bad_validation_label_is_found_before_training(project):
+    project.valid["y"][2] = 7
+    project.write("valid.h5", project.valid)
+    assert "valid.h5: dataset 'y', row 2: " in project.run(status=2).stderr
+    assert project.last_round() == -1
+
+
+def test_binary_labels_of_1_and_2_are_refused(project):
+    project.write("train.h5", project.train | {"y": project.train["y"] % 2 + 1})
+    project.set(
+        data={"valid": None}, model={"layers": ["flatten", {"linear": 1}]}, train={"loss": "bce_with_logits"}
+    )
+    assert "needs targets from 0 to 1, found 2" in project.run(status=2).stderr
+    project.run("--set", "data.targets=[{dataset: y, offset: -1}]")
+
+
+def test_a_dangling_link_names_the_missing_file(project):
+    with h5py.File(project.folder / "train.h5", "w") as file:
+        file["x"] = h5py.ExternalLink("gone.h5", "x")
+        file["y"] = project.train["y"]
+    assert_refused_early(project, [], "train.h5", "gone.h5")
 
 
 def test_a_bad_value_found_later_fails_the_run_without_retries(project):

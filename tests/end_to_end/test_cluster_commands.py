@@ -33,7 +33,9 @@ def test_a_submitted_orchestrator_outlives_its_job(on, project, local_outcome, n
     assert (project.folder / "final.safetensors").read_bytes() == local_outcome[0]
 
 
-def test_a_submitted_orchestrator_outlives_a_real_time_limit_and_is_fresh_only_once(on, project, local_outcome):
+def test_a_submitted_orchestrator_outlives_a_real_time_limit_and_is_fresh_only_once(
+    on, project, local_outcome
+):
     run = on("sge")
     run.run("--launcher", "local", "-e", 1, "--set", "train.seed=9")
     run.submit("--fresh", "--set", "launch.orchestrator.time=8s")
@@ -61,7 +63,11 @@ def test_cancel_ends_this_runs_jobs_and_no_others(on, project, name, orchestrato
     if orchestrator == "killed":
         run.process.kill()
         run.process.wait()
-    shutil.copytree(project.folder / "work", project.folder / "copy", ignore=shutil.ignore_patterns("claims", "pool", "rounds", "commits", ".*"))
+    shutil.copytree(
+        project.folder / "work",
+        project.folder / "copy",
+        ignore=shutil.ignore_patterns("claims", "pool", "rounds", "commits", ".*"),
+    )
     assert "cancelled 0 jobs" in run.command("cancel", "-w", "copy").stdout
 
     run.command("cancel")
@@ -113,8 +119,17 @@ def test_lsf_gets_its_script_as_an_argument_where_the_site_needs_that(on, projec
 @everywhere
 def test_a_dry_run_prints_the_script_that_a_real_run_submits(on, project, name):
     run = on(name)
-    resources = {"gpus": 1, "cpus": 2, "memory": "1G", "time": "90m", "warn_signal": "USR1@2m", "account": "lab"}
-    project.set(train={"epochs": 1, "shards": 2}, launch=resources | {"setup": ["export A=1"], "prefix": "nice"})
+    resources = {
+        "gpus": 1,
+        "cpus": 2,
+        "memory": "1G",
+        "time": "90m",
+        "warn_signal": "USR1@2m",
+        "account": "lab",
+    }
+    project.set(
+        train={"epochs": 1, "shards": 2}, launch=resources | {"setup": ["export A=1"], "prefix": "nice"}
+    )
     run.wrap(run.cluster.submit_command, 'echo "$*" >submitted; tee -a submitted | real "$@"')
     shown = run.run("--dry-run").stdout
     assert not (project.folder / "submitted").exists()
@@ -131,17 +146,32 @@ def test_a_dry_runs_disk_figures_are_those_of_a_real_run(project):
     project.set(model={"layers": ["flatten", {"linear": 8000}, {"linear": 3}]}, train={"shards": 3})
     shown = project.run("--dry-run").stdout
     project.run()
-    last_round = sum(path.stat().st_size for path in (project.folder / "work/rounds/00000002").iterdir()) / 2**20
+    last_round = (
+        sum(path.stat().st_size for path in (project.folder / "work/rounds/00000002").iterdir()) / 2**20
+    )
     model = len(project.model_bytes()) / 2**20
     assert float(re.search(r"writes ([\d.]+) MiB", shown)[1]) == pytest.approx(last_round + model, abs=0.1)
-    assert float(re.search(r"disk +([\d.]+) MiB", shown)[1]) == pytest.approx(3 * last_round + 2 * model, abs=0.2)
+    assert float(re.search(r"disk +([\d.]+) MiB", shown)[1]) == pytest.approx(
+        3 * last_round + 2 * model, abs=0.2
+    )
 
 
 @pytest.mark.parametrize(("config", "gpu"), [("slurm", "#SBATCH --gres=gpu:1"), ("lsf", "#BSUB -gpu num=1")])
 def test_in_the_examples_only_workers_get_a_gpu(project, config, gpu):
-    data = [f"--set=data={{train: '{project.folder}/train.h5', inputs: x, targets: y}}", "--set=train.loss=cross_entropy"]
-    options = ["-c", ROOT / f"configs/{config}.yaml", *data, "--set=model={layers: [flatten, linear: 3]}", "--dry-run"]
-    orchestrator, workers = run_program("orchestrate", "submit", *options, cwd=project.folder).stdout.split("# The workers")
+    data = [
+        f"--set=data={{train: '{project.folder}/train.h5', inputs: x, targets: y}}",
+        "--set=train.loss=cross_entropy",
+    ]
+    options = [
+        "-c",
+        ROOT / f"configs/{config}.yaml",
+        *data,
+        "--set=model={layers: [flatten, linear: 3]}",
+        "--dry-run",
+    ]
+    orchestrator, workers = run_program("orchestrate", "submit", *options, cwd=project.folder).stdout.split(
+        "# The workers"
+    )
     assert gpu in workers
     assert "#!/bin/bash" in orchestrator
     assert gpu not in orchestrator
@@ -152,9 +182,14 @@ def test_in_the_examples_only_workers_get_a_gpu(project, config, gpu):
     [
         ([], "submit needs a scheduler"),
         (["--launcher=slurm", "--set=launch.scheduler_args=[--gres=gpu:a100:1]"], "would inherit a GPU"),
-        (["--launcher=slurm", "--dry-run", "--set=launch.scheduler_args=[-J, mine]"], "names and counts its jobs"),
+        (
+            ["--launcher=slurm", "--dry-run", "--set=launch.scheduler_args=[-J, mine]"],
+            "names and counts its jobs",
+        ),
     ],
 )
 def test_submissions_that_cannot_work(project, arguments, expected):
-    done = run_program("orchestrate", "submit", *project.arguments(arguments, "work"), status=2, cwd=project.folder)
+    done = run_program(
+        "orchestrate", "submit", *project.arguments(arguments, "work"), status=2, cwd=project.folder
+    )
     assert expected in done.stderr

@@ -46,6 +46,15 @@ def test_types_and_storage(project, dtype, storage):
         assert_trained_on(project, file["x"][:] / 16, file["y"][:], inputs=inputs, buffer_samples=30)
 
 
+def test_booleans_as_pytables_stores_them(project):
+    bits = (project.train["x"] > 0).astype(np.uint8)
+    with h5py.File(project.folder / "train.h5", "w") as file:
+        stored = h5py.h5d.create(file.id, b"x", h5py.h5t.STD_B8LE, h5py.h5s.create_simple(bits.shape))
+        stored.write(h5py.h5s.ALL, h5py.h5s.ALL, bits, mtype=h5py.h5t.STD_B8LE)
+        file["y"] = project.train["y"]
+    assert_trained_on(project, bits, project.train["y"])
+
+
 def test_options_apply_in_the_documented_order(project):
     stored = np.random.default_rng(0).poisson(5, (103, 36, 2)).astype(np.uint16)
     project.write("train.h5", {"group/x": stored, "y": project.train["y"].reshape(-1, 1) + 1.0})
@@ -132,22 +141,32 @@ def test_more_files_than_may_be_open(project):
     assert project.metrics()[0]["samples"] == 300
 
 
-def test_memory_is_bounded_by_the_buffers_and_not_by_the_data(project):
-    def peak_mebibytes(samples):
-        with h5py.File(project.folder / "train.h5", "w") as file:
-            # Never written, so the file stays small and reads as zeros.
-            file.create_dataset("x", (samples, 1, 512, 512), "f4", chunks=(1, 1, 512, 512))
-            file["y"] = np.zeros(samples, np.int64)
-        arguments = project.arguments(["--fresh"], project.folder / "work")
-        arguments[1] = project.folder / "config.yaml"
-        pid = os.posix_spawn(BIN / "shardtrain-worker", ["shardtrain-worker", *arguments], os.environ)
-        _, status, usage = os.wait4(pid, 0)
-        assert status == 0
-        return usage.ru_maxrss / 1024
+def peak_mebibytes(project, samples, shape):
+    with h5py.File(project.folder / "train.h5", "w") as file:
+        # Never written, so the file stays small and reads as zeros.
+        file.create_dataset("x", (samples, *shape), "f4", chunks=(1, *shape))
+        file["y"] = np.zeros(samples, np.int64)
+    arguments = project.arguments(["--fresh"], project.folder / "work")
+    arguments[1] = project.folder / "config.yaml"
+    pid = os.posix_spawn(BIN / "shardtrain-worker", ["shardtrain-worker", *arguments], os.environ)
+    _, status, usage = os.wait4(pid, 0)
+    assert status == 0
+    return usage.ru_maxrss / 1024
 
+
+@pytest.mark.parametrize(
+    ("layers", "side", "samples"),
+    [
+        ([{"avg_pool": 512}], 512, 2048),
+        ([{"conv2d": {"out": 8, "kernel": 3}}, "batch_norm", "relu", {"max_pool": 62}], 256, 1024),
+    ],
+    ids=["buffers", "activations"],
+)
+def test_memory_does_not_grow_with_the_data(project, layers, side, samples):
     project.set(
         data={"valid": None, "buffer_samples": 16, "prefetch": 2},
-        model={"layers": [{"avg_pool": 512}, "flatten", {"linear": 3}]},
+        model={"layers": [*layers, "flatten", {"linear": 3}]},
         train={"epochs": 1},
     )
-    assert peak_mebibytes(samples=2048) - peak_mebibytes(samples=64) < 3 * 16
+    shape = (1, side, side)
+    assert peak_mebibytes(project, samples, shape) - peak_mebibytes(project, 64, shape) < 3 * 16

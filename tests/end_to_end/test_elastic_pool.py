@@ -77,7 +77,9 @@ def test_five_false_starts_end_the_run_with_their_log(on, project, name):
 def test_false_starts_are_replaced_after_growing_pauses(on, project):
     run = on("lsf")
     starts = project.folder / "starts"
-    project.set(train={"epochs": 1}, launch={"setup": [f"date +%s.%N >>{starts}", f"(($(wc -l <{starts}) > 4))"]})
+    project.set(
+        train={"epochs": 1}, launch={"setup": [f"date +%s.%N >>{starts}", f"(($(wc -l <{starts}) > 4))"]}
+    )
     run.run("-p", 1)
     times = [float(line) for line in starts.read_text().split()]
     assert len(times) == 5
@@ -105,7 +107,16 @@ def test_a_warned_worker_leaves_between_tasks_and_is_replaced(on, project, local
 def test_grid_engines_own_warning_reaches_the_worker(on, project, local_outcome):
     run = on("sge")
     # The worker's own clock would have it stay for 50 s more, were it not for the signal.
-    run.start("-p", 1, "--set", "launch.time=5s", "--set", "launch.warn_signal=1s", "--set", "launch.setup=SECONDS=-50")
+    run.start(
+        "-p",
+        1,
+        "--set",
+        "launch.time=5s",
+        "--set",
+        "launch.warn_signal=1s",
+        "--set",
+        "launch.setup=SECONDS=-50",
+    )
     (first,) = run.await_workers(1)
     run.await_log("leaves: its time limit is too near")
     run.await_workers(1, other_than=[first])

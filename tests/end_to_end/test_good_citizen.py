@@ -5,6 +5,7 @@ import re
 import signal
 import socket
 import time
+from itertools import pairwise
 
 import psutil
 import pytest
@@ -21,7 +22,9 @@ def lines_of(path):
 def worker_processes(project):
     """Only those of this test's run."""
     work = str(project.folder / "work")
-    return [p for p in psutil.process_iter(["cmdline"]) if (p.info["cmdline"] or [])[1:3] == ["--serve", work]]
+    return [
+        p for p in psutil.process_iter(["cmdline"]) if (p.info["cmdline"] or [])[1:3] == ["--serve", work]
+    ]
 
 
 def test_one_query_covers_all_jobs_and_backs_off_while_nothing_changes(on, project):
@@ -32,7 +35,7 @@ def test_one_query_covers_all_jobs_and_backs_off_while_nothing_changes(on, proje
     wait_for(lambda: len(lines_of(project.folder / "queries")) >= 8, "eight queries")
     times = [float(line) for line in lines_of(project.folder / "queries")]
     assert len(run.jobs("pending")) == 20
-    assert min(later - earlier for earlier, later in zip(times, times[1:], strict=False)) > 0.2
+    assert min(later - earlier for earlier, later in pairwise(times)) > 0.2
     assert times[7] - times[6] > 1
 
 
@@ -63,13 +66,21 @@ def test_an_idle_worker_is_gentle_on_the_file_server(on, project):
     orchestrator.send_signal(signal.SIGSTOP)
     begun = time.time()
     time.sleep(15)
-    calls = [line for line in lines_of(project.folder / "calls") if begun + 10 < float(line.split()[1]) < begun + 15]
+    calls = [
+        line
+        for line in lines_of(project.folder / "calls")
+        if begun + 10 < float(line.split()[1]) < begun + 15
+    ]
     assert 1 <= len(calls) <= 12
 
 
 @everywhere
-@pytest.mark.parametrize("fault", ["echo cannot reach the master >&2; exit 1", "exec sleep 600"], ids=["fails", "hangs"])
-def test_a_bad_query_is_not_an_empty_queue_and_does_not_hold_up_training(on, project, local_outcome, name, fault):
+@pytest.mark.parametrize(
+    "fault", ["echo cannot reach the master >&2; exit 1", "exec sleep 600"], ids=["fails", "hangs"]
+)
+def test_a_bad_query_is_not_an_empty_queue_and_does_not_hold_up_training(
+    on, project, local_outcome, name, fault
+):
     run = on(name)
     query = run.cluster.query_command
     run.wrap(query, f'if [[ -e broken ]]; then echo >>faults; {fault}; fi; real "$@"')
@@ -98,7 +109,10 @@ def test_nothing_is_submitted_before_the_queue_has_been_seen(on):
 def test_a_submission_that_timed_out_may_have_been_accepted(on, project, local_outcome, name, was_accepted):
     run = on(name)
     first_time = 'real "$@" >/dev/null; exec sleep 600' if was_accepted else "exec sleep 600"
-    run.wrap(run.cluster.submit_command, f'echo >>tries; if (($(wc -l <tries) == 1)); then {first_time}; fi; real "$@"')
+    run.wrap(
+        run.cluster.submit_command,
+        f'echo >>tries; if (($(wc -l <tries) == 1)); then {first_time}; fi; real "$@"',
+    )
     run.start("--set", "launch.command_timeout=2s", "--set", "launch.file_grace=2s")
     run.await_workers(3)
     assert len(run.cluster.queue()) == 3
@@ -154,7 +168,8 @@ def test_lsfs_array_and_job_limits_are_worked_within_and_room_is_used_when_it_co
 
 
 @pytest.mark.parametrize(
-    ("name", "words"), [("slurm", "Invalid partition name"), ("sge", 'unknown queue "nope"'), ("lsf", "No such queue")]
+    ("name", "words"),
+    [("slurm", "Invalid partition name"), ("sge", 'unknown queue "nope"'), ("lsf", "No such queue")],
 )
 def test_a_permanent_refusal_ends_the_run_at_once_in_the_schedulers_words(on, project, name, words):
     run = on(name)
@@ -167,8 +182,23 @@ def test_a_permanent_refusal_ends_the_run_at_once_in_the_schedulers_words(on, pr
 @everywhere
 def test_the_parent_jobs_variables_do_not_leak(on, project, name):
     run = on(name)
-    stale = ["SLURM_NTASKS", "SLURM_MEM_PER_CPU", "SLURM_ARRAY_TASK_ID", "SRUN_CPUS_PER_TASK", "PMIX_RANK", "PMI_FD"]
-    stale += ["CUDA_VISIBLE_DEVICES", "SQUEUE_PARTITION", "LSB_JOBINDEX", "LSB_HOSTS", "SGE_TASK_ID", "JOB_ID", "TMPDIR"]
+    stale = [
+        "SLURM_NTASKS",
+        "SLURM_MEM_PER_CPU",
+        "SLURM_ARRAY_TASK_ID",
+        "SRUN_CPUS_PER_TASK",
+        "PMIX_RANK",
+        "PMI_FD",
+    ]
+    stale += [
+        "CUDA_VISIBLE_DEVICES",
+        "SQUEUE_PARTITION",
+        "LSB_JOBINDEX",
+        "LSB_HOSTS",
+        "SGE_TASK_ID",
+        "JOB_ID",
+        "TMPDIR",
+    ]
     run.environment |= dict.fromkeys([*stale, "MY_SETTING"], "7777")
     run.run("-e", 1, "-p", 1, "--set", "launch.setup=env")
     (log,) = run.worker_logs()
@@ -178,11 +208,18 @@ def test_the_parent_jobs_variables_do_not_leak(on, project, name):
 @everywhere
 def test_awkward_paths_stay_text(on, project, local_outcome, name):
     run = on(name)
-    work = "a b 'c' \"d\" $HOME $(touch ran) `touch ran` %j%I 100% \\ e:f,g\n#$ -q no\n#BSUB -q no\n#SBATCH -p no"
+    work = "a b 'c' \"d\" $HOME $(touch ran) `touch ran` %j%I 100% \\ e:f,g"
+    work += "\n#$ -q no\n#BSUB -q no\n#SBATCH -p no"
     run.run(work=work)
     assert project.outcome(work) == local_outcome
     assert "has joined" in (project.folder / work / "logs/run.log").read_text()
-    assert {path.name for path in project.folder.iterdir()} == {"config.yaml", "train.h5", "valid.h5", "tools", work}
+    assert {path.name for path in project.folder.iterdir()} == {
+        "config.yaml",
+        "train.h5",
+        "valid.h5",
+        "tools",
+        work,
+    }
 
 
 def test_a_file_server_stall_is_not_a_dead_worker(on, project, local_outcome):
@@ -246,13 +283,19 @@ class LateFiles:
     def open_order(self):
         """The order that the stopped worker has yet to answer."""
         try:
-            order = max((json.loads(p.read_text()) for p in self.work.glob("pool/orders/*/order.*")), key=lambda o: o["number"])
+            order = max(
+                (json.loads(p.read_text()) for p in self.work.glob("pool/orders/*/order.*")),
+                key=lambda o: o["number"],
+            )
         except (FileNotFoundError, ValueError):
             return None
         return None if self.result_of(order) else order
 
     def result_of(self, order):
-        return next((r["result"] for r in self.project.reports() if r["order"] == order["number"] and r["result"]), None)
+        return next(
+            (r["result"] for r in self.project.reports() if r["order"] == order["number"] and r["result"]),
+            None,
+        )
 
     def hide(self, name, then_resume):
         hidden = (self.work / name).rename(self.project.folder / "hidden")
@@ -303,8 +346,14 @@ def assert_reported(run, job, cause):
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        ("reason=TERM_MEMLIMIT: job killed after reaching LSF memory usage limit", "was killed for using more than its memory"),
-        ("reason=TERM_RUNLIMIT: job killed after reaching LSF run time limit", "was killed at its time limit"),
+        (
+            "reason=TERM_MEMLIMIT: job killed after reaching LSF memory usage limit",
+            "was killed for using more than its memory",
+        ),
+        (
+            "reason=TERM_RUNLIMIT: job killed after reaching LSF run time limit",
+            "was killed at its time limit",
+        ),
         ("reason=TERM_PREEMPT: job killed after preemption", "was preempted"),
         ("reason=TERM_ZOMBIE: job exited while LSF is not available", "was lost with its node"),
     ],
@@ -350,7 +399,9 @@ def test_a_slurm_job_lost_with_its_node(on, project, local_outcome):
 def test_a_grid_engine_job_killed_at_its_time_limit(on, project, local_outcome):
     run = on("sge")
     # With its clock set back, the worker does not leave in time by itself.
-    run.start("-p", 1, "--set", "launch.time=6s", "--set", "launch.setup=SECONDS=-999", "--set", "launch.retries=0")
+    run.start(
+        "-p", 1, "--set", "launch.time=6s", "--set", "launch.setup=SECONDS=-999", "--set", "launch.retries=0"
+    )
     (job,) = run.await_workers(1)
     assert_reported(run, job, "was killed at its time limit")
     run.finish()
@@ -359,7 +410,9 @@ def test_a_grid_engine_job_killed_at_its_time_limit(on, project, local_outcome):
 
 def test_a_job_parked_in_eqw_is_explained_and_removed(on):
     run = on("sge")
-    done = run.run("--set", "launch.scheduler_args=[-wd, /no/such/folder]", "--set", "launch.file_grace=1s", status=1)
+    done = run.run(
+        "--set", "launch.scheduler_args=[-wd, /no/such/folder]", "--set", "launch.file_grace=1s", status=1
+    )
     assert "was parked in the error state Eqw" in done.stderr
     assert "can't chdir to /no/such/folder" in done.stderr
     assert run.cluster.queue() == []

@@ -127,6 +127,28 @@ def test_layers_equal_the_same_sequential(project, case):
     assert project.metrics()[-1]["valid_loss"] == pytest.approx(loss.item(), abs=1e-5)
 
 
+@pytest.mark.parametrize(
+    ("layer", "module"),
+    [("batch_norm", lambda: nn.BatchNorm2d(4)), ({"group_norm": 2}, lambda: nn.GroupNorm(2, 4))],
+    ids=["batch", "group"],
+)
+def test_normalisation_stays_accurate_on_large_images_far_from_zero(project, layer, module):
+    rng = np.random.default_rng(0)
+    x, y = (100 + rng.standard_normal((8, 4, 384, 384))).astype(np.float32), rng.standard_normal((8, 2))
+    project.write("train.h5", {"x": x, "y": y.astype(np.float32)})
+    project.set(
+        data={"shuffle": False, "valid": None},
+        model={"layers": [layer, "relu", {"avg_pool": 192}, "flatten", {"linear": 2}]},
+        train={"loss": "mse", "optimizer": {"name": "sgd", "lr": 0.5}},
+    ).run()
+
+    model = seeded(
+        lambda: nn.Sequential(module(), nn.ReLU(), nn.AvgPool2d(192), nn.Flatten(), nn.Linear(16, 2))
+    )
+    plain_loop(model.double(), project.config["train"], x.astype(np.float64), y)
+    assert_same_weights(project.weights(), model.float(), tolerance=1e-4)
+
+
 def test_dropout_drops_its_share_anew_at_each_step_and_only_in_training(project):
     # With this loss, a weight moves by the same amount at each step at which its input is not dropped.
     inputs, steps, rate = 4000, 4, 0.01

@@ -185,6 +185,30 @@ def test_a_different_run_is_refused_until_fresh_discards_the_old(project, settin
     assert all(note.exists() for note in notes)
 
 
+def test_other_data_of_the_same_size_is_refused(project):
+    project.run("-e", 1)
+    outcome = project.outcome()
+    project.write("other.h5", images(103, seed=7))
+    assert "hold other values" in project.run("-e", 1, "--set", "data.train=other.h5", status=2).stderr
+    project.write("train.h5", images(103, seed=7))
+    assert "hold other values" in project.run(status=2).stderr
+    assert project.outcome() == outcome
+
+
+def test_fewer_epochs_than_are_done_are_refused(project):
+    project.run()
+    assert "a run of 2 epochs, more than the 1 asked for" in project.run("-e", 1, status=2).stderr
+
+
+def test_fresh_keeps_the_old_run_until_the_new_one_can_train(project):
+    project.run()
+    outcome = project.outcome()
+    project.run("--fresh", "--set", "data.targets=[{dataset: y, offset: 5}]", status=2)
+    assert project.outcome() == outcome
+    project.run("-e", 3)
+    assert project.metrics()[1]["valid_loss"] == outcome[2][1]["valid_loss"]
+
+
 def test_fresh_does_not_delete_the_weights_that_it_starts_from(project):
     project.run()
     outcome = project.outcome()

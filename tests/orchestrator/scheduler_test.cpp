@@ -7,7 +7,8 @@ namespace {
 
 using Verdict = Submission::Verdict;
 
-std::unique_ptr<Scheduler> scheduler_named(const std::string& name, std::optional<double> time = std::nullopt) {
+std::unique_ptr<Scheduler> scheduler_named(const std::string& name,
+                                           std::optional<double> time = std::nullopt) {
   LaunchConfig launch;
   launch.launcher = name;
   launch.time = time;
@@ -17,7 +18,13 @@ std::unique_ptr<Scheduler> scheduler_named(const std::string& name, std::optiona
 JobRequest full_request() {
   return {.name = "st-x",
           .array_size = 8,
-          .resources = {.gpus = 1, .cpus = 4, .memory = 32768, .time = 93'601, .queue = "gpu", .account = "lab", .warn_signal = Warning{}}};
+          .resources = {.gpus = 1,
+                        .cpus = 4,
+                        .memory = 32768,
+                        .time = 93'601,
+                        .queue = "gpu",
+                        .account = "lab",
+                        .warn_signal = Warning{}}};
 }
 
 CommandOutcome failure(const std::string& errors) { return {.status = {.code = 1}, .errors = errors}; }
@@ -61,28 +68,39 @@ TEST_CASE("resources are asked for in each scheduler's words, with explicit unit
 TEST_CASE("nothing is asked for that the config does not") {
   CHECK(scheduler_named("slurm")->script_header({.name = "n"}) ==
         "#!/bin/bash\n#SBATCH --job-name=n\n#SBATCH --output=/dev/null\n#SBATCH --open-mode=append\n");
-  CHECK(scheduler_named("lsf")->script_header({.name = "n"}) == "#!/bin/bash\n#BSUB -J n\n#BSUB -o /dev/null\n");
+  CHECK(scheduler_named("lsf")->script_header({.name = "n"}) ==
+        "#!/bin/bash\n#BSUB -J n\n#BSUB -o /dev/null\n");
   CHECK(scheduler_named("sge")->script_header({.name = "n"}).find("-l") == std::string::npos);
 }
 
 TEST_CASE("a submission's answer is found among a site's banners") {
-  CHECK(scheduler_named("slurm")->read_submission({.output = "You have 12 hours left\n18;cluster\n"}).id == "18");
+  CHECK(scheduler_named("slurm")->read_submission({.output = "You have 12 hours left\n18;cluster\n"}).id ==
+        "18");
   CHECK(scheduler_named("sge")->read_submission({.output = "18.1-8:1\n"}).id == "18");
-  CHECK(scheduler_named("lsf")->read_submission({.output = "Memory is in MB\nJob <18> is submitted to queue <q>.\n"}).id == "18");
+  CHECK(scheduler_named("lsf")
+            ->read_submission({.output = "Memory is in MB\nJob <18> is submitted to queue <q>.\n"})
+            .id == "18");
 }
 
 TEST_CASE("a full queue, a lost answer and a refusal are told apart") {
   const auto slurm = scheduler_named("slurm");
-  const std::string policy = "\nsbatch: error: Job violates accounting/QOS policy (job submit limit, user's size and/or time limits)";
-  CHECK(slurm->read_submission(failure("sbatch: error: QOSMaxSubmitJobPerUserLimit" + policy)).verdict == Verdict::queue_full);
-  CHECK(slurm->read_submission(failure("sbatch: error: AssocMaxSubmitJobLimit" + policy)).verdict == Verdict::queue_full);
-  CHECK(slurm->read_submission(failure("sbatch: error: QOSMaxWallDurationPerJobLimit" + policy)).verdict == Verdict::refused);
-  CHECK(slurm->read_submission(failure("Socket timed out on send/recv operation")).verdict == Verdict::unsure);
+  const std::string policy =
+      "\nsbatch: error: Job violates accounting/QOS policy (job submit limit, user's size and/or time "
+      "limits)";
+  CHECK(slurm->read_submission(failure("sbatch: error: QOSMaxSubmitJobPerUserLimit" + policy)).verdict ==
+        Verdict::queue_full);
+  CHECK(slurm->read_submission(failure("sbatch: error: AssocMaxSubmitJobLimit" + policy)).verdict ==
+        Verdict::queue_full);
+  CHECK(slurm->read_submission(failure("sbatch: error: QOSMaxWallDurationPerJobLimit" + policy)).verdict ==
+        Verdict::refused);
+  CHECK(slurm->read_submission(failure("Socket timed out on send/recv operation")).verdict ==
+        Verdict::unsure);
   CHECK(slurm->read_submission({.output = "no number here"}).verdict == Verdict::unsure);
 }
 
 TEST_CASE("Slurm's states") {
-  const auto entries = scheduler_named("slurm")->read_query({.output = R"(18_1|OUT_OF_MEMORY|253|st-x|None|
+  const auto entries = scheduler_named("slurm")
+                           ->read_query({.output = R"(18_1|OUT_OF_MEMORY|253|st-x|None|
 18_2|TIMEOUT|15|st-x|TimeLimit|
 18_3|PREEMPTED|0|st-x|None|
 18_4|FAILED|768|st-x|NonZeroExitCode|
@@ -90,7 +108,8 @@ TEST_CASE("Slurm's states") {
 18_6|COMPLETING|0|st-x|None|
 18_7|PENDING|0|st-x|ReqNodeNotAvail, UnavailableNodes:n[1-4]|
 19|RUNNING|0|another job|of the user's|None|
-)"}).value();
+)"})
+                           .value();
   REQUIRE(entries.size() == 7);
   CHECK(entries[0].status.ending == Ending::out_of_memory);
   CHECK(entries[1].status.ending == Ending::out_of_time);
@@ -104,7 +123,9 @@ TEST_CASE("Slurm's states") {
 TEST_CASE("an empty queue is told from a query that failed") {
   const auto lsf = scheduler_named("lsf");
   CHECK(lsf->read_query(failure("No unfinished job found")).value().empty());
-  CHECK(lsf->read_query({.output = R"({"RECORDS":[{"JOBID":"1","ERROR":"Job <1> is not found"}]})"}).value().empty());
+  CHECK(lsf->read_query({.output = R"({"RECORDS":[{"JOBID":"1","ERROR":"Job <1> is not found"}]})"})
+            .value()
+            .empty());
   CHECK_FALSE(lsf->read_query({.errors = "LSF is down. Please wait ..."}));
   CHECK_FALSE(lsf->read_query({.output = R"({"RECORDS":[{"JOBID":"1","STAT":"RU)"}));
   CHECK_FALSE(scheduler_named("sge")->read_query({.output = "<comunication_error></comunication_error>"}));
@@ -114,7 +135,10 @@ TEST_CASE("an empty queue is told from a query that failed") {
 
 TEST_CASE("Grid Engine's accounting says which limit a job exceeded") {
   const auto ending_after = [](const char* seconds) {
-    const std::string record = std::format("failed       37  : qmaster enforced h_rt, h_cpu, or h_vmem limit\nexit_status  137\nru_wallclock {}\n", seconds);
+    const std::string record = std::format(
+        "failed       37  : qmaster enforced h_rt, h_cpu, or h_vmem limit\nexit_status  137\nru_wallclock "
+        "{}\n",
+        seconds);
     return scheduler_named("sge", 3600)->read_explanation({}, {.output = record}).value().ending;
   };
   CHECK(ending_after("3601s") == Ending::out_of_time);

@@ -5,7 +5,9 @@
 namespace shardtrain {
 namespace {
 
-Task task_of(int64_t samples, TaskKind kind = TaskKind::train) { return {.kind = kind, .samples = {{}, {0, samples}}}; }
+Task task_of(int64_t samples, TaskKind kind = TaskKind::train) {
+  return {.kind = kind, .samples = {{}, {0, samples}}};
+}
 
 TEST_CASE("a warned worker takes the tasks that fit, and no others") {
   TimeBudget budget(/*limit=*/std::nullopt, /*warning_lead=*/120);
