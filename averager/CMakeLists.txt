@@ -1,4 +1,4 @@
-add_library(shardtrain_merge STATIC merge_files.cpp rules.cpp)
+add_library(shardtrain_merge STATIC merge_files.cpp outer_state.cpp rules.cpp)
 target_link_libraries(shardtrain_merge PUBLIC shardtrain_common)
 
 add_executable(shardtrain-averager main.cpp)

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <memory>
 
+#include "averager/outer_state.hpp"
 #include "averager/rules.hpp"
 #include "common/error.hpp"
 #include "common/text.hpp"
@@ -12,9 +13,6 @@ namespace shardtrain {
 namespace {
 
 constexpr int64_t window_elements = 1 << 20;
-
-const std::string merges_key = "shardtrain.merges";
-const std::string shards_key = "shardtrain.shards";
 
 /// Some consecutive elements of the output's tensor number `tensor`.
 struct Slice {
@@ -43,21 +41,6 @@ std::vector<std::vector<Slice>> cut_into_windows(const std::vector<TensorEntry>&
   return windows;
 }
 
-/// Where the data of each of `wanted` starts in `file`, which must agree with `whose` about it.
-std::vector<int64_t> locate(const std::vector<TensorEntry>& wanted, const TensorFile& file,
-                            const std::string& whose) {
-  std::vector<int64_t> offsets;
-  for (const TensorEntry& tensor : wanted) {
-    const TensorEntry& found = file.require(tensor, whose);
-    if (found.type != tensor.type) {
-      throw InputError("{}: tensor {} has type {}, but {} in {}", file.file().path().string(),
-                       quote(tensor.name), name_of(found.type), name_of(tensor.type), whose);
-    }
-    offsets.push_back(found.offset);
-  }
-  return offsets;
-}
-
 /// Refuses a file with a tensor that `reference` lacks. Optimizer state may be exempt.
 void refuse_extras(const TensorFile& file, const TensorFile& reference, bool with_optimizer_state) {
   for (const TensorEntry& tensor : file.tensors()) {
@@ -82,51 +65,26 @@ class OuterOptimizer {
  public:
   OuterOptimizer(const MergeRequest& request, const fs::path& base, const TensorFile& first,
                  const std::vector<TensorEntry>& parameters)
-      : start_(base / request.start) {
-    locate(parameters, start_, first.file().path());
+      : start_(base / request.start),
+        state_(request.outer_state_in.empty() ? fs::path() : base / request.outer_state_in, parameters,
+               request.shards, first.file().path()),
+        step_(state_.next_step(request.outer)) {
+    (void)start_.locate(parameters, first.file().path());
     refuse_extras(start_, first, /*with_optimizer_state=*/false);
-    std::vector<TensorEntry> velocities = parameters;
-    for (TensorEntry& velocity : velocities) velocity.type = velocity_type(velocity.type);
-
-    int64_t merges = 0;
-    if (!request.outer_state_in.empty()) {
-      state_in_.emplace(base / request.outer_state_in);
-      Metadata recorded = state_in_->metadata();
-      if (!recorded.contains(merges_key)) {
-        throw InputError("{} is not an outer state: its metadata has no {}", request.outer_state_in,
-                         merges_key);
-      }
-      locate(velocities, *state_in_, first.file().path());
-      if (recorded[shards_key] == std::to_string(request.shards)) {
-        merges = std::strtoll(recorded[merges_key].c_str(), nullptr, 10);
-      } else {
-        state_in_.reset();  // momentum gathered with another shard count has another scale
-      }
-    }
-    step_ = {request.outer.lr, request.outer.momentum.value_or(automatic_momentum(merges, request.shards))};
-    if (request.outer_state_out.empty()) return;
-    state_out_.emplace(base / request.outer_state_out);
-    state_out_->append(encode_header(velocities, {{merges_key, std::to_string(merges + 1)},
-                                                  {shards_key, std::to_string(request.shards)}}));
+    if (!request.outer_state_out.empty())
+      state_out_.emplace(base / request.outer_state_out).append(state_.header());
   }
 
   [[nodiscard]] double momentum() const { return step_.momentum; }
 
   /// Slices must come in the order of the parameters.
   void apply(const TensorEntry& tensor, const Slice& slice, SliceMerge& merge) {
-    const ElementType type = velocity_type(tensor.type);
-    std::span<std::byte> velocity;
-    if (state_in_) {
-      velocity =
-          read_slice(state_in_->file(), state_in_->find(tensor.name)->offset, type, slice, velocity_room_);
-    } else if (state_out_) {
-      velocity_room_.assign(slice.count * size_of(type), std::byte{0});
-      velocity = velocity_room_;
-    }
+    velocity_.resize(state_out_ ? slice.count * size_of(velocity_type(tensor.type)) : 0);
+    state_.read(tensor, slice.first, velocity_);
     const auto start =
         read_slice(start_.file(), start_.find(tensor.name)->offset, tensor.type, slice, start_room_);
-    merge.take_outer_step(step_, start, velocity);
-    if (state_out_) state_out_->append(velocity);
+    merge.take_outer_step(step_, start, velocity_);
+    if (state_out_) state_out_->append(velocity_);
   }
 
   void publish_state() {
@@ -135,11 +93,11 @@ class OuterOptimizer {
 
  private:
   TensorFile start_;
-  std::optional<TensorFile> state_in_;
-  std::optional<PendingFile> state_out_;
+  OuterState state_;
   OuterStep step_;
+  std::optional<PendingFile> state_out_;
   std::vector<std::byte> start_room_;
-  std::vector<std::byte> velocity_room_;
+  std::vector<std::byte> velocity_;
 };
 
 struct Input {
@@ -154,7 +112,7 @@ std::vector<Input> check_inputs(const MergeRequest& request, const fs::path& bas
   std::vector<Input> inputs;
   for (std::size_t i = 0; i < request.inputs.size(); ++i) {
     const TensorFile file(base / request.inputs[i]);
-    auto offsets = std::make_shared<const std::vector<int64_t>>(locate(tensors, file, first.file().path()));
+    auto offsets = std::make_shared<const std::vector<int64_t>>(file.locate(tensors, first.file().path()));
     refuse_extras(file, first, request.keeps_optimizer_state);
     if (!inputs.empty() && *offsets == *inputs.back().offsets) offsets = inputs.back().offsets;
     if (request.samples[i] > 0)

@@ -23,6 +23,8 @@ class RuleChooser {
  public:
   /// Throws an InputError for a pattern that matches no tensor.
   RuleChooser(const TensorFile& file, std::vector<std::string> buffer_patterns);
+  explicit RuleChooser(std::set<std::string> buffers) : buffers_(std::move(buffers)) {}
+
   [[nodiscard]] MergeRule rule_for(const TensorEntry& tensor) const;
 
  private:

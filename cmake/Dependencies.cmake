@@ -4,5 +4,7 @@ find_package(nlohmann_json 3.12 REQUIRED)
 find_package(yaml-cpp 0.8 REQUIRED)
 find_package(HighFive 3 REQUIRED)
 find_package(Torch 2.10 REQUIRED)
+set(MPI_CXX_SKIP_MPICXX ON)
+find_package(MPI 3.1 REQUIRED COMPONENTS CXX)
 find_package(OpenMP REQUIRED COMPONENTS CXX) # at::parallel_for runs serially without it
 find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)

@@ -1,8 +1,9 @@
 add_library(shardtrain_common STATIC
-  config/config.cpp config/config_file.cpp config/launch_schema.cpp config/node.cpp config/rules.cpp config/schema.cpp
+  config/config.cpp config/config_file.cpp config/cosmoflow_yaml.cpp config/launch_schema.cpp config/node.cpp
+  config/rules.cpp config/schema.cpp
   pool/doorbell.cpp pool/noticeboard.cpp
-  run/claim.cpp run/outputs.cpp run/round.cpp run/run.cpp run/run_options.cpp run/work_dir.cpp
-  cosmoflow.cpp element_type.cpp files.cpp host.cpp interrupt.cpp model_fit.cpp network.cpp program.cpp
+  run/claim.cpp run/outputs.cpp run/play_round.cpp run/round.cpp run/run.cpp run/run_options.cpp run/work_dir.cpp
+  cosmoflow.cpp element_type.cpp failure.cpp files.cpp host.cpp interrupt.cpp model_fit.cpp network.cpp program.cpp
   safetensors.cpp setup.cpp shard_plan.cpp task.cpp text.cpp weights.cpp)
 target_include_directories(shardtrain_common SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR})
 target_link_libraries(shardtrain_common

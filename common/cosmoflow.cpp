@@ -29,9 +29,7 @@ Layer padding_for_stride_two(const Shape& sides) {
   return {.kind = LayerKind::zero_pad, .padding = zeros};
 }
 
-}  // namespace
-
-std::vector<Layer> cosmoflow_layers(const Shape& input, int64_t outputs) {
+Shape sides_of_cube(const Shape& input) {
   if (input.size() != 4) {
     throw InputError("expected samples of [channels, depth, height, width], found the shape {}",
                      describe(input));
@@ -40,12 +38,25 @@ std::vector<Layer> cosmoflow_layers(const Shape& input, int64_t outputs) {
     throw InputError("the shape {} has its channels last; add `channels: last` to the input",
                      describe(input));
   }
+  return {input.begin() + 1, input.end()};
+}
+
+/// A small cube runs out of voxels. Pooling by 1 then keeps the tensors' names as they are at full size.
+Layer halve(Shape& sides, LayerKind pooling) {
+  Layer pool{.kind = pooling};
+  for (int64_t& side : sides) side /= pool.kernel.emplace_back(std::min<int64_t>(side, 2));
+  return pool;
+}
+
+}  // namespace
+
+std::vector<Layer> cosmoflow_layers(const Shape& input, int64_t outputs) {
   const Layer batch_norm{.kind = LayerKind::batch_norm, .eps = 1e-3, .momentum = 0.01};
   const Layer relu{.kind = LayerKind::relu};
   const Layer dropout{.kind = LayerKind::dropout, .p = 0.05};
 
   std::vector<Layer> layers{batch_norm};
-  Shape sides(input.begin() + 1, input.end());
+  Shape sides = sides_of_cube(input);
   for (const Block& block : blocks) {
     if (block.stride == 2) layers.push_back(padding_for_stride_two(sides));
     layers.push_back({.kind = LayerKind::conv3d,
@@ -55,18 +66,33 @@ std::vector<Layer> cosmoflow_layers(const Shape& input, int64_t outputs) {
                       .padding = Shape{block.stride == 2 ? 0 : 1}});
     layers.insert(layers.end(), {batch_norm, relu});
     for (int64_t& side : sides) side = divide_up(side, block.stride);
-    if (!block.pools) continue;
-
-    // A small cube runs out of voxels. Pooling by 1 then keeps the tensors' names as they are at full size.
-    Layer pool{.kind = LayerKind::avg_pool};
-    for (int64_t& side : sides) side /= pool.kernel.emplace_back(std::min<int64_t>(side, 2));
-    layers.push_back(pool);
+    if (block.pools) layers.push_back(halve(sides, LayerKind::avg_pool));
   }
   layers.insert(layers.end(), {{.kind = LayerKind::flatten}, dropout});
   for (const int64_t width : {2048, 256}) {
     layers.insert(layers.end(), {{.kind = LayerKind::linear, .out = width}, dropout, relu});
   }
   layers.push_back({.kind = LayerKind::linear, .out = outputs});
+  return layers;
+}
+
+std::vector<Layer> mlperf_cosmoflow_layers(const Shape& input, int64_t outputs) {
+  const Layer leaky_relu{.kind = LayerKind::leaky_relu, .negative_slope = 0.3};  // Keras's slope
+  const Layer dropout{.kind = LayerKind::dropout, .p = 0.5};
+
+  std::vector<Layer> layers;
+  Shape sides = sides_of_cube(input);
+  for (const int64_t channels : {32, 64, 128, 256, 512}) {
+    layers.push_back({.kind = LayerKind::conv3d, .out = channels, .kernel = {3}, .padding = Shape{1}});
+    layers.insert(layers.end(), {leaky_relu, halve(sides, LayerKind::max_pool)});
+  }
+  layers.push_back({.kind = LayerKind::flatten});
+  for (const int64_t width : {128, 64}) {
+    layers.insert(layers.end(), {{.kind = LayerKind::linear, .out = width}, leaky_relu, dropout});
+  }
+  layers.insert(layers.end(), {{.kind = LayerKind::linear, .out = outputs},
+                               {.kind = LayerKind::tanh},
+                               {.kind = LayerKind::scale, .factor = 1.2}});
   return layers;
 }
 

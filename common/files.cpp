@@ -10,6 +10,7 @@
 #include <system_error>
 
 #include "common/error.hpp"
+#include "common/interrupt.hpp"
 #include "common/text.hpp"
 
 namespace shardtrain {
@@ -160,6 +161,13 @@ bool has_appeared(const fs::path& path) {
     const fs::directory_iterator opened(directory, passing);
   }
   return fs::exists(path, passing);
+}
+
+void await_file(const fs::path& path, double grace) {
+  for (const Stopwatch waited; !has_appeared(path); sleep_interruptibly(polling_pause(waited, Seconds(2)))) {
+    if (waited.seconds() > grace)
+      throw Error("{} has not appeared within launch.file_grace, {}", path.string(), describe_seconds(grace));
+  }
 }
 
 }  // namespace shardtrain

@@ -98,5 +98,7 @@ std::vector<std::string> list_names(const fs::path& directory);
 
 /// Whether a file that another host has written can be seen from this one yet.
 bool has_appeared(const fs::path& path);
+/// Waits for such a file, and throws if it is more than `grace` seconds late.
+void await_file(const fs::path& path, double grace);
 
 }  // namespace shardtrain

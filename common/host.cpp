@@ -9,7 +9,6 @@
 #include <fstream>
 #include <iterator>
 #include <sstream>
-#include <thread>
 
 #include "common/text.hpp"
 
@@ -30,11 +29,17 @@ std::string host_name() {
   return system.nodename;
 }
 
-int allowed_cpus() {
+std::vector<int> allowed_cpu_list() {
   cpu_set_t cpus;
-  if (::sched_getaffinity(0, sizeof cpus, &cpus) == 0) return CPU_COUNT(&cpus);
-  return static_cast<int>(std::thread::hardware_concurrency());
+  const bool is_known = ::sched_getaffinity(0, sizeof cpus, &cpus) == 0;  // not with over 1,024 CPUs
+  std::vector<int> list;
+  for (int cpu = 0; cpu < CPU_SETSIZE; ++cpu) {
+    if (!is_known || CPU_ISSET(cpu, &cpus)) list.push_back(cpu);
+  }
+  return list;
 }
+
+int allowed_cpus() { return static_cast<int>(allowed_cpu_list().size()); }
 
 std::filesystem::path sibling_program(std::string_view name) {
   return std::filesystem::read_symlink("/proc/self/exe").parent_path() / name;

@@ -10,6 +10,7 @@ namespace shardtrain {
 
 std::string host_name();
 /// The CPUs that this process may run on.
+std::vector<int> allowed_cpu_list();
 int allowed_cpus();
 /// Another of shardtrain's programs, which are installed side by side.
 std::filesystem::path sibling_program(std::string_view name);

@@ -11,7 +11,7 @@ namespace shardtrain {
 // clang-format off
 enum class LayerKind : std::uint8_t {
   conv1d, conv2d, conv3d, max_pool, avg_pool, adaptive_avg_pool, zero_pad,
-  batch_norm, layer_norm, group_norm, linear, flatten, dropout,
+  batch_norm, layer_norm, group_norm, linear, flatten, dropout, scale,
   relu, leaky_relu, elu, selu, gelu, silu, mish, tanh, sigmoid, softplus, softmax, log_softmax,
 };
 
@@ -25,6 +25,7 @@ NLOHMANN_JSON_SERIALIZE_ENUM(LayerKind, {
   {LayerKind::elu, "elu"}, {LayerKind::selu, "selu"}, {LayerKind::gelu, "gelu"}, {LayerKind::silu, "silu"},
   {LayerKind::mish, "mish"}, {LayerKind::tanh, "tanh"}, {LayerKind::sigmoid, "sigmoid"},
   {LayerKind::softplus, "softplus"}, {LayerKind::softmax, "softmax"}, {LayerKind::log_softmax, "log_softmax"},
+  {LayerKind::scale, "scale"},
 })
 // clang-format on
 
@@ -46,8 +47,9 @@ struct Layer {
   double p = 0.5;
   double negative_slope = 0.01;
   double alpha = 1;
+  double factor = 1;
 };
 SHARDTRAIN_RECORD(Layer, kind, out, kernel, stride, padding, dilation, size, groups, axes, bias, affine, eps,
-                  momentum, p, negative_slope, alpha)
+                  momentum, p, negative_slope, alpha, factor)
 
 }  // namespace shardtrain

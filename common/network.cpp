@@ -156,7 +156,8 @@ int64_t Network::parameter_count() const {
 
 Network plan_network(const ModelConfig& model, const Shape& input, const Shape& target) {
   Network network{.initialisation = model.builtin ? Initialisation::keras : Initialisation::pytorch};
-  for (const Layer& layer : model.builtin ? cosmoflow_layers(input, element_count(target)) : model.layers) {
+  const auto builtin_layers = model.builtin == "cosmoflow" ? cosmoflow_layers : mlperf_cosmoflow_layers;
+  for (const Layer& layer : model.builtin ? builtin_layers(input, element_count(target)) : model.layers) {
     try {
       // A sample that is a single number is one feature.
       const Shape& shape = network.layers.empty() ? input : network.output();

@@ -136,6 +136,20 @@ const TensorEntry& TensorFile::require(const TensorEntry& wanted, std::string_vi
   return *found;
 }
 
+std::vector<int64_t> TensorFile::locate(const std::vector<TensorEntry>& wanted,
+                                        const std::string& whose) const {
+  std::vector<int64_t> offsets;
+  for (const TensorEntry& tensor : wanted) {
+    const TensorEntry& found = require(tensor, whose);
+    if (found.type != tensor.type) {
+      throw InputError("{}: tensor {} has type {}, but {} in {}", file_.path().string(), quote(tensor.name),
+                       name_of(found.type), name_of(tensor.type), whose);
+    }
+    offsets.push_back(found.offset);
+  }
+  return offsets;
+}
+
 std::string encode_header(const std::vector<TensorEntry>& tensors, const Metadata& metadata) {
   Json entries = Json::object();
   if (!metadata.empty()) entries[metadata_key] = metadata;

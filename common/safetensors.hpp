@@ -38,6 +38,9 @@ class TensorFile {
   [[nodiscard]] const TensorEntry* find(const std::string& name) const;
   /// The tensor of `wanted`'s name, which must have its shape, as the model or file `whose` has.
   [[nodiscard]] const TensorEntry& require(const TensorEntry& wanted, std::string_view whose) const;
+  /// Where the data of each of `wanted` starts. Their types must agree as well.
+  [[nodiscard]] std::vector<int64_t> locate(const std::vector<TensorEntry>& wanted,
+                                            const std::string& whose) const;
 
  private:
   void parse_header();

@@ -8,8 +8,8 @@ namespace {
 
 /// Keys, with all under them, that may differ when a run resumes.
 constexpr std::array changeable_keys{
-    "data.prefetch",  "train.shards", "train.epochs", "train.optimizer.lr",
-    "train.schedule", "merge.every",  "merge.outer",  "launch",
+    "data.prefetch",     "train.shards", "train.epochs", "train.optimizer.lr", "train.schedule",
+    "train.keep_epochs", "merge.mode",   "merge.every",  "merge.outer",        "launch",
 };
 
 /// What identifies a run. Files may move, so their names are left out.
@@ -106,7 +106,16 @@ Shape squeezed(Shape shape) {
 
 std::vector<SetupChange> compare_setups(const Setup& before, const Setup& after) {
   std::vector<SetupChange> changes;
-  collect_changes("", identity(before), identity(after), changes);
+  Json was_identity = identity(before);
+  const Json is_identity = identity(after);
+  if (before.config.data.valid.has_value() != after.config.data.valid.has_value()) {
+    changes.push_back({"data.valid",
+                       after.config.data.valid ? "data.valid: unset -> set" : "data.valid: set -> unset",
+                       /*allows_resume=*/true});
+    was_identity["data"]["valid"] = is_identity["data"]["valid"];
+    was_identity["valid data"] = is_identity["valid data"];
+  }
+  collect_changes("", was_identity, is_identity, changes);
   for (const Split split : {Split::train, Split::valid}) {
     const std::vector<IndexedFile>& old_files = before.index(split).files;
     const std::vector<IndexedFile>& new_files = after.index(split).files;

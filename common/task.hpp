@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <string>
 
 #include "common/setup.hpp"
@@ -28,6 +29,10 @@ struct Stretch {
   Stream stream;
   Range positions;
 
+  /// The same batches of another shard, which may have fewer or none. This must be of the largest shard.
+  [[nodiscard]] Stretch of_shard(const Setup& setup, int shard) const;
+  /// The numbers of its batches.
+  [[nodiscard]] Range steps(const Setup& setup) const;
   bool operator==(const Stretch&) const = default;
 };
 SHARDTRAIN_RECORD(Stretch, stream, positions)
@@ -45,18 +50,29 @@ NLOHMANN_JSON_SERIALIZE_ENUM(TaskKind, {{TaskKind::trial, "trial"},
                                         {TaskKind::train, "train"},
                                         {TaskKind::validate, "validate"}})
 
+/// In an MPI mode, one task is for all shards. Each rank takes its part, and they merge as they go.
+struct JointTerms {
+  std::vector<std::string> shard_states;  ///< Each shard's optimizer state, if that is kept.
+  std::string outer_state;
+  double seconds = 0;  ///< After these, training ends at the next merge, to be committed.
+};
+SHARDTRAIN_RECORD(JointTerms, shard_states, outer_state, seconds)
+
 /// The arguments of a pure function. Paths are relative to the work directory.
 struct Task {
   TaskKind kind = TaskKind::train;
   int64_t round = 0;
   std::string setup;
   Stretch samples;
-  int64_t earlier_steps = 0;    ///< Batches per shard in the epochs before this one.
-  std::string weights;          ///< Empty: the model's initial weights.
-  std::string optimizer_state;  ///< Empty: a fresh optimizer.
+  int64_t earlier_steps = 0;        ///< Batches per shard in the epochs before this one.
+  std::string weights;              ///< Empty: the model's initial weights.
+  std::string optimizer_state;      ///< Empty: a fresh optimizer.
+  std::optional<JointTerms> joint;  ///< With this, `samples` are those of shard 0.
 
   [[nodiscard]] int shard() const { return samples.stream.shard; }
   [[nodiscard]] bool yields_weights() const { return kind == TaskKind::train || weights.empty(); }
+  /// Without the data, and without other shards' optimizer states.
+  [[nodiscard]] std::vector<std::string> files_read() const;
   /// "train-3": unique within its round.
   [[nodiscard]] std::string name() const;
   /// "training of shard 3 in round 12"
@@ -64,7 +80,7 @@ struct Task {
   /// Equal for equal tasks, in any process.
   [[nodiscard]] std::string id() const;
 };
-SHARDTRAIN_RECORD(Task, kind, round, setup, samples, earlier_steps, weights, optimizer_state)
+SHARDTRAIN_RECORD(Task, kind, round, setup, samples, earlier_steps, weights, optimizer_state, joint)
 
 /// Sums over samples, so that tasks add up to rounds, and rounds to epochs.
 struct Tally {
@@ -79,15 +95,24 @@ struct Tally {
 };
 SHARDTRAIN_RECORD(Tally, samples, loss, metric, seconds, data_wait_seconds)
 
+/// Tells other data of the same sizes. An entry for each split that has been seen.
+using DataFingerprint = std::map<std::string, std::string>;
+
 struct Result {
   std::string task_id;
   int shard = 0;
   Tally tally;
   std::string weights;  ///< Empty if the task has no weights to hand back.
   std::string host;
-  int gpus = 0;                  ///< How many the worker could choose from.
-  std::string data_fingerprint;  ///< From a trial.
+  int gpus = 0;                      ///< How many the worker could choose from.
+  DataFingerprint data_fingerprint;  ///< From a trial.
+
+  // From joint training, whose weights are merged already:
+  int64_t end_step = 0;
+  std::string outer_state;
+  std::vector<std::string> shard_states;
 };
-SHARDTRAIN_RECORD(Result, task_id, shard, tally, weights, host, gpus, data_fingerprint)
+SHARDTRAIN_RECORD(Result, task_id, shard, tally, weights, host, gpus, data_fingerprint, end_step, outer_state,
+                  shard_states)
 
 }  // namespace shardtrain

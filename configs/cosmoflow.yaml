@@ -15,3 +15,6 @@ train:
   loss: mse
   optimizer: {name: adam, eps: 1e-7}
   schedule: {name: piecewise, boundaries: [1600, 2400], values: [2e-3, 2e-4, 2e-5]}
+
+merge:
+  mode: mpi_gradients         # as in the original; `files` trains on separate jobs

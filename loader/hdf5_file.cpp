@@ -106,6 +106,17 @@ std::vector<std::string> dataset_names(const HighFive::File& file) {
   return names;
 }
 
+/// ", a link to TARGET," or nothing. HDF5's own message does not say what it has looked for.
+std::string describe_link(const HighFive::File& file, const std::string& name) {
+  H5L_info2_t link{};
+  if (H5Lget_info2(file.getId(), name.c_str(), &link, H5P_DEFAULT) < 0 || link.type == H5L_TYPE_HARD) return "";
+  std::vector<char> value(link.u.val_size + 1);
+  H5Lget_val(file.getId(), name.c_str(), value.data(), link.u.val_size, H5P_DEFAULT);
+  const char* target = value.data();
+  if (link.type == H5L_TYPE_EXTERNAL) H5Lunpack_elink_val(value.data(), link.u.val_size, nullptr, &target, nullptr);
+  return std::format(", a link to {},", quote(target));
+}
+
 }  // namespace
 
 Hdf5Dataset::Hdf5Dataset(HighFive::DataSet dataset, const std::string& file, const std::string& name)
@@ -180,7 +191,7 @@ Hdf5Dataset Hdf5File::dataset(const std::string& name) const {
   } catch (const HighFive::Exception&) {
     ErrorTrap while_looking;
     if (H5Lexists(file_.getId(), name.c_str(), H5P_DEFAULT) > 0)
-      trap.fail(std::format("{}: cannot open {} as a dataset", path_, quote(name)));
+      trap.fail(std::format("{}: cannot open {}{} as a dataset", path_, quote(name), describe_link(file_, name)));
     const std::vector<std::string> names = dataset_names(file_);
     throw InputError("{} has no dataset {}; {}", path_, quote(name),
                      names.empty() ? "it has none at all" : suggest(name, names));

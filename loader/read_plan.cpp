@@ -57,6 +57,8 @@ int64_t buffer_budget(const Setup& setup) {
 
 std::vector<Piece> plan_reads(const Setup& setup, const Stretch& task, const std::vector<Stretch>& upcoming,
                               const std::vector<Piece>& known) {
+  if (task.positions.size() == 0) return known;  // a rank with nothing to read
+
   // The shards that take turns on this worker share its budget.
   std::set<int> shards{task.stream.shard};
   for (const Stretch& stretch : upcoming) shards.insert(stretch.stream.shard);

@@ -97,9 +97,9 @@ void SampleReader::read_column(const Hdf5Dataset& dataset, std::size_t column, s
   }
 }
 
-std::string fingerprint_data(const Setup& setup) {
+DataFingerprint fingerprint_data(const Setup& setup) {
   constexpr int64_t most_samples = 32;
-  std::string hashes;
+  DataFingerprint fingerprints;
   for (const Split split : {Split::train, Split::valid}) {
     const DataIndex& index = setup.index(split);
     if (index.samples() == 0) continue;
@@ -107,6 +107,7 @@ std::string fingerprint_data(const Setup& setup) {
     const int64_t count =
         std::clamp<int64_t>(largest_read_bytes / chunk_bytes, 1, std::min(most_samples, index.samples()));
     SampleReader reader(setup, split);
+    std::string hashes;
     for (int64_t i = 0; i < count; ++i) {
       const SampleBuffer sample = reader.read({even_part(index.samples(), count, i).first});
       for (std::size_t column = 0; column < sample.columns(); ++column) {
@@ -114,8 +115,9 @@ std::string fingerprint_data(const Setup& setup) {
                                static_cast<std::size_t>(sample.sample_bytes(column))});
       }
     }
+    fingerprints[Json(split)] = fingerprint(hashes);
   }
-  return fingerprint(hashes);
+  return fingerprints;
 }
 
 }  // namespace shardtrain

@@ -6,7 +6,7 @@
 #include <stop_token>
 #include <vector>
 
-#include "common/setup.hpp"
+#include "common/task.hpp"
 #include "loader/sample_buffer.hpp"
 #include "loader/value_check.hpp"
 
@@ -48,6 +48,6 @@ class SampleReader {
 
 /// A hash of a few samples from all over the training and validation data, to tell other data of the same
 /// sizes.
-std::string fingerprint_data(const Setup& setup);
+DataFingerprint fingerprint_data(const Setup& setup);
 
 }  // namespace shardtrain

@@ -133,6 +133,24 @@ DataIndex index_split(const ConfigFile& file, const SplitConfig& split, const st
   return indexer.finish();
 }
 
+std::vector<std::string> doubts_about(const CosmoFlowClaims& claims, const Setup& setup) {
+  std::vector<std::string> doubts;
+  for (const IndexedFile& file : setup.train.files) {
+    if (claims.samples_per_file.value_or(file.samples) == file.samples) continue;
+    doubts.push_back(std::format("frameCnt is {}, but {} holds {}; every sample is used",
+                                 claims.samples_per_file.value_or(0), file.path,
+                                 counted(file.samples, "sample")));
+    break;
+  }
+  if (const int64_t found = element_count(setup.target_shape()); claims.parameters.value_or(found) != found) {
+    doubts.push_back(std::format("numPar is {}, but the files hold {}; all are predicted",
+                                 claims.parameters.value_or(0), counted(found, "parameter")));
+  }
+  if (setup.columns(Split::train).files == setup.columns(Split::valid).files && setup.config.data.valid)
+    doubts.emplace_back("splitIdx gives validation the files that are trained on");
+  return doubts;
+}
+
 }  // namespace
 
 Setup survey(const ConfigFile& file) {
@@ -144,8 +162,9 @@ Setup survey(const ConfigFile& file) {
   return setup;
 }
 
-std::vector<std::string> advice_on(const Setup& setup) {
+std::vector<std::string> advice_on(const ConfigFile& config, const Setup& setup) {
   std::vector<std::string> advice;
+  if (const auto& claims = config.cosmoflow()) advice = doubts_about(*claims, setup);
   const int shards = setup.config.train.shards;
   if (shards > setup.train.samples()) {
     advice.push_back(std::format("{} for {}: some shards stay empty", counted(shards, "shard"),

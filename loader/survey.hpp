@@ -13,6 +13,6 @@ namespace shardtrain {
 Setup survey(const ConfigFile& file);
 
 /// Things about a valid setup that will make it slower or worse than its user expects.
-std::vector<std::string> advice_on(const Setup& setup);
+std::vector<std::string> advice_on(const ConfigFile& config, const Setup& setup);
 
 }  // namespace shardtrain

@@ -4,6 +4,8 @@ add_library(shardtrain_orchestration STATIC
   pool/crew.cpp pool/task_queue.cpp pool/worker_pool.cpp
   console.cpp needs.cpp process.cpp round_loop.cpp run_averager.cpp)
 target_link_libraries(shardtrain_orchestration PUBLIC shardtrain_loader PRIVATE Boost::process)
+set_source_files_properties(launch/job_script.cpp PROPERTIES
+  COMPILE_DEFINITIONS SHARDTRAIN_MPIEXEC="${MPIEXEC_EXECUTABLE}")
 # Many clusters run kernels from before pidfd_open.
 target_compile_definitions(shardtrain_orchestration PRIVATE BOOST_PROCESS_V2_DISABLE_PIDFD_OPEN)
 

@@ -102,7 +102,8 @@ void Console::show_progress(Progress progress, const std::vector<JobView>& jobs)
 
 void Console::show_commit() {
   const Setup& setup = run_->setup();
-  if (setup.config.merge.every) say_unless_terminal(describe_merge(setup, run_->last_commit()));
+  if (is_merge_news(setup, run_->last_commit()))
+    say_unless_terminal(describe_merge(setup, run_->last_commit()));
   if (!run_->last_commit().ends_epoch()) return;
   say(describe_epoch(setup, run_->last_commit()));
   if (!is_terminal_) since_shown_.restart();
@@ -113,7 +114,8 @@ Progress Console::measure(TaskKind kind, int64_t samples_done) {
   const int epochs = run_->setup().config.train.epochs;
   const int64_t per_epoch = run_->setup().train.samples();
   int64_t in_epoch = last.position.step == 0 ? 0 : last.epoch.training.samples;
-  if (kind != TaskKind::trial) in_epoch = kind == TaskKind::train ? in_epoch + samples_done : per_epoch;
+  if (kind != TaskKind::trial)
+    in_epoch = kind == TaskKind::train ? std::min(in_epoch + samples_done, per_epoch) : per_epoch;
   const int64_t trained = last.position.epoch * per_epoch + in_epoch;
 
   Progress progress{.activity = kind == TaskKind::trial

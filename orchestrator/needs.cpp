@@ -37,21 +37,26 @@ Needs estimate_needs(const Setup& setup) {
   for (const TensorEntry& tensor : network.tensors()) weights += static_cast<double>(tensor.bytes());
   const double state = parameters * state_per_parameter(config.train.optimizer);
 
-  const OptimizerStateRule rule = config.merge.optimizer_state;
-  const double result = weights + (rule == OptimizerStateRule::reset ? 0 : state);
-  const double merged = weights + (rule == OptimizerStateRule::average ? state : 0);
-  const bool has_momentum = config.merge.outer.momentum.value_or(config.train.shards - 1) > 0;
-  const double outer = has_momentum ? parameters : 0;
+  const MergeConfig& merge = config.merge;
+  const double merged = weights + (merge.shares_optimizer_state() ? state : 0);
+  const double kept =
+      !merge.shares_optimizer_state() && merge.optimizer_state == OptimizerStateRule::keep ? state : 0;
+  const double result = kept + (merge.uses_mpi() ? 0 : merged);  // what a shard writes
+  const double outer = merge.has_momentum(config.train.shards) ? parameters : 0;
   const auto shards = static_cast<double>(std::min<int64_t>(config.train.shards, setup.train.samples()));
   const double round = shards * result + merged + outer;
+  const double exchange =
+      merge.mode == MergeMode::mpi_gradients ? parameters : 2 * merged + (merged + outer) / shards;
 
   const int64_t steps = steps_per_epoch(setup, config.train.shards);
-  const auto rounds_per_epoch = static_cast<double>(divide_up(steps, config.merge.every.value_or(steps)));
+  const auto rounds_per_epoch =
+      static_cast<double>(merge.uses_mpi() ? 1 : divide_up(steps, merge.every.value_or(steps)));
   return {.buffers = static_cast<double>(buffer_budget(setup)),
-          .model = weights + parameters + state,
+          .model = weights + parameters + state + (merge.uses_mpi() ? exchange : 0),
           .activations = activation_bytes(network, config.train.batch_size),
           .program = libtorch_bytes,
-          .disk = 3 * round + 2 * weights,  // two rounds are kept while a third is written
+          // Two rounds are kept while a third is written.
+          .disk = 3 * round + 2 * weights + config.train.keep_epochs * merged,
           .written_per_round = round + weights,
           .read_per_round = shards * (result + merged) + outer + parameters + weights,
           .data_per_round =

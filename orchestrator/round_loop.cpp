@@ -8,61 +8,51 @@
 #include "orchestrator/launch/batch_launcher.hpp"
 #include "orchestrator/launch/child_launcher.hpp"
 #include "orchestrator/pool/worker_pool.hpp"
-#include "orchestrator/run_averager.hpp"
 
 namespace shardtrain {
 namespace {
 
-std::unique_ptr<Launcher> make_launcher(const Run& run, Console& console) {
-  const LaunchConfig& launch = run.setup().config.launch;
+std::unique_ptr<Launcher> make_launcher(const Run& run, const LaunchConfig& launch, Console& console) {
   if (!launch.is_batch()) return std::make_unique<ChildLauncher>(run.work(), launch, run.claim().number());
   return std::make_unique<BatchLauncher>(RunQueue(run.work(), launch), run.claim().number(),
                                          std::bind_front(&Console::warn, &console));
 }
 
-Commit train_round(const Run& run, const Round& round, WorkerPool& pool) {
-  const Stopwatch clock;
-  const std::vector<Result> trained = pool.run(round.training_tasks(), round.reads_after(TaskKind::train));
-  run_averager(run.work(), round.merge_request(trained));
-  const std::vector<Result> validated =
-      pool.run(round.validation_tasks(), round.reads_after(TaskKind::validate));
-  return round.commit(trained, validated, clock.seconds(), pool.take_retries());
+LaunchConfig launch_for_next_round(const Run& run) {
+  return launch_for(run.setup().config, run.next_round().start().shards);
 }
 
-void train_rounds(Run& run, WorkerPool& pool, Console& console) {
-  const LaunchConfig& launch = run.setup().config.launch;
+std::string describe_pool(const LaunchConfig& launch, int shards, int gpus) {
+  const std::string size = launch.ranks > 0 ? counted(launch.ranks, "MPI rank")
+                                            : (launch.is_local() ? "" : "up to ") +
+                                                  counted(pool_size(launch, shards, gpus), "worker");
+  return std::format("pool   {} on {}, {} each", size, gpus > 0 ? "GPUs" : "the CPU",
+                     counted(launch.threads.value_or(1), "thread"));
+}
+
+/// Until the run is finished, or needs a job with another number of ranks.
+void train_rounds(Run& run, const LaunchConfig& launch, WorkerPool& pool, Console& console) {
   const int shards = run.next_round().start().shards;
   // On one host, a worker tries a step before the others start. A queue is too slow for that.
   if (!launch.is_local()) pool.resize(pool_size(launch, shards, /*gpus=*/0));
-  const Result trial = pool.run({run.trial_task()}, run.next_round().reads_after(TaskKind::trial)).front();
-  run.accept_trial(trial);
-  console.say(std::format("pool   {}{} on {}, {} each", launch.is_local() ? "" : "up to ",
-                          counted(pool_size(launch, shards, trial.gpus), "worker"),
-                          trial.gpus > 0 ? "GPUs" : "the CPU",
-                          counted(launch.threads.value_or(1), "thread")));
+  const int gpus = play_trial(run, pool).gpus;
+  console.say(describe_pool(launch, shards, gpus));
 
-  while (!run.is_finished()) {
-    const Round round = run.next_round();
-    pool.resize(pool_size(launch, round.start().shards, trial.gpus));
-    run.commit(train_round(run, round, pool));
+  while (!run.is_finished() && launch_for_next_round(run).ranks == launch.ranks) {
+    pool.resize(pool_size(launch, run.next_round().start().shards, gpus));
+    play_round(run, pool);
     console.show_commit();
-    if (round.ends_epoch() && launch.worker_lifetime == WorkerLifetime::epoch) pool.crew().dismiss_workers();
+    if (run.last_commit().ends_epoch() && launch.worker_lifetime == WorkerLifetime::epoch)
+      pool.crew().dismiss_workers();
   }
   pool.crew().disband();
 }
 
-}  // namespace
-
-int pool_size(const LaunchConfig& launch, int shards, int gpus) {
-  const int room_here = gpus > 0 ? gpus : std::max(1, allowed_cpus() / launch.threads.value_or(1));
-  return std::min({launch.at_once.value_or(launch.is_local() ? room_here : shards),
-                   launch.max_jobs.value_or(shards), shards});
-}
-
-void train(Run& run, Console& console, bool has_successor) {
-  WorkerPool pool(run, make_launcher(run, console), console);
+void train_on_one_pool(Run& run, Console& console, bool has_successor) {
+  const LaunchConfig launch = launch_for_next_round(run);
+  WorkerPool pool(run, make_launcher(run, launch, console), console);
   try {
-    train_rounds(run, pool, console);
+    train_rounds(run, launch, pool, console);
   } catch (const Interrupted&) {
     if (has_successor || !run.claim().is_held()) pool.crew().leave_jobs();
     throw;
@@ -71,6 +61,26 @@ void train(Run& run, Console& console, bool has_successor) {
     if (!run.claim().is_held()) pool.crew().leave_jobs();  // they are the new holder's
     throw;
   }
+}
+
+}  // namespace
+
+LaunchConfig launch_for(const Config& config, int shards) {
+  LaunchConfig launch = config.launch;
+  launch.ranks = config.merge.uses_mpi() ? shards : 0;
+  return launch;
+}
+
+int pool_size(const LaunchConfig& launch, int shards, int gpus) {
+  if (launch.ranks > 0) return 1;
+  const int room_here = gpus > 0 ? gpus : std::max(1, allowed_cpus() / launch.threads.value_or(1));
+  return std::min({launch.at_once.value_or(launch.is_local() ? room_here : shards),
+                   launch.max_jobs.value_or(shards), shards});
+}
+
+void train(Run& run, Console& console, bool has_successor) {
+  train_on_one_pool(run, console, has_successor);
+  while (!run.is_finished()) train_on_one_pool(run, console, has_successor);
 }
 
 }  // namespace shardtrain

@@ -2,13 +2,20 @@
 add_library(shardtrain_worker_core STATIC learning_rate.cpp pool_member.cpp time_budget.cpp)
 target_link_libraries(shardtrain_worker_core PUBLIC shardtrain_common)
 
+add_library(shardtrain_group STATIC mpi/group.cpp mpi/roll_call.cpp)
+target_link_libraries(shardtrain_group PUBLIC shardtrain_common PRIVATE MPI::MPI_CXX)
+
 add_library(shardtrain_training STATIC
-  batch_maker.cpp batch_norm.cpp model.cpp objective.cpp optimizer.cpp runtime.cpp task_runner.cpp tensor_io.cpp trainer.cpp)
-target_link_libraries(shardtrain_training PUBLIC shardtrain_loader shardtrain_worker_core PRIVATE torch OpenMP::OpenMP_CXX)
+  mpi/gradient_buckets.cpp mpi/joint_exchange.cpp mpi/rank_merge.cpp
+  batch_maker.cpp batch_norm.cpp model.cpp objective.cpp optimizer.cpp runtime.cpp scorekeeper.cpp
+  task_runner.cpp tensor_io.cpp trainer.cpp)
+target_link_libraries(shardtrain_training
+  PUBLIC shardtrain_group shardtrain_loader shardtrain_merge shardtrain_worker_core
+  PRIVATE torch OpenMP::OpenMP_CXX)
 target_include_directories(shardtrain_training SYSTEM PRIVATE ${TORCH_INCLUDE_DIRS})
 target_precompile_headers(shardtrain_training PRIVATE <ATen/ATen.h> ${SHARDTRAIN_HEADERS})
 
-add_executable(shardtrain-worker main.cpp train_alone.cpp)
-target_link_libraries(shardtrain-worker PRIVATE shardtrain_training shardtrain_merge)
+add_executable(shardtrain-worker cosmoflow_command.cpp main.cpp mpi/leader.cpp train_alone.cpp)
+target_link_libraries(shardtrain-worker PRIVATE shardtrain_training)
 
 shardtrain_reuse_headers(shardtrain_worker_core shardtrain-worker)

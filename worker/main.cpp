@@ -1,27 +1,31 @@
+#include <algorithm>
 #include <boost/program_options/value_semantic.hpp>
-#include <cstdlib>
 #include <iostream>
 
 #include "common/interrupt.hpp"
 #include "common/program.hpp"
 #include "common/run/run_options.hpp"
 #include "common/text.hpp"
+#include "worker/cosmoflow_command.hpp"
+#include "worker/mpi/leader.hpp"
 #include "worker/serve_options.hpp"
-#include "worker/task_runner.hpp"
 #include "worker/train_alone.hpp"
 
 namespace shardtrain {
 namespace {
 
 constexpr std::string_view usage =
-    R"(Trains shards with LibTorch. `orchestrate` starts these; by hand, they serve for debugging.
+    R"(Trains shards with LibTorch. `orchestrate` starts these; they also run alone, or as MPI ranks.
 
 Usage: shardtrain-worker -c CONFIG [-s SHARDS] [-e EPOCHS] [-w WORK_DIR]    train alone, in one process
+       mpirun -n SHARDS shardtrain-worker -c CONFIG ...                     train with a rank for each shard
        shardtrain-worker --task FILE [-o WEIGHTS]                           rerun one task; publishes nothing
 
 Examples:
   gdb --args shardtrain-worker -c configs/demo.yaml -e 1 -w work/debug
   shardtrain-worker --task work/rounds/00000003/train-0.task.json
+  mpirun -n 4 shardtrain-worker --epochs=3 --batch_size=4 --config=test.yaml
+
 )";
 
 Task read_task(const fs::path& file) {
@@ -35,7 +39,7 @@ Task read_task(const fs::path& file) {
   }
 }
 
-void rerun_task(const fs::path& file, const std::string& output) {
+void rerun_task(const fs::path& file, const std::string& output, Group& group) {
   const Task task = read_task(file);
   const WorkDir work = WorkDir::of_task_file(file);
   if (!task.weights.empty() && !fs::exists(work / task.weights)) {
@@ -44,7 +48,7 @@ void rerun_task(const fs::path& file, const std::string& output) {
   }
   if (!output.empty() && !task.yields_weights())
     throw InputError("-o: {} yields no weights", task.describe());
-  TaskRunner runner(work, /*slot=*/0);
+  Leader runner(group, work, {});
   const Result result =
       runner.run(task, {}, output.empty() ? "" : fs::absolute(output).string(), [](int64_t) {});
   std::cout << std::format("{}: {}, loss {}, {:.3f} s\n", task.describe(),
@@ -52,17 +56,30 @@ void rerun_task(const fs::path& file, const std::string& output) {
                            result.tally.seconds);
 }
 
-void serve_pool(const ServeOptions& options) {
-  catch_interrupts();
+void serve_pool(const ServeOptions& options, Group& group) {
+  if (options.ranks > 0 && options.ranks != group.size()) {
+    throw InputError("expected {}, but the launcher has connected {}; check launch.mpi_command",
+                     counted(options.ranks, "MPI rank"), group.size());
+  }
+  // When one rank dies its launcher signals the others, which must not make that look like preemption.
+  if (options.ranks == 0) catch_interrupts();
   catch_warnings();
   const WorkDir work = WorkDir::open(options.work);
-  TaskRunner runner(work, options.slot);
+  const Membership terms = options.terms();
+  Leader leader(group, work, {terms.file_grace, terms.rank_timeout, /*is_served=*/true}, options.slot);
   // Failing before the first task gets the job replaced, which helps where only this node's GPU is broken.
-  if (options.terms().needs_gpu) runner.require_gpu();
-  serve(work, options.job, options.job_age, options.terms(), std::bind_front(&TaskRunner::run, &runner));
+  if (terms.needs_gpu) leader.require_gpu();
+  serve(work, options.job, options.job_age, terms, std::bind_front(&Leader::run, &leader));
 }
 
-void work(const Arguments& arguments) {
+void work(const Arguments& arguments, Group& group) {
+  const auto has = [&](const char* flag) { return std::ranges::count(arguments, flag) > 0; };
+  // A worker of `files` mode stays on its own, whatever has started it.
+  if (const auto copies = launched_copies(); copies && (has("--ranks") || !has("--serve")))
+    group.connect(*copies);
+  if (group.rank() > 0) return follow(group);
+  if (is_cosmoflow_command(arguments)) return run_cosmoflow_command(arguments, group);
+
   po::options_description options("Options", 110);
   RunOptions run(options);
   std::string task_file;
@@ -70,23 +87,27 @@ void work(const Arguments& arguments) {
   po::options_description for_jobs("For the job scripts of `orchestrate`", 110);
   const ServeOptions serving(for_jobs);
   options.add(for_jobs);
-  const auto given = parse_arguments(arguments, usage, options);
+  const auto given = parse_arguments(arguments, std::string(usage) + describe_cosmoflow_flags(), options);
   if (!given) return;
   if (given->count("config") + given->count("task") + given->count("serve") != 1) {
     throw InputError("expected either -c CONFIG or --task FILE (see --help)");
   }
 
-  if (given->contains("config")) return train_alone(run);
+  if (given->contains("config")) return train_alone(run, group);
   for (const char* flag : {"shards", "epochs", "work-dir", "set"}) {
     if (given->contains(flag)) throw InputError("--{} goes with -c; a task brings its own settings", flag);
   }
-  if (given->contains("task")) return rerun_task(task_file, run.output);
-  serve_pool(serving);
+  if (given->contains("task")) return rerun_task(task_file, run.output, group);
+  serve_pool(serving, group);
 }
 
 }  // namespace
 }  // namespace shardtrain
 
 int main(int argc, char** argv) {
-  return shardtrain::run_program("shardtrain-worker", argc, argv, shardtrain::work);
+  shardtrain::Group group;
+  const int status = shardtrain::run_program(
+      "shardtrain-worker", argc, argv, [&](const auto& arguments) { shardtrain::work(arguments, group); });
+  group.leave(status);
+  return status;
 }

@@ -112,10 +112,10 @@ at::Tensor Model::forward(at::Tensor batch, bool training) const {
   return batch;
 }
 
-NamedTensors Model::state() const {
-  NamedTensors all = parameters_;
-  all.insert(all.end(), buffers_.begin(), buffers_.end());
-  return all;
+std::set<std::string> Model::buffer_names() const {
+  std::set<std::string> names;
+  for (const NamedTensor& buffer : buffers_) names.insert(buffer.name);
+  return names;
 }
 
 at::Tensor Model::apply(const Stage& stage, at::Tensor x, bool training) {
@@ -143,6 +143,7 @@ at::Tensor Model::apply(const Stage& stage, at::Tensor x, bool training) {
     case LayerKind::linear: return at::linear(x, stage.weights, stage.biases);
     case LayerKind::flatten: return x.flatten(1);
     case LayerKind::dropout: return at::dropout(x, stage.p, training);
+    case LayerKind::scale: return x * stage.factor;
     case LayerKind::relu: return stage.owns_input ? x.relu_() : x.relu();
     case LayerKind::leaky_relu: return at::leaky_relu(x, stage.negative_slope);
     case LayerKind::elu: return at::elu(x, stage.alpha);

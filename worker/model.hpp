@@ -2,6 +2,7 @@
 
 #include <ATen/ATen.h>
 
+#include <set>
 #include <vector>
 
 #include "common/network.hpp"
@@ -20,7 +21,8 @@ class Model {
 
   [[nodiscard]] const NamedTensors& parameters() const { return parameters_; }
   [[nodiscard]] const NamedTensors& buffers() const { return buffers_; }
-  [[nodiscard]] NamedTensors state() const;
+  [[nodiscard]] NamedTensors state() const { return joined(parameters_, buffers_); }
+  [[nodiscard]] std::set<std::string> buffer_names() const;
 
  private:
   struct Stage : PlacedLayer {

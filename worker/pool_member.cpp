@@ -83,28 +83,19 @@ class PoolMember {
       report_ = {.job = report_.job, .host = report_.host, .order = order, .task_id = task.id()};
       samples_done_ = 0;
     }
-    const auto fail = [&](FailureKind kind, const std::exception& error) {
-      log(std::format("{} failed: {}", task.describe(), error.what()));
-      post([&](Report& report) { report.failure = {kind, error.what()}; });
-    };
     try {
       const Result result = attempt(task, std::format("{}-{}", name_, order), upcoming, run_task);
       post([&](Report& report) { report.result = result; });
-    } catch (const InputError& error) {
-      fail(FailureKind::input, error);
-    } catch (const DivergenceError& error) {
-      fail(FailureKind::divergence, error);
     } catch (const std::exception& error) {
-      fail(FailureKind::other, error);
+      log(std::format("{} failed: {}", task.describe(), error.what()));
+      post([&](Report& report) { report.failure = Failure::of(error); });
     }
   }
 
   Result attempt(const Task& task, const std::string& name, const std::vector<Stretch>& upcoming,
                  const RunTask& run_task) {
-    for (const std::string& file :
-         {task.setup, task.weights, task.optimizer_state, WorkDir::round(task.round)}) {
-      if (!file.empty()) await_file(work_ / file);
-    }
+    for (const std::string& file : task.files_read()) await_file(work_ / file, terms_.file_grace);
+    await_file(work_ / WorkDir::round(task.round), terms_.file_grace);
     const Stopwatch clock;
     const Result result =
         run_task(task, upcoming, WorkDir::attempt_weights(task, name), [this](int64_t done) {
@@ -117,16 +108,6 @@ class PoolMember {
     const std::scoped_lock lock(mutex_);
     budget_.record(task, clock.seconds());
     return result;
-  }
-
-  void await_file(const fs::path& path) const {
-    for (const Stopwatch waited; !has_appeared(path);
-         sleep_interruptibly(polling_pause(waited, longest_pause))) {
-      if (waited.seconds() > terms_.file_grace) {
-        throw Error("{} has not appeared within launch.file_grace, {}", path.string(),
-                    describe_seconds(terms_.file_grace));
-      }
-    }
   }
 
   /// Needs mutex_.

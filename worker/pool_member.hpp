@@ -9,10 +9,6 @@
 
 namespace shardtrain {
 
-/// As TaskRunner::run.
-using RunTask =
-    std::function<Result(const Task&, const std::vector<Stretch>&, const std::string&, const OnProgress&)>;
-
 /// Carries out the orchestrator's orders until told to leave, until the job's time is up, or until the
 /// orchestrator is gone. `job` is the orchestrator's name for the job, which has run for `job_age` seconds.
 void serve(const WorkDir& work, const std::string& job, double job_age, const Membership& terms,

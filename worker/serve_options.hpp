@@ -21,6 +21,7 @@ struct ServeOptions {
   std::string job;
   double job_age = 0;
   int slot = 0;
+  int ranks = 0;
   std::string terms_json = "{}";
 };
 
@@ -31,6 +32,7 @@ inline ServeOptions::ServeOptions(po::options_description& options) {
       ("job", po::value(&job)->value_name("NAME"), "the run's name for this job")
       ("job-age", po::value(&job_age)->value_name("SECONDS"), "how long the job has run")
       ("slot", po::value(&slot)->value_name("N"), "which of the host's GPUs to take")
+      ("ranks", po::value(&ranks)->value_name("N"), "serve as this many MPI ranks together")
       ("terms", po::value(&terms_json)->value_name("JSON"), "heartbeat, time limit and timeouts");
   // clang-format on
 }

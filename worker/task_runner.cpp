@@ -3,12 +3,16 @@
 #include <ATen/Parallel.h>
 
 #include "common/host.hpp"
+#include "worker/mpi/group.hpp"
 #include "worker/runtime.hpp"
 #include "worker/trainer.hpp"
 
 namespace shardtrain {
 
-TaskRunner::TaskRunner(WorkDir work, int slot) : work_(std::move(work)), slot_(slot) { keep_freed_memory(); }
+TaskRunner::TaskRunner(WorkDir work, int slot, Group& group)
+    : work_(std::move(work)), slot_(slot), group_(&group) {
+  keep_freed_memory();
+}
 
 TaskRunner::~TaskRunner() = default;
 
@@ -17,32 +21,67 @@ void TaskRunner::require_gpu() const { choose_device("cuda", slot_); }
 Result TaskRunner::run(const Task& task, const std::vector<Stretch>& upcoming, const std::string& output,
                        const OnProgress& on_progress) {
   try {
-    // A trainer that failed may hold half a step, so it is kept only after success.
-    std::unique_ptr<Trainer> trainer = std::move(trainer_);
-    // A trial must see the files as they are now, and HDF5 may not be safe beside an old trainer's reader
-    // thread.
-    if (!trainer || task.setup != setup_name_ || task.kind == TaskKind::trial) {
-      trainer.reset();
-      Setup setup = Setup::from(read_json(work_ / task.setup));
-      at::set_num_threads(setup.config.launch.threads.value_or(1));
-      const at::Device device = choose_device(setup.config.launch.device, slot_);
-      trainer = std::make_unique<Trainer>(std::move(setup), device);
-      setup_name_ = task.setup;
-    }
-    const at::OptionalDeviceGuard on_device(trainer->device());
-    Result result{.task_id = task.id(), .shard = task.shard(), .host = host_name()};
-    result.gpus = trainer->device().is_cpu() ? 0 : visible_gpus();
-    if (task.kind == TaskKind::trial) result.data_fingerprint = fingerprint_data(trainer->setup());
-    if (task.yields_weights()) result.weights = output;
-    const auto path = [&](const std::string& name) { return name.empty() ? fs::path() : work_ / name; };
-    result.tally = trainer->run(task, {path(task.weights), path(task.optimizer_state), path(result.weights)},
-                                upcoming, on_progress);
-    trainer_ = std::move(trainer);
+    Trainer& trainer = trainer_for(task);
+    const at::OptionalDeviceGuard on_device(trainer.device());
+    setup_name_.clear();
+    const Result result = run_part(trainer, task, upcoming, task.yields_weights() ? output : "", on_progress);
+    setup_name_ = task.setup;
     return result;
   } catch (const c10::Error& error) {
     if (task.kind == TaskKind::trial) throw InputError("LibTorch: {}", error.what_without_backtrace());
     throw Error("LibTorch: {}", error.what_without_backtrace());
   }
+}
+
+Trainer& TaskRunner::trainer_for(const Task& task) {
+  // A trial must see the files as they are now, and HDF5 may not be safe beside an old trainer's reader
+  // thread.
+  if (task.setup == setup_name_ && task.kind != TaskKind::trial) return *trainer_;
+  setup_name_.clear();
+  trainer_.reset();
+  Setup setup = Setup::from(read_json(work_ / task.setup));
+  at::set_num_threads(setup.config.launch.threads.value_or(1));
+  const at::Device device = choose_device(setup.config.launch.device, slot_);
+  trainer_ = std::make_unique<Trainer>(std::move(setup), device, *group_);
+  return *trainer_;
+}
+
+Result TaskRunner::run_part(Trainer& trainer, const Task& task, const std::vector<Stretch>& upcoming,
+                            const std::string& output, const OnProgress& on_progress) const {
+  const Setup& setup = trainer.setup();
+  const int rank = group_->rank();
+  Result result{
+      .task_id = task.id(), .shard = task.shard(), .weights = rank == 0 ? output : "", .host = host_name()};
+  result.gpus = trainer.device().is_cpu() ? 0 : visible_gpus();
+  if (task.kind == TaskKind::trial && rank == 0) result.data_fingerprint = fingerprint_data(setup);
+
+  const auto path = [&](const std::string& name) { return name.empty() ? fs::path() : work_ / name; };
+  TaskFiles files{.weights = path(task.weights),
+                  .optimizer_state = path(task.optimizer_state),
+                  .output = path(result.weights)};
+  Stretch samples = task.samples;
+  std::vector<Stretch> later = upcoming;
+  if (const auto& joint = task.joint) {
+    samples = samples.of_shard(setup, rank);
+    std::erase_if(later, [&](const Stretch& stretch) { return stretch.stream.shards != group_->size(); });
+    for (Stretch& stretch : later) stretch = stretch.of_shard(setup, rank);
+    if (!joint->shard_states.empty()) files.optimizer_state = path(joint->shard_states[rank]);
+    files.outer_state = path(joint->outer_state);
+  }
+  // A rerun by hand, whose output is absolute, gets the weights alone.
+  if (task.joint && task.kind == TaskKind::train && !output.empty() && fs::path(output).is_relative()) {
+    const MergeConfig& merge = setup.config.merge;
+    if (merge.has_momentum(group_->size())) result.outer_state = WorkDir::attempt_outer_state(output);
+    if (!merge.shares_optimizer_state() && merge.optimizer_state == OptimizerStateRule::keep)
+      files.optimizer_state_output =
+          path(result.shard_states.emplace_back(WorkDir::attempt_shard_state(output, rank)));
+    files.outer_state_output = path(result.outer_state);
+  }
+
+  const Trainer::Outcome outcome = trainer.run(task, samples, files, later, on_progress);
+  result.tally = outcome.tally;
+  result.end_step = outcome.end_step;
+  return result;
 }
 
 }  // namespace shardtrain

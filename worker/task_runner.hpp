@@ -8,30 +8,41 @@
 
 namespace shardtrain {
 
+class Group;
 class Trainer;
 
 /// Told how many of a task's samples are done, after each batch. It may throw to abandon the task.
 using OnProgress = std::function<void(int64_t samples_done)>;
 
+/// As TaskRunner::run.
+using RunTask =
+    std::function<Result(const Task&, const std::vector<Stretch>&, const std::string&, const OnProgress&)>;
+
 /// Runs tasks of a work directory, keeping model and buffers from one to the next. The rest of the worker
 /// reaches LibTorch only through this.
 class TaskRunner {
  public:
-  TaskRunner(WorkDir work, int slot);
+  /// `group` must outlive this.
+  TaskRunner(WorkDir work, int slot, Group& group);
   TaskRunner(const TaskRunner&) = delete;
   TaskRunner& operator=(const TaskRunner&) = delete;
   ~TaskRunner();
 
   void require_gpu() const;
-  /// If the task yields weights and `output` is not empty, they are written there. That name is absolute, or
-  /// relative to the work directory.
+  /// Does a task, or this rank's part of a joint one. If it yields weights and `output` is not empty, they
+  /// are written there. That name is absolute, or relative to the work directory.
   Result run(const Task& task, const std::vector<Stretch>& upcoming, const std::string& output,
              const OnProgress& on_progress);
 
  private:
+  Trainer& trainer_for(const Task& task);
+  Result run_part(Trainer& trainer, const Task& task, const std::vector<Stretch>& upcoming,
+                  const std::string& output, const OnProgress& on_progress) const;
+
   WorkDir work_;
   int slot_;
-  std::string setup_name_;
+  Group* group_;
+  std::string setup_name_;  ///< Of the trainer; empty once that has failed, as it may hold half a step.
   std::unique_ptr<Trainer> trainer_;
 };
 

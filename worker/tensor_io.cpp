@@ -15,6 +15,14 @@ constexpr std::array scalar_types{at::kBool,     at::kByte,  at::kChar,   at::kU
                                   at::kUInt32,   at::kInt,   at::kUInt64, at::kLong,   at::kHalf,
                                   at::kBFloat16, at::kFloat, at::kDouble};
 
+std::span<std::byte> bytes_of(const at::Tensor& contiguous) {
+  return {static_cast<std::byte*>(contiguous.data_ptr()), contiguous.nbytes()};
+}
+
+}  // namespace
+
+at::ScalarType scalar_type(ElementType type) { return scalar_types.at(static_cast<std::size_t>(type)); }
+
 TensorEntry entry_for(const NamedTensor& named) {
   const auto* type = std::ranges::find(scalar_types, named.tensor.scalar_type());
   if (type == scalar_types.end()) throw Error("tensor {} has a type that cannot be stored", named.name);
@@ -23,13 +31,16 @@ TensorEntry entry_for(const NamedTensor& named) {
           .shape = named.tensor.sizes().vec()};
 }
 
-std::span<std::byte> bytes_of(const at::Tensor& contiguous) {
-  return {static_cast<std::byte*>(contiguous.data_ptr()), contiguous.nbytes()};
+NamedTensors joined(NamedTensors first, const NamedTensors& second) {
+  first.insert(first.end(), second.begin(), second.end());
+  return first;
 }
 
-}  // namespace
-
-at::ScalarType scalar_type(ElementType type) { return scalar_types.at(static_cast<std::size_t>(type)); }
+NamedTensors widest_first(NamedTensors tensors) {
+  std::ranges::stable_sort(tensors, std::greater{},
+                           [](const NamedTensor& named) { return named.tensor.element_size(); });
+  return tensors;
+}
 
 void load_tensors(const fs::path& path, const NamedTensors& tensors) {
   const at::NoGradGuard no_gradients;
@@ -46,9 +57,7 @@ void load_tensors(const fs::path& path, const NamedTensors& tensors) {
 }
 
 void save_tensors(const fs::path& path, NamedTensors tensors, const Metadata& metadata) {
-  // The widest types first keeps every tensor aligned.
-  std::ranges::stable_sort(tensors, std::greater{},
-                           [](const NamedTensor& named) { return named.tensor.element_size(); });
+  tensors = widest_first(std::move(tensors));
   std::vector<TensorEntry> entries(tensors.size());
   std::ranges::transform(tensors, entries.begin(), entry_for);
   PendingFile file(path);

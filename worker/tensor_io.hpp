@@ -16,6 +16,10 @@ struct NamedTensor {
 using NamedTensors = std::vector<NamedTensor>;
 
 at::ScalarType scalar_type(ElementType type);
+TensorEntry entry_for(const NamedTensor& named);
+NamedTensors joined(NamedTensors first, const NamedTensors& second);
+/// Laid end to end in this order, every tensor is aligned.
+NamedTensors widest_first(NamedTensors tensors);
 
 /// Fills tensors of any layout, type and device from their namesakes in a file.
 void load_tensors(const fs::path& path, const NamedTensors& tensors);

@@ -3,6 +3,14 @@
 #include <algorithm>
 
 namespace shardtrain {
+namespace {
+
+/// A joint task ends by the clock, so it takes as long as the last one, whatever its samples.
+double size_of(const Task& task) {
+  return task.joint ? 1 : static_cast<double>(task.samples.positions.size());
+}
+
+}  // namespace
 
 void TimeBudget::warn(double now) {
   if (std::exchange(is_warned_, true)) return;
@@ -11,7 +19,7 @@ void TimeBudget::warn(double now) {
 
 void TimeBudget::record(const Task& task, double seconds) {
   if (task.kind == TaskKind::trial) return;  // mostly warm-up
-  seconds_per_sample_[task.kind] = seconds / static_cast<double>(task.samples.positions.size());
+  seconds_per_sample_[task.kind] = seconds / size_of(task);
   if (task.kind == TaskKind::train) last_training_ = task;
 }
 
@@ -23,12 +31,11 @@ bool TimeBudget::allows(const Task& task, double now) const {
   constexpr double slowdown = 1.25;
   constexpr double seconds_to_report = 2;
   if (!end_) return true;
+  if (task.joint && is_warned_) return false;
   auto pace = seconds_per_sample_.find(task.kind);
   if (pace == seconds_per_sample_.end()) pace = seconds_per_sample_.find(TaskKind::train);
   if (pace == seconds_per_sample_.end()) return !is_warned_;
-  return now + slowdown * pace->second * static_cast<double>(task.samples.positions.size()) +
-             seconds_to_report <=
-         *end_;
+  return now + slowdown * pace->second * size_of(task) + seconds_to_report <= *end_;
 }
 
 bool TimeBudget::allows_more(double now) const {

@@ -6,70 +6,109 @@
 #include "averager/merge_files.hpp"
 #include "common/interrupt.hpp"
 #include "common/run/outputs.hpp"
+#include "common/run/play_round.hpp"
+#include "common/text.hpp"
 #include "loader/survey.hpp"
-#include "worker/task_runner.hpp"
+#include "worker/mpi/leader.hpp"
 
 namespace shardtrain {
 namespace {
 
 void say(const std::string& line) { std::cout << line << '\n' << std::flush; }
+void warn(const std::string& line) { std::cerr << "warning: " + line + "\n"; }
 
-/// Runs `tasks` in turn. `later` is what the tasks after them will read.
-std::vector<Result> run_tasks(const Run& run, TaskRunner& runner, const std::vector<Task>& tasks,
-                              const std::vector<Stretch>& later) {
-  run.store_tasks(tasks);
-  std::vector<Stretch> reads;
-  reads.reserve(tasks.size() + later.size());
-  for (const Task& task : tasks) reads.push_back(task.samples);
-  reads.insert(reads.end(), later.begin(), later.end());
+class OwnHands : public Hands {
+ public:
+  OwnHands(const Run& run, Group& group)
+      : run_(&run),
+        leader_(group, run.work(),
+                {run.setup().config.launch.file_grace, run.setup().config.launch.worker_timeout}) {}
 
-  std::vector<Result> results;
-  for (const Task& task : tasks) {
-    const auto next = reads.begin() + std::ssize(results) + 1;
-    const std::vector upcoming(next, next + std::min<std::ptrdiff_t>(reads.end() - next, most_upcoming));
-    const std::string output = WorkDir::attempt_weights(task, std::format("alone-{}", run.claim().number()));
+  std::vector<Result> run(const std::vector<Task>& tasks, std::vector<Stretch> later) override {
+    run_->store_tasks(tasks);
+    std::vector<Stretch> reads(tasks.size());
+    std::ranges::transform(tasks, reads.begin(), &Task::samples);
+    reads.insert(reads.end(), later.begin(), later.end());
+
+    std::vector<Result> results;
+    for (const Task& task : tasks) {
+      const auto next = reads.begin() + std::ssize(results) + 1;
+      results.push_back(
+          run_one(task, {next, next + std::min<std::ptrdiff_t>(reads.end() - next, most_upcoming)}));
+    }
+    return results;
+  }
+
+  void merge(const MergeRequest& request) override { merge_files(request, run_->work().root()); }
+
+ private:
+  Result run_one(const Task& task, const std::vector<Stretch>& upcoming) {
+    const std::string output =
+        WorkDir::attempt_weights(task, std::format("alone-{}", run_->claim().number()));
     try {
-      results.push_back(runner.run(task, upcoming, output, [](int64_t) { throw_if_interrupted(); }));
+      return leader_.run(task, upcoming, output, [](int64_t) { throw_if_interrupted(); });
     } catch (const Error& error) {
-      const bool is_input =
-          task.kind == TaskKind::trial && dynamic_cast<const InputError*>(&error) != nullptr;
-      if (is_input) throw;
+      if (task.kind == TaskKind::trial && Failure::of(error).kind == FailureKind::input) throw;
       throw Error("{} failed: {}", task.describe(), error.what());
     }
   }
-  return results;
-}
 
-void train_round(Run& run, TaskRunner& runner) {
-  const Stopwatch clock;
-  const Round round = run.next_round();
-  const std::vector<Result> trained =
-      run_tasks(run, runner, round.training_tasks(), round.reads_after(TaskKind::train));
-  merge_files(round.merge_request(trained), run.work().root());
-  const std::vector<Result> validated =
-      run_tasks(run, runner, round.validation_tasks(), round.reads_after(TaskKind::validate));
-  run.commit(round.commit(trained, validated, clock.seconds(), /*retries=*/0));
+  const Run* run_;
+  Leader leader_;
+};
 
-  if (run.setup().config.merge.every) say(describe_merge(run.setup(), run.last_commit()));
-  if (round.ends_epoch()) say(describe_epoch(run.setup(), run.last_commit()));
+/// The config, with the shards and the merge mode that this group can do.
+ConfigFile config_for(const RunOptions& options, const Group& group) {
+  const ConfigFile typed = options.read_config();
+  const Config& config = typed.config();
+  const std::string origin = "the MPI launcher";
+  // One process has no ranks to merge with, and merging files gives the same bits.
+  if (!group.is_connected() && config.merge.mode != MergeMode::mpi_gradients)
+    return options.read_config({{"merge.mode", "files", origin}});
+
+  if (const ConfigNode& shards = typed.at("train.shards"); config.train.shards != group.size()) {
+    if (shards.origin.starts_with("--")) {
+      shards.fail("the ranks are the shards, so expected {}, found {}; start as many with `mpirun -n {}`",
+                  group.size(), config.train.shards, config.train.shards);
+    }
+    if (config.train.shards > 1)
+      warn(std::format("the ranks are the shards: {}, not train.shards' {}", group.size(),
+                       config.train.shards));
+  }
+  std::vector<Override> forced{{"train.shards", std::to_string(group.size()), origin}};
+  if (!config.merge.uses_mpi()) {
+    const bool is_synchronous = typed.cosmoflow() && typed.at("merge").child("mode") == nullptr;
+    forced.push_back({"merge.mode", is_synchronous ? "mpi_gradients" : "mpi_weights", origin});
+  }
+  if (group.is_connected() && !config.launch.cpus)
+    forced.push_back({"launch.cpus", std::to_string(group.cpus()), origin});
+  return options.read_config(forced);
 }
 
 }  // namespace
 
-void train_alone(const RunOptions& options) {
-  const Setup setup = survey(options.read_config());
+void train_alone(const RunOptions& options, Group& group, const AloneOptions& extras) {
+  const ConfigFile file = config_for(options, group);
+  const Setup setup = survey(file);
   options.check_files(setup);
   catch_interrupts();
   Run run(options.work, setup, options.fresh);
+  if (extras.is_disposable) run.make_disposable();
   say(describe_setup(run.setup()));
-  for (const std::string& advice : advice_on(setup)) std::cerr << "warning: " + advice + "\n";
-  for (const std::string& note : run.resume_notes()) say(note);
+  std::ranges::for_each(advice_on(file, setup), warn);
+  std::ranges::for_each(run.resume_notes(), say);
 
   if (run.has_work()) {
-    TaskRunner runner(run.work(), /*slot=*/0);
-    run.accept_trial(
-        run_tasks(run, runner, {run.trial_task()}, run.next_round().reads_after(TaskKind::trial)).front());
-    while (!run.is_finished()) train_round(run, runner);
+    OwnHands hands(run, group);
+    play_trial(run, hands);
+    while (!run.is_finished()) {
+      play_round(run, hands);
+      const Commit& commit = run.last_commit();
+      if (is_merge_news(run.setup(), commit)) say(describe_merge(run.setup(), commit));
+      if (!commit.ends_epoch()) continue;
+      say(describe_epoch(run.setup(), commit));
+      if (extras.after_epoch) extras.after_epoch(commit);
+    }
   }
   run.export_model_to(options.output);
   say(describe_outcome(run.work(), run.last_commit()));

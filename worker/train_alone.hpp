@@ -1,10 +1,19 @@
 #pragma once
 
+#include <functional>
+
 #include "common/run/run_options.hpp"
+#include "worker/mpi/group.hpp"
 
 namespace shardtrain {
 
-/// Does in this one process what `orchestrate` does with many, and arrives at the same weights.
-void train_alone(const RunOptions& options);
+struct AloneOptions {
+  bool is_disposable = false;
+  std::function<void(const Commit&)> after_epoch;
+};
+
+/// Does without an orchestrator what `orchestrate` does, and arrives at the same weights: in this one
+/// process, or as rank 0 of a group whose ranks are the shards.
+void train_alone(const RunOptions& options, Group& group, const AloneOptions& extras = {});
 
 }  // namespace shardtrain

@@ -8,88 +8,60 @@
 #include "common/random.hpp"
 #include "common/weights.hpp"
 #include "worker/learning_rate.hpp"
+#include "worker/mpi/joint_exchange.hpp"
 #include "worker/objective.hpp"
 #include "worker/runtime.hpp"
 
 namespace shardtrain {
-namespace {
 
-/// Sums losses and metrics. They are fetched many at a time, so that a step never waits for the device.
-class Scorekeeper {
- public:
-  explicit Scorekeeper(int64_t first_step) : first_step_(first_step) {}
-
-  void add(int64_t samples, const at::Tensor& loss, const at::Tensor& metric = {}) {
-    constexpr std::size_t steps_per_fetch = 128;
-    sizes_.push_back(samples);
-    losses_.push_back(loss);
-    if (metric.defined()) metrics_.push_back(metric);
-    if (sizes_.size() == steps_per_fetch) fetch();
-  }
-
-  Tally total() {
-    fetch();
-    return tally_;
-  }
-
- private:
-  static std::vector<double> take_values(std::vector<at::Tensor>& scalars) {
-    if (scalars.empty()) return {};
-    const at::Tensor values = at::stack(std::exchange(scalars, {})).to(at::kCPU, at::kDouble);
-    return {values.const_data_ptr<double>(), values.const_data_ptr<double>() + values.numel()};
-  }
-
-  void fetch() {
-    const std::vector<double> losses = take_values(losses_);
-    const std::vector<double> metrics = take_values(metrics_);
-    for (std::size_t i = 0; i < sizes_.size(); ++i, ++first_step_) {
-      if (!std::isfinite(losses[i]))
-        throw DivergenceError("the loss of batch {} is {}", first_step_ + 1, std::abs(losses[i]));
-      const auto samples = static_cast<double>(sizes_[i]);
-      tally_ += {.samples = sizes_[i],
-                 .loss = losses[i] * samples,
-                 .metric = metrics.empty() ? 0 : metrics[i] * samples};
-    }
-    sizes_.clear();
-  }
-
-  int64_t first_step_;  ///< Of those not yet fetched.
-  std::vector<int64_t> sizes_;
-  std::vector<at::Tensor> losses_;
-  std::vector<at::Tensor> metrics_;
-  Tally tally_;
-};
-
-}  // namespace
-
-Trainer::Trainer(Setup setup, at::Device device)
+Trainer::Trainer(Setup setup, at::Device device, Group& group)
     : setup_(std::move(setup)),
       device_(device),
       model_(setup_.network(), device),
       optimizer_(setup_.config.train, model_.parameters()),
+      exchange_(make_exchange(setup_, group, model_, optimizer_)),
       batch_maker_(setup_, device),
       feed_(setup_) {}
 
-Tally Trainer::run(const Task& task, const Files& files, const std::vector<Stretch>& upcoming,
-                   const OnProgress& on_progress) {
+Trainer::Outcome Trainer::run(const Task& task, const Stretch& samples, const TaskFiles& files,
+                              const std::vector<Stretch>& upcoming, const OnProgress& on_progress) {
   const Stopwatch clock;
-  feed_.begin(task.samples, upcoming);
+  const bool trains = task.kind != TaskKind::validate;
+  feed_.begin(samples, upcoming);
   load_start(task, files);
-  if (task.kind == TaskKind::trial) save(files.output, /*with_optimizer_state=*/false);
+  if (task.kind == TaskKind::trial) save(files.output, model_.state());
+  if (trains) exchange_->begin(task, files);
 
-  Tally tally = run_batches(task, on_progress);
+  const Batches batches(samples.stream.size(setup_), setup_.config.train.batch_size);
+  Range steps = task.samples.steps(setup_);
+  Scorekeeper scores(steps.first);
+  const auto vouch = [&] {
+    scores.fetch();
+    require_finite_weights();
+  };
+  for (int64_t step = steps.first; step < steps.last; ++step) {
+    if (trains) {
+      train_step(task, samples.stream, step, scores);
+      if (exchange_->after_step(step, vouch)) steps.last = step + 1;
+    } else if (batches.size(step) > 0) {
+      validate_step(samples.stream, batches.size(step), scores);
+    }
+    on_progress(batches.start(step + 1) - samples.positions.first);
+  }
   feed_.end();
 
   if (task.kind == TaskKind::train) {
-    require_finite_weights();
-    save(files.output, setup_.config.merge.optimizer_state != OptimizerStateRule::reset);
+    vouch();
+    exchange_->end(steps.last, files);
+    save_outcome(task, files);
   }
+  Tally tally = scores.fetch();
   tally.seconds = clock.seconds();
   tally.data_wait_seconds = feed_.waited_seconds();
-  return tally;
+  return {tally, steps.last};
 }
 
-void Trainer::load_start(const Task& task, const Files& files) {
+void Trainer::load_start(const Task& task, const TaskFiles& files) {
   const fs::path weights =
       files.weights.empty() ? fs::path(setup_.config.model.weights.value_or("")) : files.weights;
   if (weights.empty()) {
@@ -105,52 +77,53 @@ void Trainer::load_start(const Task& task, const Files& files) {
   }
 }
 
-void Trainer::save(const fs::path& path, bool with_optimizer_state) const {
+void Trainer::save(const fs::path& path, NamedTensors tensors) const {
   if (path.empty()) return;
-  NamedTensors tensors = model_.state();
-  if (with_optimizer_state)
-    tensors.insert(tensors.end(), optimizer_.state().begin(), optimizer_.state().end());
-  Json buffers = Json::array();
-  for (const NamedTensor& buffer : model_.buffers()) buffers.push_back(buffer.name);
-  save_tensors(path, std::move(tensors), {{"format", "pt"}, {buffers_key, buffers.dump()}});
+  save_tensors(path, std::move(tensors),
+               {{"format", "pt"}, {buffers_key, Json(model_.buffer_names()).dump()}});
 }
 
-Tally Trainer::run_batches(const Task& task, const OnProgress& on_progress) {
-  const auto& [stream, positions] = task.samples;
+void Trainer::save_outcome(const Task& task, const TaskFiles& files) const {
+  const MergeConfig& merge = setup_.config.merge;
+  const bool with_state =
+      task.joint ? merge.shares_optimizer_state() : merge.optimizer_state != OptimizerStateRule::reset;
+  save(files.output, with_state ? joined(model_.state(), optimizer_.state()) : model_.state());
+  save(files.optimizer_state_output, optimizer_.state());
+}
+
+Batch Trainer::next_batch(const Stream& stream, int64_t size) {
+  return batch_maker_.make(stream.split, feed_.next(size), size);
+}
+
+void Trainer::validate_step(const Stream& stream, int64_t size, Scorekeeper& scores) {
+  const at::NoGradGuard no_gradients;
+  const Loss loss = setup_.config.train.loss;
+  const Batch batch = next_batch(stream, size);
+  const at::Tensor output = model_.forward(batch.input, /*training=*/false);
+  scores.add(size, batch_loss(loss, output, batch.target), batch_metric(loss, output, batch.target));
+}
+
+void Trainer::train_step(const Task& task, const Stream& stream, int64_t step, Scorekeeper& scores) {
   const TrainConfig& config = setup_.config.train;
   const Batches batches(stream.size(setup_), config.batch_size);
-  const int64_t first_step = positions.first / config.batch_size;
+  std::optional<double> epoch_done;
 
-  Scorekeeper scores(first_step);
-  for (int64_t step = first_step; batches.start(step) < positions.last; ++step) {
-    const int64_t size = batches.size(step);
-    const Batch batch = batch_maker_.make(stream.split, feed_.next(size), size);
-    if (task.kind == TaskKind::validate) {
-      const at::NoGradGuard no_gradients;
-      const at::Tensor output = model_.forward(batch.input, /*training=*/false);
-      scores.add(size, batch_loss(config.loss, output, batch.target),
-                 batch_metric(config.loss, output, batch.target));
-    } else {
-      scores.add(size, train_step(task, batch, step, batches.start(step)));
-    }
-    on_progress(batches.start(step + 1) - positions.first);
+  exchange_->before_backward(step);
+  if (const int64_t size = batches.size(step); size > 0) {
+    const Batch batch = next_batch(stream, size);
+    seed_generator(device_, Random(config.seed, RandomUse::step, {stream.epoch, stream.shard, step}).next());
+    const at::Tensor loss =
+        batch_loss(config.loss, model_.forward(batch.input, /*training=*/true), batch.target);
+    scores.add(size, loss);
+    // Once NaN has spread to all ranks, nothing tells which one it came from.
+    if (setup_.config.merge.mode == MergeMode::mpi_gradients) scores.fetch();
+    loss.backward();
+    epoch_done = static_cast<double>(batches.start(step)) / static_cast<double>(stream.size(setup_));
   }
-  return scores.total();
-}
-
-at::Tensor Trainer::train_step(const Task& task, const Batch& batch, int64_t step, int64_t position) {
-  const TrainConfig& config = setup_.config.train;
-  const Stream& stream = task.samples.stream;
-  seed_generator(device_, Random(config.seed, RandomUse::step, {stream.epoch, stream.shard, step}).next());
-
-  const at::Tensor loss =
-      batch_loss(config.loss, model_.forward(batch.input, /*training=*/true), batch.target);
-  loss.backward();
-
-  const double epochs_done =
-      stream.epoch + static_cast<double>(position) / static_cast<double>(stream.size(setup_));
-  optimizer_.step(learning_rate(config, task.earlier_steps + step, epochs_done / config.epochs));
-  return loss.detach();
+  if (const std::optional<double> together = exchange_->after_backward()) epoch_done = together;
+  if (epoch_done)
+    optimizer_.step(
+        learning_rate(config, task.earlier_steps + step, (stream.epoch + *epoch_done) / config.epochs));
 }
 
 void Trainer::require_finite_weights() const {

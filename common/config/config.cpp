@@ -20,6 +20,9 @@ NLOHMANN_JSON_SERIALIZE_ENUM(ScheduleName, {{ScheduleName::constant, "constant"}
 NLOHMANN_JSON_SERIALIZE_ENUM(OptimizerStateRule, {{OptimizerStateRule::average, "average"},
                                                   {OptimizerStateRule::keep, "keep"},
                                                   {OptimizerStateRule::reset, "reset"}})
+NLOHMANN_JSON_SERIALIZE_ENUM(MergeMode, {{MergeMode::files, "files"},
+                                         {MergeMode::mpi_weights, "mpi_weights"},
+                                         {MergeMode::mpi_gradients, "mpi_gradients"}})
 NLOHMANN_JSON_SERIALIZE_ENUM(WorkerLifetime, {{WorkerLifetime::run, "run"},
                                               {WorkerLifetime::epoch, "epoch"},
                                               {WorkerLifetime::task, "task"}})
@@ -31,18 +34,18 @@ SHARDTRAIN_RECORD(ModelConfig, layers, builtin, weights)
 SHARDTRAIN_RECORD(OptimizerConfig, name, lr, weight_decay, betas, eps, amsgrad, momentum, dampening, nesterov)
 SHARDTRAIN_RECORD(ScheduleConfig, name, warmup_steps, boundaries, values)
 SHARDTRAIN_RECORD(TrainConfig, shards, epochs, batch_size, loss, optimizer, schedule, clip_grad_norm,
-                  clip_grad_value, seed)
+                  clip_grad_value, seed, keep_epochs)
 SHARDTRAIN_RECORD(OuterConfig, lr, momentum)
 SHARDTRAIN_RECORD(MergeConfig, mode, every, optimizer_state, outer)
 SHARDTRAIN_RECORD(Warning, signal, seconds)
 SHARDTRAIN_RECORD(JobConfig, gpus, cpus, memory, time, queue, account, warn_signal, max_jobs, setup, prefix,
                   scheduler_args)
-SHARDTRAIN_RECORD(GridEngineNames, gpu, memory, parallel_environment)
+SHARDTRAIN_RECORD(GridEngineNames, gpu, memory, parallel_environment, mpi_environment)
 NLOHMANN_DEFINE_DERIVED_TYPE_NON_INTRUSIVE_WITH_DEFAULT(LaunchConfig, JobConfig, launcher, at_once, threads,
                                                         device, worker_lifetime, retries, orchestrator,
-                                                        poll_interval, command_timeout, file_grace,
-                                                        worker_timeout, orphan_timeout, script_as_argument,
-                                                        sge)
+                                                        mpi_command, ranks, save_interval, poll_interval,
+                                                        command_timeout, file_grace, worker_timeout,
+                                                        orphan_timeout, script_as_argument, sge)
 SHARDTRAIN_RECORD(Config, data, model, train, merge, launch)
 
 bool JobConfig::has_gpu_in_scheduler_args() const {

@@ -86,7 +86,10 @@ struct TrainConfig {
   std::optional<double> clip_grad_norm;
   std::optional<double> clip_grad_value;
   int64_t seed = 0;
+  int keep_epochs = 0;
 };
+
+enum class MergeMode : std::uint8_t { files, mpi_weights, mpi_gradients };
 
 enum class OptimizerStateRule : std::uint8_t { average, keep, reset };
 
@@ -96,10 +99,19 @@ struct OuterConfig {
 };
 
 struct MergeConfig {
-  std::string mode = "files";
+  MergeMode mode = MergeMode::files;
   std::optional<int64_t> every;  ///< Batches per shard; else once an epoch.
   OptimizerStateRule optimizer_state = OptimizerStateRule::average;
   OuterConfig outer;
+
+  [[nodiscard]] bool uses_mpi() const { return mode != MergeMode::files; }
+  [[nodiscard]] bool has_momentum(int shards) const {
+    return mode != MergeMode::mpi_gradients && outer.momentum.value_or(shards - 1) > 0;
+  }
+  /// Whether there is one optimizer state for all shards, which is stored with the weights.
+  [[nodiscard]] bool shares_optimizer_state() const {
+    return mode == MergeMode::mpi_gradients || optimizer_state == OptimizerStateRule::average;
+  }
 };
 
 enum class WorkerLifetime : std::uint8_t { run, epoch, task };
@@ -131,6 +143,7 @@ struct GridEngineNames {
   std::string gpu = "gpu";
   std::string memory = "mem_free";
   std::string parallel_environment = "smp";
+  std::string mpi_environment = "mpi";
 };
 
 struct LaunchConfig : JobConfig {
@@ -141,7 +154,10 @@ struct LaunchConfig : JobConfig {
   WorkerLifetime worker_lifetime = WorkerLifetime::run;
   int retries = 3;
   JobConfig orchestrator;
+  std::string mpi_command;  ///< Shell code.
+  int ranks = 0;            ///< Not a key. In an MPI mode, the orchestrator sets how many a job has.
 
+  double save_interval = 300;
   double poll_interval = 5;
   double command_timeout = 60;
   double file_grace = 90;
@@ -150,6 +166,10 @@ struct LaunchConfig : JobConfig {
   bool script_as_argument = false;
   GridEngineNames sge;
 
+  /// Well within a job's time limit.
+  [[nodiscard]] double seconds_between_saves() const {
+    return time && *time / 4 < save_interval ? *time / 4 : save_interval;
+  }
   [[nodiscard]] bool is_local() const { return launcher == "local"; }
   /// Whether each worker is a job in a queue, and not a child process or a step of this job.
   [[nodiscard]] bool is_batch() const {

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "common/config/config.hpp"
+#include "common/config/cosmoflow_yaml.hpp"
 #include "common/config/node.hpp"
 #include "common/files.hpp"
 
@@ -15,6 +16,8 @@ class ConfigFile {
   explicit ConfigFile(const fs::path& path, const std::vector<Override>& overrides = {});
 
   [[nodiscard]] const Config& config() const { return config_; }
+  /// Present if the file is CosmoFlow's test.yaml.
+  [[nodiscard]] const std::optional<CosmoFlowClaims>& cosmoflow() const { return cosmoflow_; }
   /// Where the user set `key`, so that later checks can name file and line too.
   [[nodiscard]] const ConfigNode& at(std::string_view key) const { return root_.closest(key); }
   /// Likewise for entry `index` of the "inputs" or "targets" that "data.train" or "data.valid" has or
@@ -33,6 +36,7 @@ class ConfigFile {
   fs::path directory_;
   ConfigNode root_;
   Config config_;
+  std::optional<CosmoFlowClaims> cosmoflow_;
 };
 
 }  // namespace shardtrain

@@ -122,14 +122,18 @@ Rule launch_section() {
       {"worker_lifetime", choice({"run", "epoch", "task"})},
       {"retries", integer(0, 1000)},
       {"orchestrator", mapping(job_keys())},
+      {"mpi_command", command_prefix()},
+      {"save_interval", duration()},
       {"poll_interval", duration()},
       {"command_timeout", duration()},
       {"file_grace", duration()},
       {"worker_timeout", duration()},
       {"orphan_timeout", duration()},
       {"script_as_argument", boolean()},
-      {"sge",
-       mapping({{"gpu", site_name()}, {"memory", site_name()}, {"parallel_environment", site_name()}})},
+      {"sge", mapping({{"gpu", site_name()},
+                       {"memory", site_name()},
+                       {"parallel_environment", site_name()},
+                       {"mpi_environment", site_name()}})},
   };
   std::ranges::copy(job_keys(), std::back_inserter(keys));
   return mapping(keys);

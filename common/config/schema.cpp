@@ -69,6 +69,7 @@ Rule layer() {
                     {"relu", {}},
                     {"leaky_relu", {{"negative_slope", number()}}},
                     {"elu", {{"alpha", number()}}},
+                    {"scale", {required("factor", number())}},
                     {"selu", {}},
                     {"gelu", {}},
                     {"silu", {}},
@@ -84,7 +85,7 @@ Rule layer() {
 Rule model_section() {
   return mapping({
       {"layers", list_of(layer(), 1, 10'000)},
-      {"builtin", choice({"cosmoflow"})},
+      {"builtin", choice({"cosmoflow", "cosmoflow_mlperf"})},
       {"weights", text()},
   });
 }
@@ -128,13 +129,14 @@ Rule train_section() {
       {"schedule", schedule()},
       {"clip_grad_norm", positive()},
       {"clip_grad_value", positive()},
+      {"keep_epochs", integer(0, 1'000'000)},
       {"seed", integer(0, std::numeric_limits<int64_t>::max())},
   });
 }
 
 Rule merge_section() {
   return mapping({
-      {"mode", choice({"files"})},
+      {"mode", choice({"files", "mpi_weights", "mpi_gradients"})},
       {"every", word_or("epoch", Json(), integer(1, billion))},
       {"optimizer_state", choice({"average", "keep", "reset"})},
       {"outer", mapping({{"lr", positive()}, {"momentum", auto_or(proper_fraction())}})},

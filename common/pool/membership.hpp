@@ -14,10 +14,11 @@ struct Membership {
   double heartbeat = 10;
   double file_grace = 90;
   double orphan_timeout = 600;
+  double rank_timeout = 300;
   std::optional<double> time_limit;
   double warning_lead = 0;  ///< What is left of the time limit when a warning signal comes.
 };
-SHARDTRAIN_RECORD(Membership, has_doorbell, needs_gpu, heartbeat, file_grace, orphan_timeout, time_limit,
-                  warning_lead)
+SHARDTRAIN_RECORD(Membership, has_doorbell, needs_gpu, heartbeat, file_grace, orphan_timeout, rank_timeout,
+                  time_limit, warning_lead)
 
 }  // namespace shardtrain

@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "common/failure.hpp"
 #include "common/task.hpp"
 
 // What the orchestrator and its workers tell each other. A message is a whole state and not an event, so one
@@ -16,17 +17,6 @@ struct Order {
   std::vector<Stretch> upcoming;  ///< What the worker's likely next tasks read.
 };
 SHARDTRAIN_RECORD(Order, number, task, upcoming)
-
-enum class FailureKind : std::uint8_t { input, divergence, other };
-NLOHMANN_JSON_SERIALIZE_ENUM(FailureKind, {{FailureKind::other, "other"},
-                                           {FailureKind::input, "input"},
-                                           {FailureKind::divergence, "divergence"}})
-
-struct Failure {
-  FailureKind kind = FailureKind::other;  ///< Only `other` is worth another attempt.
-  std::string message;
-};
-SHARDTRAIN_RECORD(Failure, kind, message)
 
 struct Report {
   std::string job;

@@ -36,7 +36,7 @@ SHARDTRAIN_RECORD(BestEpoch, epoch, valid_loss)
 struct Commit {
   int64_t round = 0;
   std::string setup;
-  std::string data_fingerprint;
+  DataFingerprint data_fingerprint;
   Position position;
   std::string weights;                    ///< With the merged optimizer state, if that is averaged.
   std::string outer_state;                ///< Empty while the merge has no momentum.
@@ -44,10 +44,11 @@ struct Commit {
   Tally last_round;
   EpochRecord epoch;  ///< The epoch that the round belonged to.
   std::optional<BestEpoch> best;
+  bool is_disposable = false;  ///< Made by CosmoFlow's command line without --checkpoint=1.
 
   [[nodiscard]] bool ends_epoch() const { return round > 0 && position.step == 0; }
 };
 SHARDTRAIN_RECORD(Commit, round, setup, data_fingerprint, position, weights, outer_state, shard_states,
-                  last_round, epoch, best)
+                  last_round, epoch, best, is_disposable)
 
 }  // namespace shardtrain

@@ -44,6 +44,12 @@ std::string describe_index(const DataIndex& index) {
                      describe_bytes(static_cast<double>(index.samples() * index.sample_bytes())));
 }
 
+std::string describe_merging(const MergeConfig& merge, int64_t steps) {
+  if (merge.mode == MergeMode::mpi_gradients) return "gradients summed over MPI at each";
+  return counted(divide_up(steps, merge.every.value_or(steps)), "merge") + " an epoch" +
+         (merge.uses_mpi() ? ", over MPI" : "");
+}
+
 /// The shorter of a path's absolute form and its form from the current directory.
 std::string shown(const fs::path& path) {
   const std::string relative = fs::proximate(path);
@@ -60,6 +66,12 @@ void write_outputs(const WorkDir& work, const Setup& setup, const Commit& commit
     export_model(weights, work.best_model(), Durability::synced);
   }
   write_metrics(work, setup, commit);
+  if (const int kept = setup.config.train.keep_epochs; kept > 0) {
+    const fs::path checkpoint = work.checkpoint(commit.position.epoch);
+    fs::remove(checkpoint);
+    fs::create_hard_link(weights, checkpoint);
+    work.prune_checkpoints(commit.position.epoch - kept + 1);
+  }
 }
 
 void write_preprocessing(const WorkDir& work, const Setup& setup) {
@@ -87,10 +99,14 @@ std::string describe_epoch(const Setup& setup, const Commit& commit) {
 std::string describe_merge(const Setup& setup, const Commit& commit) {
   const Position& position = commit.position;
   const int64_t steps = steps_per_epoch(setup, position.shards);
-  return std::format("epoch {}/{}  merge {} at batch {}/{}  loss {}",
-                     position.epoch + (commit.ends_epoch() ? 0 : 1), setup.config.train.epochs, commit.round,
-                     commit.ends_epoch() ? steps : position.step, steps,
-                     figure(commit.last_round.mean_loss()));
+  return std::format(
+      "epoch {}/{}  {} {} at batch {}/{}  loss {}", position.epoch + (commit.ends_epoch() ? 0 : 1),
+      setup.config.train.epochs, setup.config.merge.uses_mpi() ? "round" : "merge", commit.round,
+      commit.ends_epoch() ? steps : position.step, steps, figure(commit.last_round.mean_loss()));
+}
+
+bool is_merge_news(const Setup& setup, const Commit& commit) {
+  return setup.config.merge.uses_mpi() ? !commit.ends_epoch() : setup.config.merge.every.has_value();
 }
 
 std::string describe_setup(const Setup& setup) {
@@ -99,12 +115,11 @@ std::string describe_setup(const Setup& setup) {
   const int64_t steps = steps_per_epoch(setup, train.shards);
   std::string data = describe_index(setup.train);
   if (setup.config.data.valid) data += ", validated on " + describe_index(setup.valid);
-  return std::format(
-      "data   {}\nmodel  {} -> {}, {}\nplan   {} of {}, each of up to {} batches of {}; {} an epoch", data,
-      describe(setup.input_shape()), describe(network.output()),
-      counted(network.parameter_count(), "parameter"), counted(train.epochs, "epoch"),
-      counted(train.shards, "shard"), with_commas(steps), train.batch_size,
-      counted(divide_up(steps, setup.config.merge.every.value_or(steps)), "merge"));
+  return std::format("data   {}\nmodel  {} -> {}, {}\nplan   {} of {}, each of up to {} batches of {}; {}",
+                     data, describe(setup.input_shape()), describe(network.output()),
+                     counted(network.parameter_count(), "parameter"), counted(train.epochs, "epoch"),
+                     counted(train.shards, "shard"), with_commas(steps), train.batch_size,
+                     describe_merging(setup.config.merge, steps));
 }
 
 std::string describe_outcome(const WorkDir& work, const Commit& commit) {

@@ -17,6 +17,8 @@ void write_preprocessing(const WorkDir& work, const Setup& setup);
 std::string describe_epoch(const Setup& setup, const Commit& commit);
 /// "epoch 2/10  merge 17 at batch 120/469  loss 0.3120"
 std::string describe_merge(const Setup& setup, const Commit& commit);
+/// Whether that line says more than the epoch's does.
+bool is_merge_news(const Setup& setup, const Commit& commit);
 /// The data, the model and the rounds, in a few lines.
 std::string describe_setup(const Setup& setup);
 /// Where the models of a finished run are.

@@ -31,8 +31,14 @@ Position Round::begin_round(Position position) const {
 }
 
 Position Round::end_round(Position start) const {
+  const std::optional<int64_t>& every = setup_->config.merge.every;
+  return position_at(start,
+                     every && !is_joint() ? start.step + *every : steps_per_epoch(*setup_, start.shards));
+}
+
+Position Round::position_at(Position start, int64_t step) const {
   const int64_t steps = steps_per_epoch(*setup_, start.shards);
-  start.step += setup_->config.merge.every.value_or(steps);
+  start.step = step;
   if (start.step < steps) return start;
   return {.epoch = start.epoch + 1, .earlier_steps = start.earlier_steps + steps, .shards = start.shards};
 }
@@ -40,7 +46,7 @@ Position Round::end_round(Position start) const {
 std::vector<Stretch> Round::training_reads(const Position& start) const {
   const Position end = end_round(start);
   std::vector<Stretch> reads;
-  for (int shard = 0; shard < start.shards; ++shard) {
+  for (int shard = 0; shard < tasks_for(start.shards); ++shard) {
     const Stream stream{Split::train, start.epoch, start.shards, shard};
     const Batches batches(stream.size(*setup_), setup_->config.train.batch_size);
     const Range positions{batches.start(start.step),
@@ -53,7 +59,7 @@ std::vector<Stretch> Round::training_reads(const Position& start) const {
 /// Cut by the shard count and not by the workers at hand, so that sums round alike on any pool.
 std::vector<Stretch> Round::validation_reads() const {
   std::vector<Stretch> reads;
-  for (int shard = 0; ends_epoch() && shard < start_.shards; ++shard) {
+  for (int shard = 0; ends_epoch() && shard < tasks_for(start_.shards); ++shard) {
     const Stream stream{Split::valid, 0, start_.shards, shard};
     if (const int64_t size = stream.size(*setup_); size > 0) reads.push_back({stream, {0, size}});
   }
@@ -70,38 +76,56 @@ std::vector<Stretch> Round::reads_after(TaskKind kind) const {
   return reads;
 }
 
-std::vector<Task> Round::training_tasks() const {
+std::string Round::optimizer_state_of(int shard) const {
+  const MergeConfig& merge = setup_->config.merge;
   const std::vector<std::string>& kept = previous_.shard_states;
+  if (merge.optimizer_state == OptimizerStateRule::average)
+    return previous_.round > 0 ? previous_.weights : "";
+  if (kept.empty() || (merge.optimizer_state == OptimizerStateRule::reset && !merge.shares_optimizer_state()))
+    return "";
+  return kept[merge.shares_optimizer_state() ? 0 : shard % kept.size()];  // an added shard borrows another's
+}
+
+std::vector<Task> Round::training_tasks() const {
+  const Config& config = setup_->config;
   std::vector<Task> tasks;
   for (const Stretch& samples : training_reads(start_)) {
-    Task& task = tasks.emplace_back(TaskKind::train, number(), setup_name_, samples, start_.earlier_steps,
-                                    previous_.weights);
-    if (setup_->config.merge.optimizer_state == OptimizerStateRule::average && previous_.round > 0) {
-      task.optimizer_state = previous_.weights;
-    } else if (!kept.empty()) {
-      task.optimizer_state = kept[task.shard() % kept.size()];  // an added shard borrows another's
-    }
+    tasks.emplace_back(TaskKind::train, number(), setup_name_, samples, start_.earlier_steps,
+                       previous_.weights, optimizer_state_of(samples.stream.shard));
   }
+  if (!is_joint()) return tasks;
+
+  JointTerms& joint = tasks.front().joint.emplace();
+  joint.seconds = config.launch.seconds_between_saves();
+  if (config.merge.has_momentum(start_.shards)) joint.outer_state = previous_.outer_state;
+  for (int shard = 0; shard < start_.shards && !config.merge.shares_optimizer_state(); ++shard)
+    joint.shard_states.push_back(optimizer_state_of(shard));
   return tasks;
 }
 
-bool Round::has_momentum() const {
-  const std::optional<double>& momentum = setup_->config.merge.outer.momentum;
-  return momentum ? *momentum > 0 : start_.shards > 1;
+void Round::take_results(std::vector<Result> trained) {
+  trained_ = std::move(trained);
+  if (is_joint()) end_ = position_at(start_, trained_.front().end_step);
 }
 
-MergeRequest Round::merge_request(const std::vector<Result>& trained) const {
+std::string Round::merged_weights() const {
+  return is_joint() ? trained_.front().weights : WorkDir::merged(number(), claim_);
+}
+
+std::optional<MergeRequest> Round::merge_request() const {
+  if (is_joint()) return std::nullopt;
   const MergeConfig& merge = setup_->config.merge;
-  MergeRequest request{.output = WorkDir::merged(number(), claim_),
-                       .keeps_optimizer_state = merge.optimizer_state == OptimizerStateRule::average,
-                       .outer = {merge.outer.lr, has_momentum() ? merge.outer.momentum : 0.0},
+  const bool has_momentum = merge.has_momentum(start_.shards);
+  MergeRequest request{.output = merged_weights(),
+                       .keeps_optimizer_state = merge.shares_optimizer_state(),
+                       .outer = {merge.outer.lr, has_momentum ? merge.outer.momentum : 0.0},
                        .shards = start_.shards,
                        .start = previous_.weights};
-  for (const Result& result : trained) {
+  for (const Result& result : trained_) {
     request.inputs.push_back(result.weights);
     request.samples.push_back(result.tally.samples);
   }
-  if (has_momentum()) {
+  if (has_momentum) {
     request.outer_state_in = previous_.outer_state;
     request.outer_state_out = WorkDir::outer_state(number(), claim_);
   }
@@ -111,33 +135,41 @@ MergeRequest Round::merge_request(const std::vector<Result>& trained) const {
 std::vector<Task> Round::validation_tasks() const {
   std::vector<Task> tasks;
   for (const Stretch& samples : validation_reads()) {
-    tasks.emplace_back(TaskKind::validate, number(), setup_name_, samples, 0,
-                       WorkDir::merged(number(), claim_));
+    Task& task = tasks.emplace_back(TaskKind::validate, number(), setup_name_, samples, 0, merged_weights());
+    if (is_joint()) task.joint.emplace();
   }
   return tasks;
 }
 
-Commit Round::commit(const std::vector<Result>& trained, const std::vector<Result>& validated, double seconds,
-                     int retries) const {
-  Commit next{.round = number(),
-              .setup = setup_name_,
-              .data_fingerprint = previous_.data_fingerprint,
-              .position = end_,
-              .weights = WorkDir::merged(number(), claim_),
-              .outer_state = has_momentum() ? WorkDir::outer_state(number(), claim_) : "",
-              .last_round = sum(trained),
-              .epoch = start_.step == 0 ? EpochRecord{} : previous_.epoch,
-              .best = previous_.best};
+std::vector<std::string> Round::shard_states() const {
+  const MergeConfig& merge = setup_->config.merge;
+  if (merge.optimizer_state == OptimizerStateRule::average) return {};
+  if (merge.shares_optimizer_state()) return {merged_weights()};
+  if (merge.optimizer_state == OptimizerStateRule::reset) return {};
+  if (is_joint()) return trained_.front().shard_states;
+
+  std::vector<std::string> states(start_.shards);
+  for (int shard = 0; shard < start_.shards; ++shard) states[shard] = optimizer_state_of(shard);
+  for (const Result& result : trained_) states[result.shard] = result.weights;
+  return states;
+}
+
+Commit Round::commit(const std::vector<Result>& validated, double seconds, int retries) const {
+  Commit next = previous_;
+  next.round = number();
+  next.setup = setup_name_;
+  next.position = end_;
+  next.weights = merged_weights();
+  const std::optional<MergeRequest> request = merge_request();
+  next.outer_state = request ? request->outer_state_out : trained_.front().outer_state;
+  next.shard_states = shard_states();
+  next.last_round = sum(trained_);
+
+  if (start_.step == 0) next.epoch = {};
   next.epoch.training += next.last_round;
   next.epoch.validation = sum(validated);
   next.epoch.seconds += seconds;
   next.epoch.retries += retries;
-
-  if (setup_->config.merge.optimizer_state == OptimizerStateRule::keep) {
-    next.shard_states = previous_.shard_states;
-    next.shard_states.resize(start_.shards);
-    for (const Result& result : trained) next.shard_states[result.shard] = result.weights;
-  }
   if (!validated.empty()) {
     const double loss = next.epoch.validation.mean_loss();
     if (!next.best || loss < next.best->valid_loss) next.best = {end_.epoch, loss};

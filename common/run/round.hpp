@@ -19,14 +19,15 @@ class Round {
   [[nodiscard]] const Position& start() const { return start_; }
   [[nodiscard]] bool ends_epoch() const { return end_.step == 0; }
 
-  /// In shard order. A shard with no batch left has no task.
+  /// In shard order. A shard with no batch left has no task. In an MPI mode there is one joint task.
   [[nodiscard]] std::vector<Task> training_tasks() const;
-  /// `trained` holds the results of training_tasks(), in their order.
-  [[nodiscard]] MergeRequest merge_request(const std::vector<Result>& trained) const;
+  /// Takes the results of training_tasks(), in their order. A joint task may have ended the round early.
+  void take_results(std::vector<Result> trained);
+  /// Nothing if the results are merged already.
+  [[nodiscard]] std::optional<MergeRequest> merge_request() const;
   /// None, unless the round ends an epoch and there is validation data.
   [[nodiscard]] std::vector<Task> validation_tasks() const;
-  [[nodiscard]] Commit commit(const std::vector<Result>& trained, const std::vector<Result>& validated,
-                              double seconds, int retries) const;
+  [[nodiscard]] Commit commit(const std::vector<Result>& validated, double seconds, int retries) const;
 
   /// What the tasks after those of `kind` will read, in order, for workers to read ahead.
   [[nodiscard]] std::vector<Stretch> reads_after(TaskKind kind) const;
@@ -34,9 +35,14 @@ class Round {
  private:
   [[nodiscard]] Position begin_round(Position position) const;
   [[nodiscard]] Position end_round(Position start) const;
+  [[nodiscard]] Position position_at(Position start, int64_t step) const;
   [[nodiscard]] std::vector<Stretch> training_reads(const Position& start) const;
   [[nodiscard]] std::vector<Stretch> validation_reads() const;
-  [[nodiscard]] bool has_momentum() const;
+  [[nodiscard]] bool is_joint() const { return setup_->config.merge.uses_mpi(); }
+  [[nodiscard]] int tasks_for(int shards) const { return is_joint() ? 1 : shards; }
+  [[nodiscard]] std::string optimizer_state_of(int shard) const;
+  [[nodiscard]] std::string merged_weights() const;
+  [[nodiscard]] std::vector<std::string> shard_states() const;
 
   const Setup* setup_;
   std::string setup_name_;
@@ -44,6 +50,7 @@ class Round {
   int64_t claim_;
   Position start_;
   Position end_;
+  std::vector<Result> trained_;
 };
 
 /// The batches of the largest shard.

@@ -47,7 +47,7 @@ void Run::resume(int64_t round) {
   }
   if (!is_finished()) {
     resume_notes_.push_back(
-        std::format("resuming in epoch {}, after merge {}", last_.position.epoch + 1, round));
+        std::format("resuming in epoch {}, after round {}", last_.position.epoch + 1, round));
   }
   std::vector<std::string> refused;
   for (const SetupChange& change : compare_setups(before, setup_)) {
@@ -80,10 +80,12 @@ Task Run::trial_task() const {
 void Run::accept_trial(const Result& trial) {
   if (last_.weights.empty()) {
     claim_.require_held();
-    work_.clear({setup_name_, trial.weights, WorkDir::task(trial_task())}, claim_.number());
+    work_.clear({setup_name_, trial.weights, WorkDir::task(trial_task())});
     commit({.setup = setup_name_, .data_fingerprint = trial.data_fingerprint, .weights = trial.weights});
-  } else if (trial.data_fingerprint != last_.data_fingerprint) {
-    refuse("the data files hold other values than before");
+  }
+  for (const auto& [split, hash] : trial.data_fingerprint) {
+    if (last_.data_fingerprint.try_emplace(split, hash).first->second != hash)
+      refuse("the data files hold other values than before");
   }
   write_preprocessing(work_, setup_);
 }
@@ -110,7 +112,8 @@ std::vector<Result> Run::stored_results() const {
   return results;
 }
 
-void Run::commit(const Commit& next) {
+void Run::commit(Commit next) {
+  next.is_disposable = is_disposable_;
   claim_.require_held();
   PendingFile file(work_.commit(next.round));
   file.append(Json(next).dump(1));

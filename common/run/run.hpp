@@ -39,7 +39,9 @@ class Run {
   /// Results of the next round that workers published before this process started.
   [[nodiscard]] std::vector<Result> stored_results() const;
   /// The point after which a round counts. The files that `next` names must be on disk.
-  void commit(const Commit& next);
+  void commit(Commit next);
+  /// Lets the next start of CosmoFlow's command line discard this run.
+  void make_disposable() { is_disposable_ = true; }
   /// Copies the latest model to `output`, unless that is empty.
   void export_model_to(const fs::path& output) const;
 
@@ -53,6 +55,7 @@ class Run {
   std::string setup_name_;
   Commit last_;
   bool has_data_moved_ = false;
+  bool is_disposable_ = false;
   std::vector<std::string> resume_notes_;
 };
 

@@ -25,10 +25,10 @@ RunOptions::RunOptions(po::options_description& options) {
   options.add_options()("config,c", po::value(&config)->value_name("FILE"), "the YAML config");
   add_setting(options, "shards,s", "N", "train.shards");
   add_setting(options, "epochs,e", "N", "train.epochs");
-  options.add_options()                                                                                     //
-      ("work-dir,w", po::value(&work)->value_name("DIR"), "where the run is kept (default: work)")          //
-      ("output,o", po::value(&output)->value_name("FILE"), "also write the final model here")               //
-      ("set", po::value(&assignments_)->value_name("KEY=VALUE"), "override a config key; may be repeated")  //
+  options.add_options()                                                                                    //
+      ("work-dir,w", po::value(&work)->value_name("DIR"), "where the run is kept (default: work)")         //
+      ("output,o", po::value(&output)->value_name("FILE"), "also write the final model here")              //
+      ("set", po::value(&assignments)->value_name("KEY=VALUE"), "override a config key; may be repeated")  //
       ("fresh", po::bool_switch(&fresh), "discard the run in the work directory instead of resuming it");
 }
 
@@ -43,12 +43,12 @@ void RunOptions::add_setting(po::options_description& options, const std::string
                         ("sets " + key).c_str());
 }
 
-ConfigFile RunOptions::read_config() const {
+ConfigFile RunOptions::read_config(const std::vector<Override>& forced) const {
   if (config.empty()) throw InputError("expected a config, as in -c config.yaml (see --help)");
-  std::vector<Override> overrides;
-  overrides.reserve(assignments_.size() + flag_settings_.size());
-  for (const std::string& assignment : assignments_) overrides.push_back(parse_override(assignment));
+  std::vector<Override> overrides = presets;
+  std::ranges::transform(assignments, std::back_inserter(overrides), parse_override);
   overrides.insert(overrides.end(), flag_settings_.begin(), flag_settings_.end());
+  overrides.insert(overrides.end(), forced.begin(), forced.end());
   return ConfigFile(config, overrides);
 }
 

@@ -21,7 +21,8 @@ class RunOptions {
   void add_setting(po::options_description& options, const std::string& flag, const char* value_name,
                    const std::string& key);
 
-  [[nodiscard]] ConfigFile read_config() const;
+  /// `forced` settings win over the user's.
+  [[nodiscard]] ConfigFile read_config(const std::vector<Override>& forced = {}) const;
   /// Checks what only a new run needs, and that -o can be written, before any training is spent.
   void check_files(const Setup& setup) const;
 
@@ -29,11 +30,12 @@ class RunOptions {
   std::string work = "work";
   std::string output;
   bool fresh = false;
+  std::vector<Override> presets;  ///< These win over the file alone.
+  std::vector<std::string> assignments;
 
  private:
   void check_output(const Setup& setup) const;
 
-  std::vector<std::string> assignments_;
   std::vector<Override> flag_settings_;
 };
 

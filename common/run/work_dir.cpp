@@ -11,8 +11,8 @@ namespace shardtrain {
 namespace {
 
 constexpr std::string_view marker = "shardtrain.json";
-constexpr std::array subdirectories{"claims",      "commits",      "jobs",   "logs",  "pool",
-                                    "pool/orders", "pool/reports", "rounds", "setups"};
+constexpr std::array subdirectories{"checkpoints", "claims",      "commits",      "jobs",   "logs",
+                                    "pool",        "pool/orders", "pool/reports", "rounds", "setups"};
 
 std::string numbered(int64_t number) { return std::format("{:08}", number); }
 
@@ -109,6 +109,10 @@ WorkDir WorkDir::of_task_file(const fs::path& task_file) {
   return open(fs::weakly_canonical(fs::absolute(task_file)).parent_path().parent_path().parent_path());
 }
 
+fs::path WorkDir::checkpoint(int epoch) const {
+  return root_ / std::format("checkpoints/epoch-{}.safetensors", epoch);
+}
+
 fs::path WorkDir::claim(int64_t number) const { return root_ / "claims" / (numbered(number) + ".json"); }
 
 std::optional<int64_t> WorkDir::last_claim() const { return highest(numbers_in(root_ / "claims", ".json")); }
@@ -135,6 +139,14 @@ std::string WorkDir::attempt_result(const Task& task, const std::string& attempt
   return std::format("{}/{}.{}.result.json", round(task.round), task.name(), attempt);
 }
 
+std::string WorkDir::attempt_outer_state(const std::string& weights) {
+  return weights.substr(0, weights.rfind('.')) + "-outer.safetensors";
+}
+
+std::string WorkDir::attempt_shard_state(const std::string& weights, int shard) {
+  return std::format("{}-state-{}.safetensors", weights.substr(0, weights.rfind('.')), shard);
+}
+
 std::string WorkDir::merged(int64_t round, int64_t claim) {
   return std::format("{}/merged-{}.safetensors", WorkDir::round(round), claim);
 }
@@ -158,6 +170,13 @@ void WorkDir::prune(int64_t first_kept, const std::set<std::string>& spared) con
   }
 }
 
+void WorkDir::prune_checkpoints(int first_kept) const {
+  remove_files(root_ / "checkpoints", [&](const std::string& name) {
+    const auto epoch = static_cast<int>(std::strtol(&name[name.find('-') + 1], nullptr, 10));
+    return epoch < first_kept && name == checkpoint(epoch).filename();
+  });
+}
+
 void WorkDir::remove_orders(const std::string& worker) const {
   remove_files(orders(worker), is_notice);
   if (fs::is_directory(orders(worker))) remove_if_empty(orders(worker));
@@ -177,19 +196,20 @@ void WorkDir::remove_temporaries() const {
   }
 }
 
-void WorkDir::clear(const std::set<std::string>& spared, int64_t claim) const {
+void WorkDir::clear(const std::set<std::string>& spared) const {
   // The commits go first: without them, whatever a crash leaves of the rest is ignored.
   prune(std::numeric_limits<int64_t>::max(), spared);
+  prune_checkpoints(std::numeric_limits<int>::max());
   for (const fs::path& file : {model(), best_model(), metrics(), preprocessing()}) fs::remove(file);
   remove_files(root_ / "setups", [&, stored = std::regex(R"([0-9a-f]{16}\.json)")](const std::string& name) {
     return std::regex_match(name, stored) && !spared.contains("setups/" + name);
   });
-  remove_matching(root_ / "logs", std::format(R"(worker-(?!{}-)\d+-[-\w]+\.log)", claim));
 }
 
 bool WorkDir::would_clear(const fs::path& file) const {
   const fs::path path = fs::weakly_canonical(file);
-  return path == model() || path == best_model() || path.parent_path().parent_path() == root_ / "rounds";
+  return path == model() || path == best_model() || path.parent_path() == checkpoint(0).parent_path() ||
+         path.parent_path().parent_path() == root_ / "rounds";
 }
 
 }  // namespace shardtrain

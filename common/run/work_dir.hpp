@@ -31,6 +31,7 @@ class WorkDir {
   [[nodiscard]] fs::path best_model() const { return root_ / "best.safetensors"; }
   [[nodiscard]] fs::path metrics() const { return root_ / "metrics.jsonl"; }
   [[nodiscard]] fs::path preprocessing() const { return root_ / "preprocessing.json"; }
+  [[nodiscard]] fs::path checkpoint(int epoch) const;
   [[nodiscard]] fs::path run_log() const { return root_ / "logs/run.log"; }
   [[nodiscard]] fs::path worker_log(const std::string& job) const {
     return root_ / ("logs/worker-" + job + ".log");
@@ -61,6 +62,9 @@ class WorkDir {
   static std::string task(const Task& task);
   static std::string attempt_weights(const Task& task, const std::string& attempt);
   static std::string attempt_result(const Task& task, const std::string& attempt);
+  /// Further files of the joint attempt that writes `weights`.
+  static std::string attempt_outer_state(const std::string& weights);
+  static std::string attempt_shard_state(const std::string& weights, int shard);
   static bool is_training_result(std::string_view name) {
     return name.starts_with("train-") && name.ends_with(".result.json");
   }
@@ -72,6 +76,7 @@ class WorkDir {
 
   /// Removes the commits and rounds before `first_kept`, except for the files in `spared`.
   void prune(int64_t first_kept, const std::set<std::string>& spared) const;
+  void prune_checkpoints(int first_kept) const;
   void remove_orders(const std::string& worker) const;
   /// Removes the orders and reports of all workers.
   void clear_pool() const;
@@ -79,8 +84,8 @@ class WorkDir {
   void remove_worker_scripts() const;
   /// Removes files that a killed process left half written.
   void remove_temporaries() const;
-  /// Removes an earlier run, but not the files in `spared`, nor the logs of `claim`'s workers.
-  void clear(const std::set<std::string>& spared, int64_t claim) const;
+  /// Removes an earlier run, but not the files in `spared`, nor logs, to which adopted jobs may still write.
+  void clear(const std::set<std::string>& spared) const;
   /// Whether `file` is among the weights that clear() removes.
   [[nodiscard]] bool would_clear(const fs::path& file) const;
 

@@ -24,7 +24,7 @@ void print_job(std::string_view title, const PreparedJob& job) {
 
 void print_dry_run(const RunRequest& request, bool with_orchestrator_job) {
   const Config& config = request.setup.config;
-  const LaunchConfig& launch = config.launch;
+  const LaunchConfig launch = launch_for(config, config.train.shards);
   const WorkDir work = WorkDir::planned(request.work);
   std::cout << describe_setup(request.setup) << "\n" << describe(estimate_needs(request.setup)) << "\n";
 
@@ -35,11 +35,11 @@ void print_dry_run(const RunRequest& request, bool with_orchestrator_job) {
     print_job("The workers; each array gets a number of its own:",
               queue.prepare_workers(queue.name_array(work.last_claim().value_or(0) + 1, 1), size));
     std::cout << "\n# Each poll:\n" << shell_command(queue.query().words) << "\n";
-  } else if (!launch.is_local() || !launch.setup.empty() || !launch.prefix.empty()) {
+  } else if (!launch.is_local() || launch.ranks > 0 || !launch.setup.empty() || !launch.prefix.empty()) {
     PreparedJob step{ChildLauncher::script(work, launch),
                      ChildLauncher::script_file(work, work.last_claim().value_or(0) + 1)};
     step.command = ChildLauncher::command(launch, step.script_file, "JOB", /*slot=*/0);
-    print_job("Each worker:", step);
+    print_job(launch.ranks > 0 ? "The ranks:" : "Each worker:", step);
   }
 }
 

@@ -36,9 +36,10 @@ std::optional<RunRequest> read_run_request(const Arguments& arguments) {
                         "check everything, print needs and job scripts, and stop");
   if (!parse_arguments(arguments, usage, options)) return std::nullopt;
 
-  const Setup setup = survey(given.read_config());
+  const ConfigFile file = given.read_config();
+  const Setup setup = survey(file);
   given.check_files(setup);
-  for (const std::string& advice : advice_on(setup)) std::cerr << "warning: " + advice + "\n";
+  for (const std::string& advice : advice_on(file, setup)) std::cerr << "warning: " + advice + "\n";
   return RunRequest{setup, given.work, given.output, given.fresh, is_dry_run};
 }
 

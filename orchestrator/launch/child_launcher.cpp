@@ -28,7 +28,7 @@ std::vector<std::string> lsf_hosts() {
 }
 
 std::vector<std::string> step_command(const LaunchConfig& launch, int slot) {
-  if (launch.is_local()) return {};
+  if (launch.is_local() || launch.ranks > 0) return {};  // the script starts ranks itself
   std::vector<std::string> words{launch.launcher};
   const int gpus = launch.gpus.value_or(0);
   if (launch.launcher == "srun") {
@@ -87,7 +87,8 @@ Command ChildLauncher::command(const LaunchConfig& launch, const fs::path& scrip
   Command command{.words = step_command(launch, slot), .directory = script_file.parent_path()};
   command.words.insert(command.words.end(),
                        {"/bin/bash", script_file.filename(), job, std::to_string(slot_on_host)});
-  if (!launch.is_local()) command.stop_signal = SIGTERM;  // a step's launcher needs a moment to end the step
+  // A launcher needs a moment to end what it has started.
+  if (!launch.is_local() || launch.ranks > 0) command.stop_signal = SIGTERM;
   return command;
 }
 

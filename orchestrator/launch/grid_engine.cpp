@@ -118,7 +118,11 @@ class GridEngine : public Scheduler {
     if (request.array_size > 0) all.push_back({"-t", std::format("1-{}", request.array_size)});
     if (job.queue) all.push_back({"-q", *job.queue});
     if (job.account) all.push_back({"-A", *job.account});
-    if (job.cpus > 1) all.push_back({"-pe", names.parallel_environment, std::to_string(job.cpus.value())});
+    if (request.ranks > 0) {
+      all.push_back({"-pe", names.mpi_environment, std::to_string(request.ranks * job.cpus.value_or(1))});
+    } else if (job.cpus > 1) {
+      all.push_back({"-pe", names.parallel_environment, std::to_string(job.cpus.value())});
+    }
     if (job.gpus > 0) all.push_back({"-l", std::format("{}={}", names.gpu, job.gpus.value())});
     if (job.memory)
       all.push_back({"-l", std::format("{}={}M", names.memory,

@@ -18,6 +18,7 @@ Membership terms_of(const LaunchConfig& launch) {
                    .file_grace = launch.file_grace,
                    // The orchestrator's own heartbeat must fit in a few times.
                    .orphan_timeout = std::max(launch.orphan_timeout, 5.0),
+                   .rank_timeout = launch.worker_timeout,
                    .warning_lead = launch.warn_signal ? launch.warn_signal->seconds : 0};
   if (launch.is_batch()) terms.time_limit = launch.time;
   return terms;
@@ -43,6 +44,37 @@ std::string commands(const WorkDir& work, const JobConfig& job, const std::strin
   return join(lines, "\n") + "\n";
 }
 
+/// Shell code that starts all ranks of a job.
+std::string mpi_command(const LaunchConfig& launch) {
+  const std::string ranks = std::to_string(launch.ranks);
+  if (!launch.mpi_command.empty()) return boost::replace_all_copy(launch.mpi_command, "{ranks}", ranks);
+
+  // Open MPI would bind each rank to one core, which its threads and its reader would have to share.
+  std::vector<std::string> words{SHARDTRAIN_MPIEXEC, "-n", ranks, "--bind-to", "none"};
+  if (launch.is_local()) {
+    words.insert(words.end(), {"--host", "localhost:" + ranks, "--oversubscribe", "--allow-run-as-root",
+                               "--mca", "pml", "ob1", "--mca", "btl", "self,sm"});
+  } else if (launch.launcher == "jsrun") {
+    words = {"jsrun",
+             "-n",
+             ranks,
+             "-a",
+             "1",
+             "-c",
+             std::to_string(launch.cpus.value_or(1)),
+             "-g",
+             std::to_string(launch.gpus.value_or(0))};
+  } else if (launch.launcher == "slurm" || launch.launcher == "srun") {
+    words = {"srun", "--mpi=pmix", "--ntasks=" + ranks, "--kill-on-bad-exit=1"};
+    if (launch.cpus) words.push_back(std::format("--cpus-per-task={}", *launch.cpus));
+    if (launch.gpus > 0) words.push_back(std::format("--gpus-per-task={}", launch.gpus.value()));
+  }
+  if (launch.launcher == "srun" || launch.launcher == "jsrun")
+    words.insert(words.end(), launch.scheduler_args.begin(), launch.scheduler_args.end());
+  std::ranges::transform(words, words.begin(), bash_word);
+  return join(words, " ");
+}
+
 }  // namespace
 
 std::string bash_word(std::string_view text) {
@@ -53,12 +85,16 @@ std::string worker_commands(const WorkDir& work, const LaunchConfig& launch, con
                             const std::string& slot) {
   const std::string log = work.worker_log("\n");
   const std::size_t job_in_log = log.rfind('\n');
+  JobConfig start = launch;
+  if (launch.ranks > 0)
+    start.prefix = mpi_command(launch) + (launch.prefix.empty() ? "" : " " + launch.prefix);
   return commands(
-      work, launch,
+      work, start,
       std::format("{}\"{}\"{}", bash_word(log.substr(0, job_in_log)), job, log.substr(job_in_log + 1)),
-      std::format("{} --serve {} --job \"{}\" --slot \"{}\" --terms {}",
+      std::format("{} --serve {} --job \"{}\" --slot \"{}\" --terms {}{}",
                   bash_word(sibling_program("shardtrain-worker").string()), bash_word(work.root().string()),
-                  job, slot, bash_word(Json(terms_of(launch)).dump())),
+                  job, slot, bash_word(Json(terms_of(launch)).dump()),
+                  launch.ranks > 0 ? std::format(" --ranks {}", launch.ranks) : ""),
       R"( --job-age "$SECONDS")");
 }
 

@@ -19,7 +19,9 @@ std::string worker_commands(const WorkDir& work, const LaunchConfig& launch, con
 std::string orchestrator_commands(const WorkDir& work, const JobConfig& job);
 
 /// Whether a worker can be woken through its standard input, which other programs on the way may not pass on.
-inline bool has_doorbell(const LaunchConfig& launch) { return launch.is_local() && launch.prefix.empty(); }
+inline bool has_doorbell(const LaunchConfig& launch) {
+  return launch.is_local() && launch.prefix.empty() && launch.ranks == 0;
+}
 
 /// Whether every scheduler and shell takes `path` literally, with no quoting.
 bool is_plain_path(const fs::path& path);

@@ -116,12 +116,17 @@ class Lsf : public Scheduler {
     std::vector<Words> all{{"-J", request.name + indices}, {"-o", request.log}};
     if (job.queue) all.push_back({"-q", *job.queue});
     if (job.account) all.push_back({"-P", *job.account});
-    if (job.gpus > 0) all.push_back({"-gpu", std::format("num={}", job.gpus.value())});
-    if (job.cpus)
+    const std::string per_rank = request.ranks > 0 ? "/task" : "";
+    if (job.gpus > 0) all.push_back({"-gpu", std::format("num={}{}", job.gpus.value(), per_rank)});
+    if (request.ranks > 0) {
+      all.push_back({"-n", std::to_string(request.ranks)});
+      if (job.cpus) all.push_back({"-R", std::format("affinity[core({})]", *job.cpus)});
+    } else if (job.cpus) {
       all.insert(all.end(), {Words{"-n", std::to_string(*job.cpus)}, Words{"-R", "span[hosts=1]"}});
+    }
     if (job.memory) {
       all.insert(all.end(), {Words{"-M", std::format("{}MB", *job.memory)},
-                             Words{"-R", std::format("rusage[mem={}MB]", *job.memory)}});
+                             Words{"-R", std::format("rusage[mem={}MB{}]", *job.memory, per_rank)}});
     }
     if (job.time) all.push_back({"-W", hours_minutes(*job.time)});
     if (const auto& warning = job.warn_signal)

@@ -20,7 +20,10 @@ std::optional<RunQueue> RunQueue::recorded_in(const WorkDir& work) {
 
 PreparedJob RunQueue::prepare_workers(const std::string& array, int size) const {
   const Scheduler::Dialect& dialect = scheduler_->dialect();
-  JobRequest request{.name = prefix_ + array, .array_size = size, .resources = scheduler_->launch()};
+  JobRequest request{.name = prefix_ + array,
+                     .array_size = size,
+                     .resources = scheduler_->launch(),
+                     .ranks = scheduler_->launch().ranks};
   // Each scheduler expands something in a log's path, and not all have an escape. The script opens its log
   // itself; with such a path, only the scheduler's own remarks are lost.
   if (is_plain_path(work_.root())) request.log = work_.worker_log(array + "_" + dialect.index_in_log);
@@ -51,7 +54,7 @@ std::string RunQueue::worker_fingerprint() const {
   const Json launch = Config{.launch = scheduler_->launch()}.as_json()["launch"];
   Json relevant;
   for (const char* key : {"gpus", "cpus", "memory", "time", "queue", "account", "setup", "prefix",
-                          "scheduler_args", "device"}) {
+                          "scheduler_args", "device", "mpi_command", "ranks"}) {
     relevant[key] = launch.at(key);
   }
   return fingerprint(relevant.dump() + SHARDTRAIN_VERSION).substr(0, 4);

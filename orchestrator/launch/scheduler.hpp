@@ -17,6 +17,7 @@ struct JobRequest {
   std::string name;    ///< In the queue.
   int array_size = 0;  ///< Elements count from 1. 0: no array.
   JobConfig resources;
+  int ranks = 0;                  ///< Of an MPI job, whose `resources` are those of one rank.
   std::string log = "/dev/null";  ///< For the scheduler's own messages. It may hold Dialect::index_in_log.
   std::string after;              ///< The id of a job that must end first.
 };

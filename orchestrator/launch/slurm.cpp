@@ -93,9 +93,16 @@ class Slurm : public Scheduler {
     if (request.array_size > 0) all.push_back({std::format("--array=1-{}", request.array_size)});
     if (job.queue) all.push_back({"--partition=" + *job.queue});
     if (job.account) all.push_back({"--account=" + *job.account});
-    if (job.gpus > 0) all.push_back({std::format("--gres=gpu:{}", job.gpus.value())});
+    const bool has_ranks = request.ranks > 0;
+    if (has_ranks) all.push_back({std::format("--ntasks={}", request.ranks)});
+    if (job.gpus > 0)
+      all.push_back({(has_ranks ? "--gpus-per-task=" : "--gres=gpu:") + std::to_string(job.gpus.value())});
     if (job.cpus) all.push_back({std::format("--cpus-per-task={}", *job.cpus)});
-    if (job.memory) all.push_back({std::format("--mem={}M", *job.memory)});
+    if (job.memory) {
+      all.push_back({has_ranks
+                         ? std::format("--mem-per-cpu={}M", divide_up(*job.memory, job.cpus.value_or(1)))
+                         : std::format("--mem={}M", *job.memory)});
+    }
     if (job.time) all.push_back({"--time=" + hours_minutes_seconds(*job.time)});
     if (const auto& warning = job.warn_signal)
       all.push_back({std::format("--signal=B:{}@{:.0f}", warning->signal, std::ceil(warning->seconds))});

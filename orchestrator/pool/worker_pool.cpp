@@ -4,6 +4,7 @@
 
 #include "common/host.hpp"
 #include "common/text.hpp"
+#include "orchestrator/run_averager.hpp"
 
 namespace shardtrain {
 namespace {
@@ -34,6 +35,8 @@ std::vector<Result> WorkerPool::run(const std::vector<Task>& tasks, std::vector<
   if (kind != TaskKind::trial) arrivals_.clear();
   return queue_.results();
 }
+
+void WorkerPool::merge(const MergeRequest& request) { run_averager(run_->work(), request); }
 
 void WorkerPool::take_news(const Crew::News& news) {
   for (const Result& result : news.results) arrivals_.push_back({result});
@@ -77,8 +80,8 @@ void WorkerPool::take_mishap(const Mishap& mishap) {
     throw InputError("{}", failure.message);
 
   const int failures = queue_.count_failure(mishap.task_id, mishap.is_unexplained);
-  const std::string summary =
-      std::format("{} failed on {}: {}", task->describe(), mishap.host, failure.message);
+  const std::string summary = std::format("{} failed{}: {}", task->describe(),
+                                          task->joint ? "" : " on " + mishap.host, failure.message);
   if (mishap.is_unexplained && failures < most_unexplained_losses) return;
   if (!mishap.is_unexplained && failure.kind == FailureKind::other && failures <= launch_.retries) {
     ++retries_;
@@ -90,7 +93,8 @@ void WorkerPool::take_mishap(const Mishap& mishap) {
   if (failures > 1) message += std::format("; gave up after {} attempts", failures);
   if (!mishap.job.empty()) message += "\n" + crew_.describe_log(mishap.job);
   throw Error(
-      "{}\n  rerun it: {}", message,
+      "{}\n  rerun it: {}{}", message,
+      task->joint ? std::format("mpirun -n {} ", task->samples.stream.shards) : "",
       shell_command({sibling_program("shardtrain-worker"), "--task", run_->work() / WorkDir::task(*task)}));
 }
 

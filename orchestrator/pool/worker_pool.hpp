@@ -3,23 +3,23 @@
 #include <memory>
 #include <vector>
 
+#include "common/run/play_round.hpp"
 #include "orchestrator/pool/crew.hpp"
 #include "orchestrator/pool/task_queue.hpp"
 
 namespace shardtrain {
 
 /// Gets tasks done on whatever workers there are, and tries again what fails.
-class WorkerPool {
+class WorkerPool : public Hands {
  public:
   /// `run` and `console` must outlive the pool.
   WorkerPool(const Run& run, std::unique_ptr<Launcher> launcher, Console& console);
 
   /// Sets the most jobs at once, which starts as 1.
   void resize(int jobs) { size_ = jobs; }
-  /// Returns the results in the order of the tasks. `later` is what the tasks after these will read.
-  std::vector<Result> run(const std::vector<Task>& tasks, std::vector<Stretch> later);
-  /// Failed attempts since the last call.
-  int take_retries() { return std::exchange(retries_, 0); }
+  std::vector<Result> run(const std::vector<Task>& tasks, std::vector<Stretch> later) override;
+  void merge(const MergeRequest& request) override;
+  int take_retries() override { return std::exchange(retries_, 0); }
 
   Crew& crew() { return crew_; }
 

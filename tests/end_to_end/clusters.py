@@ -12,6 +12,13 @@ from pathlib import Path
 from harness import BIN, ROOT, WITH_DROPOUT, require, run_program, wait_for
 
 SANDBOXES = ROOT / "tests/clusters"
+MPI_ON_ONE_HOST = {
+    "OMPI_MCA_pml": "ob1",
+    "OMPI_MCA_btl": "self,sm",
+    "OMPI_ALLOW_RUN_AS_ROOT": "1",
+    "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
+    "PRTE_MCA_rmaps_default_mapping_policy": ":oversubscribe",
+}
 QUICK = {"poll_interval": "0.2s", "file_grace": "5s"}
 
 
@@ -183,6 +190,7 @@ class ClusterRun:
         project.set(launch={"launcher": cluster.launcher, **QUICK})
         self.tools = project.folder / "tools"
         self.tools.mkdir()
+        cluster.variables |= MPI_ON_ONE_HOST
         self.environment = os.environ | cluster.variables
         self.real_path = self.environment["PATH"]
         self.environment["PATH"] = f"{self.tools}:{self.real_path}"

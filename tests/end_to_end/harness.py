@@ -4,6 +4,7 @@ import copy
 import json
 import os
 import subprocess
+import sys
 import time
 from pathlib import Path
 
@@ -17,6 +18,15 @@ from safetensors.torch import load_file
 ROOT = Path(__file__).resolve().parents[2]
 BIN = Path(os.environ.get("SHARDTRAIN_BIN", ROOT / "build/bin"))
 PATIENCE = 180  # Seconds. It only keeps a hang from stalling the suite.
+
+MPIRUN = [
+    Path(sys.executable).with_name("mpirun"),
+    "--allow-run-as-root",
+    "--oversubscribe",
+    "--bind-to",
+    "none",
+]
+MPIRUN += ["--mca", "pml", "ob1", "--mca", "btl", "self,sm"]
 
 SMALL_CNN = [
     {"conv2d": {"out": 4, "kernel": 3, "padding": 1, "bias": False}},
@@ -62,9 +72,15 @@ def workers_of(orchestrator):
     return [child for child in psutil.Process(orchestrator.pid).children() if is_worker(child)]
 
 
-def run_program(name, *arguments, status=0, **options):
+def command_of(name, arguments, ranks):
+    """With ranks, the program is the worker, under mpirun."""
+    program = [*MPIRUN, "-n", str(ranks), BIN / "shardtrain-worker"] if ranks else [BIN / name]
+    return [*program, *map(str, arguments)]
+
+
+def run_program(name, *arguments, status=0, ranks=None, **options):
     done = subprocess.run(
-        [BIN / name, *map(str, arguments)], capture_output=True, text=True, timeout=PATIENCE, **options
+        command_of(name, arguments, ranks), capture_output=True, text=True, timeout=PATIENCE, **options
     )
     assert done.returncode == status, done.stdout + done.stderr
     return done
@@ -118,9 +134,9 @@ class Project:
     def run(self, *arguments, work="work", program="orchestrate", **options):
         return run_program(program, *self.arguments(arguments, work), cwd=self.folder, **options)
 
-    def start(self, *arguments, work="work", program="orchestrate", **options):
+    def start(self, *arguments, work="work", program="orchestrate", ranks=None, **options):
         options = {"stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE, "text": True, **options}
-        command = [BIN / program, *self.arguments(arguments, work)]
+        command = command_of(program, self.arguments(arguments, work), ranks)
         self.processes.append(subprocess.Popen(command, cwd=self.folder, **options))
         return self.processes[-1]
 

@@ -151,3 +151,20 @@ class ShardedTraining:
                 for key in state:
                     values = [optimizer["state"][index][key] for optimizer in optimizers]
                     state[key] = max(values) if key == "step" else weighted_mean(values, samples).float()
+
+
+def large_batch_loop(model, train, x, y, ranks):
+    """Each step takes the next batch of every shard as one batch. Returns each epoch's mean loss."""
+    x, y = torch.as_tensor(x), torch.as_tensor(y)
+    optimizer = make_optimizer(model, train)
+    shards = [batches_of(part, train["batch_size"]) for part in np.array_split(np.arange(len(x)), ranks)]
+    losses, steps, seen = [], 0, 0
+    for _ in range(train["epochs"]):
+        total = 0
+        for step in range(len(shards[0])):
+            batch = np.concatenate([batches[step] for batches in shards if step < len(batches)])
+            rate = learning_rate(train, steps, seen / (len(x) * train["epochs"]))
+            total += train_step(model, optimizer, train, x[batch], y[batch], rate) * len(batch)
+            steps, seen = steps + 1, seen + len(batch)
+        losses.append(total / len(x))
+    return losses

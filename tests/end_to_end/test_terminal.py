@@ -21,7 +21,8 @@ def test_a_log_gets_plain_lines_with_the_loss_of_each_merge(project):
     ]
     mean_loss = (80 * float(merges[0][3]) + 23 * float(merges[1][3])) / 103
     assert mean_loss == pytest.approx(project.metrics()[0]["train_loss"], abs=1e-3)
-    assert output in (project.folder / "work/logs/run.log").read_text()
+    log = (project.folder / "work/logs/run.log").read_text().splitlines()
+    assert [line for line in log if not line.startswith(("#", "worker"))] == output.splitlines()
 
 
 def test_a_terminal_gets_a_bar_that_fits_it(project):

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "averager/rules.hpp"
+#include "common/config/config.hpp"
+
+namespace shardtrain {
+
+/// What the outer optimizer carries from one merge to the next: a velocity for each parameter, and a count.
+class OuterState {
+ public:
+  /// An empty `file` is the state before the first merge. `parameters` are those of the file `whose`.
+  OuterState(const fs::path& file, std::vector<TensorEntry> parameters, int shards, const std::string& whose);
+
+  /// The settings of the next merge, which this counts.
+  OuterStep next_step(const OuterConfig& config);
+  /// Fills `velocity` with the stored one of `parameter`, from element `first` on.
+  void read(const TensorEntry& parameter, int64_t first, std::span<std::byte> velocity) const;
+  /// Begins the file of this state. The velocities follow, in the order of the parameters.
+  [[nodiscard]] std::string header() const;
+
+ private:
+  std::optional<TensorFile> file_;
+  std::vector<TensorEntry> velocities_;
+  int shards_;
+  int64_t merges_ = 0;
+};
+
+}  // namespace shardtrain

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <functional>
+
+#include "common/files.hpp"
+#include "common/task.hpp"
+
+namespace shardtrain {
+
+/// The files of one shard's part of a task. An empty path stands for no file.
+struct TaskFiles {
+  fs::path weights;
+  fs::path optimizer_state;
+  fs::path outer_state;
+  fs::path output;
+  fs::path optimizer_state_output;  ///< If it does not go with the weights.
+  fs::path outer_state_output;
+};
+
+/// What a shard shares with the others while it trains. Here that is nothing, as in `files` mode.
+class Exchange {
+ public:
+  Exchange() = default;
+  Exchange(const Exchange&) = delete;
+  Exchange& operator=(const Exchange&) = delete;
+  virtual ~Exchange() = default;
+
+  /// The start weights are loaded. `task` is the whole task, for all shards if it is joint.
+  virtual void begin(const Task& /*task*/, const TaskFiles& /*files*/) {}
+  virtual void before_backward(int64_t /*step*/) {}
+  /// Returns the fraction of the epoch done before this step, if all shards take it together.
+  virtual std::optional<double> after_backward() { return std::nullopt; }
+  /// Returns whether the task ends here. Calls `vouch`, which throws, before weights leave this shard.
+  virtual bool after_step(int64_t /*step*/, const std::function<void()>& /*vouch*/) { return false; }
+  virtual void end(int64_t /*end_step*/, const TaskFiles& /*files*/) {}
+};
+
+}  // namespace shardtrain

@@ -1,0 +1,73 @@
+#include "worker/mpi/gradient_buckets.hpp"
+
+#include <ATen/core/grad_mode.h>
+
+#include <algorithm>
+
+namespace shardtrain {
+
+GradientBuckets::GradientBuckets(Group& group, const NamedTensors& parameters) : group_(&group) {
+  // The first bucket is small so that sending starts early, and later ones are large so that it is efficient.
+  constexpr int64_t largest_bucket = 8 << 20;
+  int64_t wanted = 64 << 10;
+  int64_t values = 0;
+  for (auto named = parameters.rbegin(); named != parameters.rend(); ++named) {
+    slots_.push_back({named->tensor});
+    values += named->tensor.numel();
+    if (values < wanted && slots_.size() < parameters.size()) continue;
+    add_bucket(buckets_.empty() ? 0 : buckets_.back().end_slot, std::exchange(values, 0));
+    wanted = std::min(4 * wanted, largest_bucket);
+  }
+  for (Slot& slot : slots_) {
+    slot.parameter.register_hook([this, &slot](const at::Tensor& gradient) {
+      fill(slot, gradient);
+      send_full_buckets();
+    });
+  }
+}
+
+void GradientBuckets::add_bucket(std::size_t first_slot, int64_t values) {
+  const Bucket& bucket = buckets_.emplace_back(at::empty({values}, at::kFloat), slots_.size());
+  int64_t offset = 0;
+  for (Slot& slot : std::span(slots_).subspan(first_slot)) {
+    slot.gradient = bucket.values.as_strided(slot.parameter.sizes(), slot.parameter.strides(), offset);
+    offset += slot.parameter.numel();
+  }
+}
+
+void GradientBuckets::begin_step(double weight) {
+  weight_ = weight;
+  filled_slots_ = sent_buckets_ = 0;
+  for (Slot& slot : slots_) slot.is_filled = false;
+}
+
+void GradientBuckets::fill(Slot& slot, const at::Tensor& gradient) {
+  const at::NoGradGuard no_gradients;
+  if (!gradient.defined()) {
+    slot.gradient.zero_();
+  } else {
+    at::mul_out(slot.gradient, gradient.cpu(), weight_);
+  }
+  slot.is_filled = true;
+}
+
+void GradientBuckets::send_full_buckets() {
+  while (filled_slots_ < slots_.size() && slots_[filled_slots_].is_filled) ++filled_slots_;
+  for (; sent_buckets_ < buckets_.size() && buckets_[sent_buckets_].end_slot <= filled_slots_;
+       ++sent_buckets_) {
+    const at::Tensor& values = buckets_[sent_buckets_].values;
+    group_->begin_sum({values.mutable_data_ptr<float>(), static_cast<std::size_t>(values.numel())});
+  }
+  group_->advance_sums();
+}
+
+void GradientBuckets::finish_step() {
+  for (Slot& slot : slots_) {
+    if (!slot.is_filled) fill(slot, {});
+  }
+  send_full_buckets();
+  group_->finish_sums();
+  for (const Slot& slot : slots_) slot.parameter.mutable_grad() = slot.gradient.to(slot.parameter.device());
+}
+
+}  // namespace shardtrain

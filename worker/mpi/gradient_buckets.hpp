@@ -1,0 +1,47 @@
+#pragma once
+
+#include <vector>
+
+#include "worker/mpi/group.hpp"
+#include "worker/tensor_io.hpp"
+
+namespace shardtrain {
+
+/// Sums gradients over the ranks. They are packed into flat buckets as the backward pass yields them, and
+/// each bucket's allreduce runs beside the rest of that pass.
+class GradientBuckets {
+ public:
+  /// Hooks into the parameters, whose backward passes must all come between begin_step and finish_step.
+  GradientBuckets(Group& group, const NamedTensors& parameters);
+  GradientBuckets(const GradientBuckets&) = delete;
+  GradientBuckets& operator=(const GradientBuckets&) = delete;
+
+  /// This rank's gradients will count `weight` times.
+  void begin_step(double weight);
+  /// Gives the parameters their summed gradients. A rank that had no batch adds zeros.
+  void finish_step();
+
+ private:
+  struct Slot {
+    at::Tensor parameter;
+    at::Tensor gradient;  ///< Within a bucket, with the parameter's strides.
+    bool is_filled = false;
+  };
+  struct Bucket {
+    at::Tensor values;
+    std::size_t end_slot;
+  };
+
+  void add_bucket(std::size_t first_slot, int64_t values);
+  void fill(Slot& slot, const at::Tensor& gradient);
+  void send_full_buckets();
+
+  Group* group_;
+  std::vector<Slot> slots_;  ///< The last parameter first, as gradients come.
+  std::vector<Bucket> buckets_;
+  double weight_ = 0;
+  std::size_t filled_slots_ = 0;  ///< Up to the first that is not.
+  std::size_t sent_buckets_ = 0;
+};
+
+}  // namespace shardtrain

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <ATen/ATen.h>
+
+#include <vector>
+
+#include "common/task.hpp"
+
+namespace shardtrain {
+
+/// Sums losses and metrics. They are fetched many at a time, so that a step need not wait for the device.
+/// Fetching throws a DivergenceError for a loss that is not finite.
+class Scorekeeper {
+ public:
+  explicit Scorekeeper(int64_t first_step) : first_step_(first_step) {}
+
+  void add(int64_t samples, const at::Tensor& loss, const at::Tensor& metric = {});
+  /// Fetches what is still on the device.
+  const Tally& fetch();
+
+ private:
+  int64_t first_step_;  ///< Of those not yet fetched.
+  std::vector<int64_t> sizes_;
+  std::vector<at::Tensor> losses_;
+  std::vector<at::Tensor> metrics_;
+  Tally tally_;
+};
+
+}  // namespace shardtrain
