@@ -31,6 +31,7 @@ dependencies:
   # Linters; clang-22 holds the compiler headers that clang-tidy needs
   - clang-tools=22.1
   - clang-22=22.1
+  - compiler-rt22=22.1 # libFuzzer
   - ruff=0.16
   - mypy=1.20
   - types-pyyaml=6.0

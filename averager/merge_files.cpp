@@ -6,6 +6,7 @@
 #include "averager/outer_state.hpp"
 #include "averager/rules.hpp"
 #include "common/error.hpp"
+#include "common/patience.hpp"
 #include "common/text.hpp"
 #include "common/weights.hpp"
 
@@ -65,14 +66,13 @@ class OuterOptimizer {
  public:
   OuterOptimizer(const MergeRequest& request, const fs::path& base, const TensorFile& first,
                  const std::vector<TensorEntry>& parameters)
-      : start_(base / request.start),
+      : start_(open_verified(base / request.start)),
         state_(request.outer_state_in.empty() ? fs::path() : base / request.outer_state_in, parameters,
                request.shards, first.file().path()),
         step_(state_.next_step(request.outer)) {
     (void)start_.locate(parameters, first.file().path());
     refuse_extras(start_, first, /*with_optimizer_state=*/false);
-    if (!request.outer_state_out.empty())
-      state_out_.emplace(base / request.outer_state_out).append(state_.header());
+    if (!request.outer_state_out.empty()) state_out_ = state_.begin_file(base / request.outer_state_out);
   }
 
   [[nodiscard]] double momentum() const { return step_.momentum; }
@@ -95,7 +95,7 @@ class OuterOptimizer {
   TensorFile start_;
   OuterState state_;
   OuterStep step_;
-  std::optional<PendingFile> state_out_;
+  std::unique_ptr<WeightsWriter> state_out_;
   std::vector<std::byte> start_room_;
   std::vector<std::byte> velocity_;
 };
@@ -111,7 +111,7 @@ std::vector<Input> check_inputs(const MergeRequest& request, const fs::path& bas
                                 const std::vector<TensorEntry>& tensors) {
   std::vector<Input> inputs;
   for (std::size_t i = 0; i < request.inputs.size(); ++i) {
-    const TensorFile file(base / request.inputs[i]);
+    const TensorFile file = open_verified(base / request.inputs[i]);
     auto offsets = std::make_shared<const std::vector<int64_t>>(file.locate(tensors, first.file().path()));
     refuse_extras(file, first, request.keeps_optimizer_state);
     if (!inputs.empty() && *offsets == *inputs.back().offsets) offsets = inputs.back().offsets;
@@ -122,9 +122,7 @@ std::vector<Input> check_inputs(const MergeRequest& request, const fs::path& bas
   return inputs;
 }
 
-}  // namespace
-
-MergeSummary merge_files(const MergeRequest& request, const fs::path& base) {
+MergeSummary try_merge(const MergeRequest& request, const fs::path& base) {
   const TensorFile first(base / request.inputs.front());
   const RuleChooser chooser(first, request.buffer_patterns);
   std::vector<TensorEntry> tensors;
@@ -140,9 +138,9 @@ MergeSummary merge_files(const MergeRequest& request, const fs::path& base) {
   if (!request.start.empty()) outer.emplace(request, base, first, parameters);
 
   MergeSummary summary{.tensors = std::ssize(tensors), .momentum = outer ? outer->momentum() : 0};
-  PendingFile output(base / request.output);
-  output.append(tensors.size() == first.tensors().size() ? first.header()
-                                                         : encode_header(tensors, first.metadata()));
+  WeightsWriter output = tensors.size() == first.tensors().size()
+                             ? WeightsWriter(base / request.output, first)
+                             : WeightsWriter(base / request.output, tensors, first.metadata());
   std::vector<std::byte> room;
   for (const std::vector<Slice>& window : cut_into_windows(tensors)) {
     std::vector<SliceMerge> merges;
@@ -166,6 +164,19 @@ MergeSummary merge_files(const MergeRequest& request, const fs::path& base) {
   output.publish();
   if (outer) outer->publish_state();
   return summary;
+}
+
+}  // namespace
+
+MergeSummary merge_files(const MergeRequest& request, const fs::path& base) {
+  // An output that replaces an input leaves nothing to try again with.
+  const auto is_replaced = [&](const std::string& input) {
+    std::error_code missing;
+    return !input.empty() && fs::equivalent(base / input, base / request.output, missing);
+  };
+  if (is_replaced(request.start) || std::ranges::any_of(request.inputs, is_replaced))
+    return try_merge(request, base);
+  return patiently([&] { return try_merge(request, base); });
 }
 
 }  // namespace shardtrain

@@ -18,7 +18,7 @@ OuterState::OuterState(const fs::path& file, std::vector<TensorEntry> parameters
   for (TensorEntry& velocity : velocities_) velocity.type = velocity_type(velocity.type);
   if (file.empty()) return;
 
-  TensorFile stored(file);
+  TensorFile stored = open_verified(file);
   Metadata recorded = stored.metadata();
   if (!recorded.contains(merges_key))
     throw InputError("{} is not an outer state: its metadata has no {}", file.string(), merges_key);
@@ -39,9 +39,10 @@ void OuterState::read(const TensorEntry& parameter, int64_t first, std::span<std
                      velocity);
 }
 
-std::string OuterState::header() const {
-  return encode_header(velocities_,
-                       {{merges_key, std::to_string(merges_)}, {shards_key, std::to_string(shards_)}});
+std::unique_ptr<WeightsWriter> OuterState::begin_file(const fs::path& path) const {
+  return std::make_unique<WeightsWriter>(
+      path, velocities_,
+      Metadata{{merges_key, std::to_string(merges_)}, {shards_key, std::to_string(shards_)}});
 }
 
 }  // namespace shardtrain

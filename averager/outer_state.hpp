@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "averager/rules.hpp"
+#include "common/checksum.hpp"
 #include "common/config/config.hpp"
 
 namespace shardtrain {
@@ -21,7 +22,7 @@ class OuterState {
   /// Fills `velocity` with the stored one of `parameter`, from element `first` on.
   void read(const TensorEntry& parameter, int64_t first, std::span<std::byte> velocity) const;
   /// Begins the file of this state. The velocities follow, in the order of the parameters.
-  [[nodiscard]] std::string header() const;
+  [[nodiscard]] std::unique_ptr<WeightsWriter> begin_file(const fs::path& path) const;
 
  private:
   std::optional<TensorFile> file_;

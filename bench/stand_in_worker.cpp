@@ -1,6 +1,7 @@
 // A worker that speaks the real protocol but trains nothing, so that hundreds fit on one machine.
 #include <thread>
 
+#include "common/checksum.hpp"
 #include "common/host.hpp"
 #include "common/interrupt.hpp"
 #include "worker/serve_options.hpp"
@@ -12,9 +13,9 @@ constexpr Seconds task_time{0.2};
 
 void write_zero_weights(const Setup& setup, const fs::path& path) {
   const std::vector<TensorEntry> tensors = setup.network().tensors();
-  std::string content = encode_header(tensors, {});
-  for (const TensorEntry& tensor : tensors) content.append(tensor.bytes(), '\0');
-  write_text(path, content);
+  WeightsWriter file(path, tensors, {});
+  for (const TensorEntry& tensor : tensors) file.append(std::vector<std::byte>(tensor.bytes()));
+  file.publish();
 }
 
 Result pretend(const WorkDir& work, const Task& task, const std::string& output) {

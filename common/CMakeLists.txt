@@ -2,10 +2,23 @@ add_library(shardtrain_common STATIC
   config/config.cpp config/config_file.cpp config/cosmoflow_yaml.cpp config/launch_schema.cpp config/node.cpp
   config/rules.cpp config/schema.cpp
   pool/doorbell.cpp pool/noticeboard.cpp
-  run/claim.cpp run/outputs.cpp run/play_round.cpp run/round.cpp run/run.cpp run/run_options.cpp run/work_dir.cpp
-  cosmoflow.cpp element_type.cpp failure.cpp files.cpp host.cpp interrupt.cpp model_fit.cpp network.cpp program.cpp
-  safetensors.cpp setup.cpp shard_plan.cpp task.cpp text.cpp weights.cpp)
+  run/changes.cpp run/claim.cpp run/commit.cpp run/outputs.cpp run/play_round.cpp run/round.cpp
+  run/run.cpp run/run_options.cpp run/work_dir.cpp
+  checksum.cpp cosmoflow.cpp data_fingerprint.cpp element_type.cpp failure.cpp files.cpp host.cpp interrupt.cpp
+  model_fit.cpp network.cpp program.cpp safetensors.cpp setup.cpp shard_plan.cpp task.cpp text.cpp weights.cpp)
 target_include_directories(shardtrain_common SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR})
 target_link_libraries(shardtrain_common
   PUBLIC Boost::program_options nlohmann_json::nlohmann_json Threads::Threads yaml-cpp::yaml-cpp)
 target_precompile_headers(shardtrain_common PRIVATE ${SHARDTRAIN_HEADERS})
+
+# An orchestrator knows the workers of its own build by this hash.
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS
+  ../averager/*.?pp ../common/*.?pp ../loader/*.?pp ../orchestrator/*.?pp ../worker/*.?pp)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${sources})
+set(build ${Torch_VERSION})
+foreach(source IN LISTS sources)
+  file(SHA1 ${source} hash)
+  string(SHA1 build ${build}${hash})
+endforeach()
+string(SUBSTRING ${build} 0 10 build)
+set_source_files_properties(host.cpp PROPERTIES COMPILE_DEFINITIONS SHARDTRAIN_BUILD="${build}")

@@ -13,6 +13,12 @@ class Stopwatch {
  public:
   [[nodiscard]] double seconds() const { return Seconds(std::chrono::steady_clock::now() - start_).count(); }
   void restart() { start_ = std::chrono::steady_clock::now(); }
+  /// Whether `interval` has passed, in which case it restarts.
+  bool lap(double interval) {
+    const bool has_passed = seconds() >= interval;
+    if (has_passed) restart();
+    return has_passed;
+  }
 
  private:
   std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();

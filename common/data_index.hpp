@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <string>
 #include <vector>
 
@@ -33,6 +34,9 @@ struct DataIndex {
 
   [[nodiscard]] int64_t samples() const {
     return files.empty() ? 0 : files.back().first_sample + files.back().samples;
+  }
+  [[nodiscard]] const IndexedFile& file_holding(int64_t sample) const {
+    return *(std::ranges::upper_bound(files, sample, {}, &IndexedFile::first_sample) - 1);
   }
   [[nodiscard]] int64_t sample_bytes() const {
     int64_t bytes = 0;

@@ -20,6 +20,12 @@ class InputError : public Error {
   using Error::Error;
 };
 
+/// A sample holds a value that would make training non-finite.
+class NonFiniteDataError : public InputError {
+ public:
+  using InputError::InputError;
+};
+
 /// Training produced non-finite numbers. A task is a pure function, so it would do so again.
 class DivergenceError : public Error {
  public:

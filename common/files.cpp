@@ -10,7 +10,7 @@
 #include <system_error>
 
 #include "common/error.hpp"
-#include "common/interrupt.hpp"
+#include "common/patience.hpp"
 #include "common/text.hpp"
 
 namespace shardtrain {
@@ -70,6 +70,11 @@ void PendingFile::append(std::span<const std::byte> bytes) {
   }
 }
 
+void PendingFile::overwrite(std::int64_t offset, std::string_view text) {
+  if (::pwrite(descriptor_.number(), text.data(), text.size(), offset) != std::ssize(text))
+    throw_file_error("write", target_);
+}
+
 void PendingFile::publish() {
   finish_writing();
   if (::rename(temporary_.c_str(), target_.c_str()) != 0) throw_file_error("write", target_);
@@ -101,14 +106,18 @@ void PendingFile::finish_naming() const {
 
 void sync_to_disk(const fs::path& path) {
   // Some network file systems cannot sync a directory, and have no need to.
-  if (::fsync(open_file(path, O_RDONLY).number()) != 0 && errno != EINVAL) throw_file_error("sync", path);
+  patiently([&] {
+    if (::fsync(open_file(path, O_RDONLY).number()) != 0 && errno != EINVAL) throw_file_error("sync", path);
+  });
 }
 
 std::string read_text(const fs::path& path) {
-  const InputFile file(path);
-  std::string text(file.size(), '\0');
-  file.read(0, std::as_writable_bytes(std::span(text)));
-  return text;
+  return patiently([&] {
+    const InputFile file(path);
+    std::string text(file.size(), '\0');
+    file.read(0, std::as_writable_bytes(std::span(text)));
+    return text;
+  });
 }
 
 std::string read_tail(const fs::path& path, int lines) {
@@ -124,33 +133,66 @@ std::string read_tail(const fs::path& path, int lines) {
 }
 
 Json read_json(const fs::path& path) {
-  Json json = Json::parse(read_text(path), nullptr, /*allow_exceptions=*/false);
+  const auto is_shallow = [&](int depth, Json::parse_event_t /*event*/, const Json& /*value*/) {
+    if (depth > 32) throw Error("{} is damaged: it is nested too deeply", path.string());
+    return true;
+  };
+  Json json = Json::parse(read_text(path), is_shallow, /*allow_exceptions=*/false);
   if (json.is_discarded()) throw Error("{} is damaged: expected JSON", path.string());
   return json;
 }
 
 void write_text(const fs::path& path, std::string_view text, Durability durability) {
-  PendingFile file(path, durability);
-  file.append(text);
-  file.publish();
+  patiently([&] {
+    PendingFile file(path, durability);
+    file.append(text);
+    file.publish();
+  });
 }
 
 void write_json(const fs::path& path, const Json& json, Durability durability) {
   write_text(path, json.dump(1, ' ', false, Json::error_handler_t::replace) + "\n", durability);
 }
 
+std::string seal(Json record) {
+  record = Json::parse(record.dump(-1, ' ', false, Json::error_handler_t::replace));  // as it will be read
+  record["checksum"] = fingerprint(record.dump());
+  return record.dump(1) + "\n";
+}
+
+Json read_sealed(const fs::path& path) {
+  Json record = read_json(path);
+  const Json checksum = record.is_object() ? record["checksum"] : Json();
+  if (!checksum.is_string() || record.erase("checksum") != 1 || checksum != fingerprint(record.dump()))
+    throw Error("{} is damaged: its checksum does not match", path.string());
+  return record;
+}
+
+bool make_directory(const fs::path& path) {
+  return patiently([&] {
+    if (::mkdir(path.c_str(), 0755) == 0) return true;
+    if (errno != EEXIST) throw_file_error("make", path);
+    if (!fs::is_directory(fs::symlink_status(path)))
+      throw InputError("{} is a link or a file, where shardtrain needs a directory of its own",
+                       path.string());
+    return false;
+  });
+}
+
 std::vector<std::string> list_names(const fs::path& directory) {
-  std::vector<std::string> names;
-  std::error_code error;
-  for (const fs::directory_entry& entry : fs::directory_iterator(directory, error)) {
-    std::string name = entry.path().filename();
-    if (!name.starts_with('.')) names.push_back(std::move(name));
-  }
-  if (error && error != std::errc::no_such_file_or_directory) {
-    throw std::system_error(error, "cannot list " + directory.string());
-  }
-  std::ranges::sort(names);
-  return names;
+  return patiently([&] {
+    std::vector<std::string> names;
+    std::error_code error;
+    for (const fs::directory_entry& entry : fs::directory_iterator(directory, error)) {
+      std::string name = entry.path().filename();
+      if (!name.starts_with('.')) names.push_back(std::move(name));
+    }
+    if (error && error != std::errc::no_such_file_or_directory) {
+      throw std::system_error(error, "cannot list " + directory.string());
+    }
+    std::ranges::sort(names);
+    return names;
+  });
 }
 
 bool has_appeared(const fs::path& path) {

@@ -67,6 +67,7 @@ class PendingFile {
 
   void append(std::span<const std::byte> bytes);
   void append(std::string_view text) { append(std::as_bytes(std::span(text))); }
+  void overwrite(std::int64_t offset, std::string_view text);
   /// Gives the file its name, replacing any other of that name.
   void publish();
   /// Gives the file its name unless that is taken. Of several racing processes, exactly one succeeds.
@@ -91,6 +92,13 @@ std::string read_tail(const fs::path& path, int lines);
 Json read_json(const fs::path& path);
 void write_text(const fs::path& path, std::string_view text, Durability durability = Durability::synced);
 void write_json(const fs::path& path, const Json& json, Durability durability = Durability::synced);
+
+/// A JSON object with a checksum, for records whose damage must not go unnoticed.
+std::string seal(Json record);
+Json read_sealed(const fs::path& path);
+
+/// Makes a directory that its owner alone can write, and says whether it is new. Refuses a link in its place.
+bool make_directory(const fs::path& path);
 
 /// The published names in a directory, sorted; none if it is missing. On NFS, listing shows new files
 /// sooner than asking for them by name does, as a failed look-up is cached.

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <chrono>
+#include <cstdlib>
 #include <format>
 #include <fstream>
 #include <iterator>
@@ -29,6 +30,21 @@ std::string host_name() {
   return system.nodename;
 }
 
+std::string node_name() {
+  const char* in_slurm = std::getenv("SLURMD_NODENAME");
+  return in_slurm != nullptr ? in_slurm : host_name();
+}
+
+double host_memory() {
+  return static_cast<double>(::sysconf(_SC_PHYS_PAGES)) * static_cast<double>(::sysconf(_SC_PAGESIZE));
+}
+
+std::string build_name() {
+  static const char* const volatile name =
+      SHARDTRAIN_VERSION "+" SHARDTRAIN_BUILD;  // in one piece, for `strings`
+  return name;
+}
+
 std::vector<int> allowed_cpu_list() {
   cpu_set_t cpus;
   const bool is_known = ::sched_getaffinity(0, sizeof cpus, &cpus) == 0;  // not with over 1,024 CPUs
@@ -48,7 +64,7 @@ std::filesystem::path sibling_program(std::string_view name) {
 std::string log_heading(const std::vector<std::string>& command) {
   const auto now = std::chrono::floor<std::chrono::seconds>(std::chrono::system_clock::now());
   return std::format("# {}\n# on {} at {:%F %T} UTC, shardtrain {}\n", shell_command(command), host_name(),
-                     now, SHARDTRAIN_VERSION);
+                     now, build_name());
 }
 
 std::string process_space() {

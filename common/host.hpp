@@ -9,6 +9,12 @@
 namespace shardtrain {
 
 std::string host_name();
+/// The host as its scheduler knows it.
+std::string node_name();
+/// In bytes.
+double host_memory();
+/// The version, and a hash of the sources and the LibTorch that the programs were built from.
+std::string build_name();
 /// The CPUs that this process may run on.
 std::vector<int> allowed_cpu_list();
 int allowed_cpus();

@@ -36,6 +36,8 @@ void catch_warnings() {
 
 bool was_warned() { return received_warning; }
 
+bool was_interrupted() { return received_signal != 0; }
+
 void throw_if_interrupted() {
   if (const int signal = received_signal; signal != 0) throw Interrupted{signal};
 }

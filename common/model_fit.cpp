@@ -87,6 +87,12 @@ void check_batch_norm(const ConfigFile& file, const Setup& setup, const Network&
 }  // namespace
 
 void check_model_fit(const ConfigFile& file, const Setup& setup) {
+  // Ranks come with the allocation, so an empty one merely takes part with weight zero.
+  if (const int shards = setup.config.train.shards;
+      shards > setup.train.samples() && !setup.config.merge.uses_mpi())
+    file.at("train.shards")
+        .fail("{} are more than the {}", counted(shards, "shard"),
+              counted(setup.train.samples(), "training sample"));
   check_columns(file, setup, Split::train, "data.train");
   if (setup.config.data.valid) check_columns(file, setup, Split::valid, "data.valid");
   const Network network = checked_network(file, setup);

@@ -5,6 +5,7 @@
 #include <iostream>
 
 #include "common/error.hpp"
+#include "common/failure.hpp"
 #include "common/interrupt.hpp"
 #include "common/text.hpp"
 
@@ -28,7 +29,7 @@ int run_program(std::string_view name, int argc, char** argv,
   } catch (const InputError& error) {
     return fail(error.what(), 2);
   } catch (const std::exception& error) {
-    return fail(error.what(), 1);
+    return fail(Failure::of(error).message, 1);
   }
 }
 

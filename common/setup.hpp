@@ -41,14 +41,4 @@ Shape shape_seen_by_model(const ColumnConfig& column, Shape stored);
 /// `shape` without its axes of size 1, whose presence changes no value's meaning.
 Shape squeezed(Shape shape);
 
-/// A setting or a fact about the data that differs between two setups.
-struct SetupChange {
-  std::string key;
-  std::string description;  ///< "train.batch_size: 64 -> 32"
-  bool allows_resume;
-};
-/// The key of a change of the files' paths, which may be a move or other data.
-constexpr const char* data_files_key = "data files";
-std::vector<SetupChange> compare_setups(const Setup& before, const Setup& after);
-
 }  // namespace shardtrain

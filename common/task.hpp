@@ -1,8 +1,8 @@
 #pragma once
 
-#include <map>
 #include <string>
 
+#include "common/data_fingerprint.hpp"
 #include "common/setup.hpp"
 #include "common/shard_plan.hpp"
 
@@ -71,6 +71,8 @@ struct Task {
 
   [[nodiscard]] int shard() const { return samples.stream.shard; }
   [[nodiscard]] bool yields_weights() const { return kind == TaskKind::train || weights.empty(); }
+  /// Throws an InputError unless a run of `of` could have made this task.
+  void check(const Setup& of) const;
   /// Without the data, and without other shards' optimizer states.
   [[nodiscard]] std::vector<std::string> files_read() const;
   /// "train-3": unique within its round.
@@ -81,6 +83,9 @@ struct Task {
   [[nodiscard]] std::string id() const;
 };
 SHARDTRAIN_RECORD(Task, kind, round, setup, samples, earlier_steps, weights, optimizer_state, joint)
+
+/// Faults are InputErrors.
+Task read_task(const fs::path& file);
 
 /// Sums over samples, so that tasks add up to rounds, and rounds to epochs.
 struct Tally {
@@ -95,9 +100,6 @@ struct Tally {
 };
 SHARDTRAIN_RECORD(Tally, samples, loss, metric, seconds, data_wait_seconds)
 
-/// Tells other data of the same sizes. An entry for each split that has been seen.
-using DataFingerprint = std::map<std::string, std::string>;
-
 struct Result {
   std::string task_id;
   int shard = 0;
@@ -107,12 +109,15 @@ struct Result {
   int gpus = 0;                      ///< How many the worker could choose from.
   DataFingerprint data_fingerprint;  ///< From a trial.
 
+  std::string fault;  ///< Why training gave no weights, under `merge.bad_shards: skip`.
+
   // From joint training, whose weights are merged already:
   int64_t end_step = 0;
+  std::vector<Tally> parts;  ///< Each rank's.
   std::string outer_state;
   std::vector<std::string> shard_states;
 };
-SHARDTRAIN_RECORD(Result, task_id, shard, tally, weights, host, gpus, data_fingerprint, end_step, outer_state,
-                  shard_states)
+SHARDTRAIN_RECORD(Result, task_id, shard, tally, weights, host, gpus, data_fingerprint, fault, end_step,
+                  parts, outer_state, shard_states)
 
 }  // namespace shardtrain

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <string>
 #include <string_view>
 
@@ -16,6 +17,8 @@ constexpr std::string_view optimizer_prefix = "optimizer/";
 inline bool is_optimizer_state(std::string_view tensor) { return tensor.starts_with(optimizer_prefix); }
 
 /// Copies a weights file without its optimizer state, so that PyTorch loads the copy strictly.
-void export_model(const fs::path& weights, const fs::path& target, Durability durability);
+/// `before_publishing` may throw to prevent that.
+void export_model(const fs::path& weights, const fs::path& target, Durability durability,
+                  const std::function<void()>& before_publishing);
 
 }  // namespace shardtrain

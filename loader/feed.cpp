@@ -16,16 +16,18 @@ void Feed::begin(const Stretch& task, const std::vector<Stretch>& upcoming) {
   rest_ = task;
   upcoming_ = upcoming;
   waited_seconds_ = 0;
+  extreme_.reset();
   replan();
 }
 
-std::vector<std::byte*> Feed::next(int64_t count) {
+std::vector<std::byte*> Feed::next(int64_t count, const std::function<void()>& while_waiting) {
   std::vector<std::byte*> columns(setup_->index(rest_.stream.split).columns.size());
   joined_.resize(columns.size());
   for (std::vector<std::byte>& joined : joined_) joined.clear();
   for (int64_t missing = count; missing > 0;) {
-    const auto& [stretch, samples] = current();
+    const auto& [stretch, samples] = current(while_waiting);
     const int64_t taken = std::min(missing, stretch.positions.last - rest_.positions.first);
+    take_faults(stretch, samples, taken);
     for (std::size_t i = 0; i < columns.size(); ++i) {
       columns[i] = samples.at(i, rest_.positions.first - stretch.positions.first);
       if (taken == count) continue;
@@ -36,6 +38,17 @@ std::vector<std::byte*> Feed::next(int64_t count) {
     missing -= taken;
   }
   return columns;
+}
+
+void Feed::take_faults(const Stretch& piece, const SampleBuffer& samples, int64_t count) {
+  const int64_t first = rest_.positions.first - piece.positions.first;
+  const auto& faults = samples.faults();
+  for (const auto& [slot, fault] :
+       std::ranges::subrange(faults.lower_bound(first), faults.lower_bound(first + count))) {
+    if (fault.kind == ValueFault::Kind::label) throw InputError("{}", fault.message);
+    if (fault.kind == ValueFault::Kind::non_finite) throw NonFiniteDataError("{}", fault.message);
+    if (!extreme_) extreme_ = {piece.positions.first + slot, fault.message};
+  }
 }
 
 void Feed::end() {
@@ -55,12 +68,12 @@ void Feed::release_if_used_up() {
   ++pieces_since_plan_;
 }
 
-const std::pair<Stretch, SampleBuffer>& Feed::current() {
+const std::pair<Stretch, SampleBuffer>& Feed::current(const std::function<void()>& while_waiting) {
   release_if_used_up();
   if (!current_) {
     if (pieces_since_plan_ >= most_planned_pieces / 2) replan();
     const Stopwatch waited;
-    current_ = prefetcher_.front();
+    current_ = prefetcher_.front(while_waiting);
     waited_seconds_ += waited.seconds();
   }
   return *current_;

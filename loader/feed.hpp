@@ -18,7 +18,12 @@ class Feed {
 
   void begin(const Stretch& task, const std::vector<Stretch>& upcoming);
   /// The task's next `count` samples: where each column's start. Valid until the next call of any method.
-  std::vector<std::byte*> next(int64_t count);
+  /// Throws an InputError for a bad value among them. Calls `while_waiting` as Prefetcher::front does.
+  std::vector<std::byte*> next(int64_t count, const std::function<void()>& while_waiting = [] {});
+  /// The first extreme value that the task has been given before `position`; empty for none.
+  [[nodiscard]] std::string extreme_before(int64_t position) const {
+    return extreme_ && extreme_->first < position ? extreme_->second : "";
+  }
   /// Frees the task's last buffer, if it is used up, for the reader to go on.
   void end();
   /// How long next() has waited for reads since begin().
@@ -29,7 +34,8 @@ class Feed {
   void replan();
   void release_if_used_up();
   /// The piece that holds the next sample.
-  const std::pair<Stretch, SampleBuffer>& current();
+  const std::pair<Stretch, SampleBuffer>& current(const std::function<void()>& while_waiting);
+  void take_faults(const Stretch& piece, const SampleBuffer& samples, int64_t count);
 
   const Setup* setup_;
   // Used by load() alone, in the reader thread.
@@ -43,6 +49,7 @@ class Feed {
   std::optional<std::pair<Stretch, SampleBuffer>> current_;
   std::vector<std::vector<std::byte>> joined_;  ///< A batch that spans pieces.
   double waited_seconds_ = 0;
+  std::optional<std::pair<int64_t, std::string>> extreme_;
   Prefetcher prefetcher_;
 };
 

@@ -1,6 +1,8 @@
 #include "loader/hdf5_file.hpp"
 
 #include <fcntl.h>
+#include <hdf5.h>
+#include <sys/stat.h>
 
 #include <array>
 #include <boost/algorithm/string/erase.hpp>
@@ -16,6 +18,7 @@ namespace {
 
 struct PlainReads {
   static void apply(hid_t access) {
+    H5Pset_fapl_sec2(access);  // whatever HDF5_DRIVER says
     H5Pset_file_locking(access, /*use_file_locking=*/false, /*ignore_when_disabled=*/true);
     H5Pset_sieve_buf_size(access, 0);  // reads are already as large as they can usefully be
   }
@@ -33,16 +36,24 @@ class ErrorTrap {
   ~ErrorTrap() { H5Eset_auto2(H5E_DEFAULT, earlier_handler_, earlier_data_); }
 
   /// Only a failed system call may go better at another try; all else is in the file.
+  void throw_if_system_failed(const std::string& what) const {
+    constexpr std::string_view mark = "errno = ";
+    const std::size_t place = cause_.find(mark);
+    if (place == std::string::npos) return;
+    throw std::system_error(static_cast<int>(std::strtol(&cause_[place + mark.size()], nullptr, 10)),
+                            std::generic_category(), what);
+  }
+
   [[noreturn]] void fail(const std::string& what) const {
-    const std::string cause = boost::erase_all_copy(cause_, "\n");
-    if (cause.find("errno") != std::string::npos) throw Error("{}: {}", what, cause);
-    throw InputError("{}: {}", what, cause);
+    throw_if_system_failed(what);
+    throw InputError("{}: {}", what, boost::erase_all_copy(cause_, "\n"));
   }
 
  private:
   static herr_t note_cause(hid_t stack, void* cause) {
     const auto take_first = [](unsigned /*depth*/, const H5E_error2_t* entry, void* text) -> herr_t {
-      if (entry->desc != nullptr) *static_cast<std::string*>(text) = entry->desc;
+      auto& noted = *static_cast<std::string*>(text);
+      if (entry->desc != nullptr && noted.find("errno") == std::string::npos) noted = entry->desc;
       return 1;
     };
     return H5Ewalk2(stack, H5E_WALK_UPWARD, take_first, cause);
@@ -109,11 +120,13 @@ std::vector<std::string> dataset_names(const HighFive::File& file) {
 /// ", a link to TARGET," or nothing. HDF5's own message does not say what it has looked for.
 std::string describe_link(const HighFive::File& file, const std::string& name) {
   H5L_info2_t link{};
-  if (H5Lget_info2(file.getId(), name.c_str(), &link, H5P_DEFAULT) < 0 || link.type == H5L_TYPE_HARD) return "";
+  if (H5Lget_info2(file.getId(), name.c_str(), &link, H5P_DEFAULT) < 0 || link.type == H5L_TYPE_HARD)
+    return "";
   std::vector<char> value(link.u.val_size + 1);
   H5Lget_val(file.getId(), name.c_str(), value.data(), link.u.val_size, H5P_DEFAULT);
   const char* target = value.data();
-  if (link.type == H5L_TYPE_EXTERNAL) H5Lunpack_elink_val(value.data(), link.u.val_size, nullptr, &target, nullptr);
+  if (link.type == H5L_TYPE_EXTERNAL)
+    H5Lunpack_elink_val(value.data(), link.u.val_size, nullptr, &target, nullptr);
   return std::format(", a link to {},", quote(target));
 }
 
@@ -182,16 +195,32 @@ void Hdf5Dataset::read(Range rows, ElementType type, std::byte* out) const {
   }
 }
 
-Hdf5File::Hdf5File(const std::string& path) : path_(path), file_(open_hdf5(path)) {}
+Hdf5File::Hdf5File(const std::string& path)
+    : path_(path), file_(open_hdf5(path)), size_when_opened_(size()) {}
+
+int64_t Hdf5File::size() const {
+  void* descriptor = nullptr;
+  struct stat status{};
+  if (H5Fget_vfd_handle(file_.getId(), H5P_DEFAULT, &descriptor) < 0 ||
+      ::fstat(*static_cast<int*>(descriptor), &status) != 0)
+    throw_file_error("read", path_);
+  return status.st_size;
+}
+
+void Hdf5File::require_whole() const {
+  if (size() < size_when_opened_) throw InputError("{} has been cut short while it was being read", path_);
+}
 
 Hdf5Dataset Hdf5File::dataset(const std::string& name) const {
   ErrorTrap trap;
   try {
     return {file_.getDataSet(name), path_, name};
   } catch (const HighFive::Exception&) {
+    trap.throw_if_system_failed("cannot read " + path_);
     ErrorTrap while_looking;
     if (H5Lexists(file_.getId(), name.c_str(), H5P_DEFAULT) > 0)
-      trap.fail(std::format("{}: cannot open {}{} as a dataset", path_, quote(name), describe_link(file_, name)));
+      trap.fail(
+          std::format("{}: cannot open {}{} as a dataset", path_, quote(name), describe_link(file_, name)));
     const std::vector<std::string> names = dataset_names(file_);
     throw InputError("{} has no dataset {}; {}", path_, quote(name),
                      names.empty() ? "it has none at all" : suggest(name, names));

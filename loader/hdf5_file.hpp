@@ -45,10 +45,15 @@ class Hdf5File {
   [[nodiscard]] const std::string& path() const { return path_; }
   /// Throws an InputError that suggests a name if there is no such dataset.
   [[nodiscard]] Hdf5Dataset dataset(const std::string& name) const;
+  /// Throws an InputError if the file has shrunk since it was opened: HDF5 reads zeros past its end.
+  void require_whole() const;
 
  private:
+  [[nodiscard]] int64_t size() const;
+
   std::string path_;
   HighFive::File file_;
+  int64_t size_when_opened_;
 };
 
 }  // namespace shardtrain

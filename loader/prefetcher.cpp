@@ -39,11 +39,15 @@ std::vector<Prefetcher::Piece> Prefetcher::expected() const {
   return pieces;
 }
 
-std::pair<Stretch, SampleBuffer> Prefetcher::front() {
+std::pair<Stretch, SampleBuffer> Prefetcher::front(const std::function<void()>& while_waiting) {
   std::unique_lock lock(mutex_);
   Slot& slot = *queue_.at(0);
   if (!reader_.joinable() && !slot.is_done()) fill(slot, lock);
-  changed_.wait(lock, [&] { return slot.is_done(); });
+  while (!changed_.wait_for(lock, std::chrono::milliseconds(100), [&] { return slot.is_done(); })) {
+    lock.unlock();
+    while_waiting();
+    lock.lock();
+  }
   if (slot.samples) return {slot.piece.stretch, *slot.samples};
   changed_.notify_all();
   std::rethrow_exception(std::exchange(slot.failure, nullptr));

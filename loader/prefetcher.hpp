@@ -35,7 +35,8 @@ class Prefetcher {
   [[nodiscard]] std::vector<Piece> expected() const;
 
   /// Waits for the first piece. If reading it failed, throws what the reader threw; the next call tries anew.
-  std::pair<Stretch, SampleBuffer> front();
+  /// Meanwhile it calls `while_waiting` now and then, which may throw.
+  std::pair<Stretch, SampleBuffer> front(const std::function<void()>& while_waiting = [] {});
   void pop();
 
  private:

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <set>
 
+#include "common/text.hpp"
 #include "loader/sample_order.hpp"
 
 namespace shardtrain {
@@ -53,6 +54,18 @@ class ReadPlan {
 
 int64_t buffer_budget(const Setup& setup) {
   return (setup.config.data.prefetch + 1) * buffer_capacity(setup, Split::train) * setup.train.sample_bytes();
+}
+
+void require_room_for_buffers(const Setup& setup, double memory, std::string_view whose) {
+  const int64_t shard = Stream{.shards = setup.config.train.shards}.size(setup);
+  const int64_t buffer = buffer_holding(setup, {.shards = setup.config.train.shards}, 0).size();
+  const int64_t samples =
+      std::min((setup.config.data.prefetch + 1) * buffer, shard * std::min(setup.config.train.epochs, 2));
+  const double bytes = static_cast<double>(samples) * static_cast<double>(setup.train.sample_bytes());
+  if (bytes <= memory) return;
+  throw InputError(
+      "a worker's buffers of {} take {}, but {} has {}; lower data.buffer_samples or data.prefetch",
+      counted(buffer, "sample"), describe_bytes(bytes), whose, describe_bytes(memory));
 }
 
 std::vector<Piece> plan_reads(const Setup& setup, const Stretch& task, const std::vector<Stretch>& upcoming,

@@ -18,4 +18,7 @@ std::vector<Prefetcher::Piece> plan_reads(const Setup& setup, const Stretch& tas
                                           const std::vector<Stretch>& upcoming,
                                           const std::vector<Prefetcher::Piece>& known);
 
+/// Throws an InputError if the buffers alone must outgrow the `memory` of `whose`.
+void require_room_for_buffers(const Setup& setup, double memory, std::string_view whose);
+
 }  // namespace shardtrain

@@ -1,12 +1,23 @@
 #pragma once
 
 #include <cstddef>
+#include <map>
 #include <memory>
 #include <vector>
 
 #include "common/data_index.hpp"
 
 namespace shardtrain {
+
+struct ValueFault {
+  enum class Kind : std::uint8_t {
+    extreme,  ///< No error, but the likely cause if training diverges.
+    non_finite,
+    label,
+  };
+  Kind kind;
+  std::string message;
+};
 
 /// Samples in the types of their files, each column in one array. Its pages are its own, so they go back to
 /// the system with it, although the worker's allocator keeps what is freed.
@@ -20,10 +31,15 @@ class SampleBuffer {
     return pages_.get() + starts_[column] + sample * sample_bytes_[column];
   }
 
+  /// By sample. They count only once their sample is used, so that reading ahead changes no task's outcome.
+  [[nodiscard]] std::multimap<int64_t, ValueFault>& faults() const { return *faults_; }
+
  private:
   std::vector<int64_t> sample_bytes_;
   std::vector<int64_t> starts_;
   std::shared_ptr<std::byte> pages_;
+  std::shared_ptr<std::multimap<int64_t, ValueFault>> faults_ =
+      std::make_shared<std::multimap<int64_t, ValueFault>>();
 };
 
 }  // namespace shardtrain

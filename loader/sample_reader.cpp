@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "common/activity.hpp"
 #include "common/error.hpp"
 #include "common/text.hpp"
 #include "loader/hdf5_file.hpp"
@@ -40,8 +41,7 @@ SampleBuffer SampleReader::read(const std::vector<int64_t>& samples, const std::
 
   SampleBuffer buffer(index_->columns, std::ssize(samples));
   for (std::span<Pick> rest = picks; !rest.empty() && !stop.stop_requested();) {
-    const IndexedFile& file =
-        *(std::ranges::upper_bound(index_->files, rest.front().row, {}, &IndexedFile::first_sample) - 1);
+    const IndexedFile& file = index_->file_holding(rest.front().row);
     const std::span<Pick> in_file(
         rest.begin(), std::ranges::lower_bound(rest, file.first_sample + file.samples, {}, &Pick::row));
     rest = rest.subspan(in_file.size());
@@ -57,6 +57,7 @@ SampleBuffer SampleReader::read(const std::vector<int64_t>& samples, const std::
       }
       read_column(dataset, column, in_file, buffer, stop);
     }
+    open(file.path).require_whole();
   }
   return buffer;
 }
@@ -86,11 +87,14 @@ void SampleReader::read_column(const Hdf5Dataset& dataset, std::size_t column, s
     if (count > 1) staging_.resize(std::max<std::size_t>(staging_.size(), rows.size() * bytes));
     std::byte* const landing = count > 1 ? staging_.data() : buffer.at(column, picks.front().slot);
     dataset.read(rows, stored.type, landing);
+    note_activity();
 
     for (const Pick& pick : picks.first(count)) {
       const std::byte* sample = landing + (pick.row - rows.first) * bytes;
       if (const auto fault = checks_[column].fault_in(sample))
-        throw InputError("{}, row {}: {}", dataset.label(), pick.row, *fault);
+        buffer.faults().emplace(
+            pick.slot, ValueFault{fault->kind,
+                                  std::format("{}, row {}: {}", dataset.label(), pick.row, fault->message)});
       if (count > 1) std::memcpy(buffer.at(column, pick.slot), sample, bytes);
     }
     picks = picks.subspan(count);
@@ -98,24 +102,33 @@ void SampleReader::read_column(const Hdf5Dataset& dataset, std::size_t column, s
 }
 
 DataFingerprint fingerprint_data(const Setup& setup) {
-  constexpr int64_t most_samples = 32;
   DataFingerprint fingerprints;
   for (const Split split : {Split::train, Split::valid}) {
-    const DataIndex& index = setup.index(split);
-    if (index.samples() == 0) continue;
-    const int64_t chunk_bytes = index.files.front().chunk_samples * index.sample_bytes();
-    const int64_t count =
-        std::clamp<int64_t>(largest_read_bytes / chunk_bytes, 1, std::min(most_samples, index.samples()));
-    SampleReader reader(setup, split);
-    std::string hashes;
-    for (int64_t i = 0; i < count; ++i) {
-      const SampleBuffer sample = reader.read({even_part(index.samples(), count, i).first});
-      for (std::size_t column = 0; column < sample.columns(); ++column) {
-        hashes += fingerprint({reinterpret_cast<const char*>(sample.at(column, 0)),
-                               static_cast<std::size_t>(sample.sample_bytes(column))});
-      }
+    const std::vector<Range> probes = probes_of(setup.index(split));
+    std::vector<int64_t> numbers;
+    for (const Range& probe : probes) {
+      for (int64_t number = probe.first; number < probe.last; ++number) numbers.push_back(number);
     }
-    fingerprints[Json(split)] = fingerprint(hashes);
+    if (numbers.empty()) continue;
+    const SampleBuffer samples = SampleReader(setup, split).read(numbers);
+    for (const auto& [slot, fault] : samples.faults()) {
+      if (fault.kind == ValueFault::Kind::label ||
+          (fault.kind == ValueFault::Kind::non_finite && split == Split::valid))
+        throw InputError("{}", fault.message);
+    }
+
+    int64_t first = 0;
+    for (const Range& probe : probes) {
+      std::string hashes;
+      for (std::size_t column = 0; column < samples.columns(); ++column) {
+        hashes += fingerprint({reinterpret_cast<const char*>(samples.at(column, first)),
+                               static_cast<std::size_t>(probe.size() * samples.sample_bytes(column))});
+      }
+      const bool has_fault =
+          samples.faults().lower_bound(first) != samples.faults().lower_bound(first + probe.size());
+      fingerprints[Json(split)].push_back(has_fault ? "" : fingerprint(hashes));
+      first += probe.size();
+    }
   }
   return fingerprints;
 }

@@ -27,7 +27,7 @@ class SampleReader {
   ~SampleReader();
 
   /// The samples with these numbers, in this order; unfinished if `stop` is requested.
-  /// A value that cannot be trained on is an InputError that names its file and row.
+  /// Values that cannot be trained on are among the buffer's faults, with file and row.
   SampleBuffer read(const std::vector<int64_t>& samples, const std::stop_token& stop = {});
 
  private:
@@ -46,8 +46,7 @@ class SampleReader {
   std::vector<std::byte> staging_;
 };
 
-/// A hash of a few samples from all over the training and validation data, to tell other data of the same
-/// sizes.
+/// Throws an InputError for a bad label among the samples that it reads, and for any bad value in validation.
 DataFingerprint fingerprint_data(const Setup& setup);
 
 }  // namespace shardtrain

@@ -7,9 +7,11 @@
 #include <regex>
 #include <set>
 
+#include "common/host.hpp"
 #include "common/model_fit.hpp"
 #include "common/text.hpp"
 #include "loader/hdf5_file.hpp"
+#include "loader/read_plan.hpp"
 
 namespace shardtrain {
 namespace {
@@ -159,6 +161,14 @@ Setup survey(const ConfigFile& file) {
   setup.train = index_split(file, data.train, "data.train");
   if (data.valid) setup.valid = index_split(file, *data.valid, "data.valid");
   check_model_fit(file, setup);
+  const LaunchConfig& launch = setup.config.launch;
+  try {
+    if (launch.memory)
+      require_room_for_buffers(setup, static_cast<double>(*launch.memory << 20), "launch.memory");
+    if (launch.is_local()) require_room_for_buffers(setup, host_memory(), "this host");
+  } catch (const InputError& error) {
+    file.at("data.buffer_samples").fail("{}", error.what());
+  }
   return setup;
 }
 
@@ -167,7 +177,7 @@ std::vector<std::string> advice_on(const ConfigFile& config, const Setup& setup)
   if (const auto& claims = config.cosmoflow()) advice = doubts_about(*claims, setup);
   const int shards = setup.config.train.shards;
   if (shards > setup.train.samples()) {
-    advice.push_back(std::format("{} for {}: some shards stay empty", counted(shards, "shard"),
+    advice.push_back(std::format("{} for {}: some ranks have nothing to train", counted(shards, "shard"),
                                  counted(setup.train.samples(), "sample")));
   }
   constexpr int64_t noticeable_bytes = int64_t{1} << 30;

@@ -1,5 +1,6 @@
 #include "loader/value_check.hpp"
 
+#include <algorithm>
 #include <cmath>
 #include <format>
 #include <limits>
@@ -9,15 +10,16 @@
 namespace shardtrain {
 namespace {
 
-constexpr float largest = std::numeric_limits<float>::max();
+constexpr double largest = std::numeric_limits<float>::max();
+constexpr double extreme = 1e10;  // such as a fill value, and beyond any 32-bit integer
 
 /// Without an early exit, so that it vectorises. NaN is in no range.
 template <class T>
-bool all_within(const T* values, int64_t count, float above) {
+bool all_within(const T* values, int64_t count, float above, float most) {
   unsigned outside = 0;
   for (int64_t i = 0; i < count; ++i) {
     const auto value = static_cast<float>(values[i]);
-    outside |= static_cast<unsigned>(!(value > above)) | static_cast<unsigned>(!(value <= largest));
+    outside |= static_cast<unsigned>(!(value > above)) | static_cast<unsigned>(!(value <= most));
   }
   return outside == 0;
 }
@@ -30,45 +32,62 @@ ValueCheck::ValueCheck(const Setup& setup, Split split, std::size_t column)
   const auto& [files, inputs, targets] = setup.columns(split);
   const bool is_target = column >= inputs.size();
   config_ = is_target ? targets[column - inputs.size()] : inputs[column];
+  const bool takes_logarithm = config_.transform == "log1p";
+  highest_usual_ = static_cast<float>(
+      takes_logarithm ? largest
+                      : std::min(largest, (extreme + std::abs(config_.offset)) / std::abs(config_.scale)));
+  lowest_usual_ = takes_logarithm ? -1 : -highest_usual_;
   if (!is_target) return;
   classes_ = setup.classes();
   holds_probabilities_ = !classes_ && is_classification(setup.config.train.loss);
 }
 
-std::optional<std::string> ValueCheck::fault_in(const std::byte* sample) const {
-  const bool takes_logarithm = config_.transform == "log1p";
-  std::optional<std::string> fault;
+std::optional<ValueFault> ValueCheck::fault_in(const std::byte* sample) const {
+  std::optional<ValueFault> worst;
   visit_element_type(type_, [&]<class T>(T) {
     if constexpr (std::is_arithmetic_v<T>) {
       const auto* values = reinterpret_cast<const T*>(sample);
-      const bool cannot_be_wrong = std::is_unsigned_v<T> || (std::is_integral_v<T> && !takes_logarithm);
-      const float above = takes_logarithm ? -1 : -std::numeric_limits<float>::infinity();
-      if (!classes_ && !holds_probabilities_ && (cannot_be_wrong || all_within(values, values_, above)))
+      const bool cannot_be_wrong =
+          std::is_unsigned_v<T> || (std::is_integral_v<T> && config_.transform != "log1p");
+      if (!classes_ && !holds_probabilities_ &&
+          (cannot_be_wrong || all_within(values, values_, lowest_usual_, highest_usual_)))
         return;
-      for (int64_t i = 0; i < values_ && !fault; ++i) fault = fault_in_value(static_cast<double>(values[i]));
+      for (int64_t i = 0; i < values_ && (!worst || worst->kind == ValueFault::Kind::extreme); ++i) {
+        const auto value = static_cast<double>(values[i]);
+        if (auto fault = fault_in_value(value)) worst = std::move(fault);
+        if (!worst && std::abs(value) > highest_usual_)
+          worst = {ValueFault::Kind::extreme, std::format("holds {:g}", value)};
+      }
     }
   });
-  return fault;
+  return worst;
 }
 
-std::optional<std::string> ValueCheck::fault_in_value(double value) const {
+std::optional<ValueFault> ValueCheck::fault_in_value(double value) const {
+  using Kind = ValueFault::Kind;
   if (!(std::abs(value) <= largest))
-    return std::format("expected finite numbers that fit 32-bit floats, found {}", value);
+    return ValueFault{Kind::non_finite,
+                      std::format("expected finite numbers that fit 32-bit floats, found {}", value)};
   const bool takes_logarithm = config_.transform == "log1p";
-  if (takes_logarithm && value <= -1) return std::format("log1p needs values above -1, found {}", value);
+  if (takes_logarithm && value <= -1)
+    return ValueFault{Kind::non_finite, std::format("log1p needs values above -1, found {}", value)};
   const double label = (takes_logarithm ? std::log1p(value) : value) * config_.scale + config_.offset;
   constexpr double rounding = 1e-3;  // of a scale such as 0.0039216
   if (holds_probabilities_ && (label < -rounding || label > 1 + rounding)) {
-    return std::format(
-        "this loss needs targets from 0 to 1, found {}; the target's `scale` and `offset` can map them",
-        label);
+    return ValueFault{
+        Kind::label,
+        std::format(
+            "this loss needs targets from 0 to 1, found {}; the target's `scale` and `offset` can map them",
+            label)};
   }
   if (!classes_) return std::nullopt;
   const auto classes = static_cast<double>(*classes_);
   if (label >= 0 && label < classes && std::trunc(label) == label) return std::nullopt;
-  return std::format("expected a class number from 0 to {}, as the model has {} outputs; found {}{}",
-                     *classes_ - 1, *classes_, label,
-                     label == classes ? ". For labels counted from 1, give the target `offset: -1`" : "");
+  return ValueFault{
+      Kind::label,
+      std::format("expected a class number from 0 to {}, as the model has {} outputs; found {}{}",
+                  *classes_ - 1, *classes_, label,
+                  label == classes ? ". For labels counted from 1, give the target `offset: -1`" : "")};
 }
 
 }  // namespace shardtrain

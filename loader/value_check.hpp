@@ -5,6 +5,7 @@
 #include <string>
 
 #include "common/setup.hpp"
+#include "loader/sample_buffer.hpp"
 
 namespace shardtrain {
 
@@ -15,14 +16,16 @@ class ValueCheck {
   ValueCheck(const Setup& setup, Split split, std::size_t column);
 
   /// What is wrong with a sample, if anything is.
-  [[nodiscard]] std::optional<std::string> fault_in(const std::byte* sample) const;
+  [[nodiscard]] std::optional<ValueFault> fault_in(const std::byte* sample) const;
 
  private:
-  [[nodiscard]] std::optional<std::string> fault_in_value(double value) const;
+  [[nodiscard]] std::optional<ValueFault> fault_in_value(double value) const;
 
   ColumnConfig config_;
   ElementType type_;
   int64_t values_;
+  float lowest_usual_;  ///< As stored, and exclusive.
+  float highest_usual_;
   std::optional<int64_t> classes_;
   bool holds_probabilities_ = false;
 };

@@ -60,6 +60,9 @@ std::string progress_line(const Progress& progress, int columns) {
 
 Console::Console(const Run& run, const std::vector<std::string>& command)
     : run_(&run), log_(run.work().run_log(), std::ios::app), is_terminal_(can_redraw()) {
+  std::error_code ignored;
+  fs::permissions(run.work().run_log(), fs::perms::group_write | fs::perms::others_write,
+                  fs::perm_options::remove, ignored);
   log_ << log_heading(command);
 }
 

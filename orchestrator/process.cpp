@@ -27,14 +27,14 @@ namespace bp = boost::process::v2;
 
 /// Runs in the child, before its program.
 struct TiedToParent {
-  int stop_signal;
+  int orphan_signal;
   pid_t parent = ::getpid();
 
   boost::system::error_code on_exec_setup(bp::posix::default_launcher& /*launcher*/,
                                           const bp::filesystem::path& /*program*/,
                                           const char* const*& /*arguments*/) const {
     ::setpgid(0, 0);
-    ::prctl(PR_SET_PDEATHSIG, stop_signal);
+    ::prctl(PR_SET_PDEATHSIG, orphan_signal);
     if (::getppid() != parent) ::_exit(1);  // it died before the line above
     (void)std::signal(SIGPIPE, SIG_DFL);
     return {};
@@ -56,7 +56,7 @@ bp::process launch(const Command& command, int input, int output, int errors) {
     return bp::process(context, program, std::vector(command.words.begin() + 1, command.words.end()),
                        bp::process_stdio{.in = input, .out = output, .err = errors},
                        bp::process_start_dir(command.directory.string()), bp::process_environment(variables),
-                       TiedToParent{command.stop_signal});
+                       TiedToParent{command.orphan_signal});
   } catch (const boost::system::system_error& error) {
     throw Error("cannot run {}: {}", name, error.code().message());
   }
@@ -86,6 +86,9 @@ struct ChildProcess::State {
   bp::process process;
   int stop_signal;
   std::optional<ExitStatus> status;
+  std::optional<Stopwatch> since_stop;
+
+  [[nodiscard]] bool is_overdue() const { return since_stop && since_stop->seconds() >= 5; }
 };
 
 ChildProcess::ChildProcess(const Command& command, int input, int output, int errors)
@@ -97,7 +100,7 @@ ChildProcess::~ChildProcess() {
   if (!state_ || state_->status) return;
   boost::system::error_code ignored;
   kill();
-  for (const Stopwatch waited; state_->process.running(ignored) && waited.seconds() < 5;) {
+  while (state_->process.running(ignored) && !state_->is_overdue()) {
     std::this_thread::sleep_for(std::chrono::milliseconds(1));
   }
   ::kill(-pid(), SIGKILL);
@@ -107,6 +110,7 @@ ChildProcess::~ChildProcess() {
 int ChildProcess::pid() const { return state_->process.id(); }
 
 std::optional<ExitStatus> ChildProcess::poll() {
+  if (!state_->status && state_->is_overdue()) ::kill(-pid(), SIGKILL);
   if (state_->status || state_->process.running()) return state_->status;
   return wait();
 }
@@ -120,8 +124,11 @@ ExitStatus ChildProcess::wait() {
                                 WIFSIGNALED(native) ? WTERMSIG(native) : 0);
 }
 
-void ChildProcess::kill() const {
-  if (!state_->status) ::kill(-pid(), state_->stop_signal);
+void ChildProcess::kill() {
+  if (state_->status || state_->since_stop) return;
+  state_->since_stop.emplace();
+  ::kill(-pid(), state_->stop_signal);
+  ::kill(-pid(), SIGCONT);  // a stopped process handles no signal
 }
 
 std::string CommandOutcome::words() const {

@@ -17,7 +17,8 @@ struct Command {
   std::string input;
   /// Says which of this process's variables the command does not get.
   bool (*hides_variable)(std::string_view name) = nullptr;
-  int stop_signal = SIGKILL;  ///< Ends it early, and when this process dies.
+  int stop_signal = SIGKILL;    ///< Ends it early. SIGKILL follows if it takes more than 5 s.
+  int orphan_signal = SIGKILL;  ///< Ends it when this process dies.
 };
 
 struct ExitStatus {
@@ -42,7 +43,7 @@ class ChildProcess {
   /// Nothing while the child runs.
   std::optional<ExitStatus> poll();
   ExitStatus wait();
-  void kill() const;
+  void kill();
 
  private:
   struct State;

@@ -57,7 +57,7 @@ void train_on_one_pool(Run& run, Console& console, bool has_successor) {
     if (has_successor || !run.claim().is_held()) pool.crew().leave_jobs();
     throw;
   } catch (const std::exception& error) {
-    console.log_only(error.what());
+    console.log_only(Failure::of(error).message);
     if (!run.claim().is_held()) pool.crew().leave_jobs();  // they are the new holder's
     throw;
   }

@@ -26,7 +26,10 @@ void run_averager(const WorkDir& work, const MergeRequest& request) {
   if (!request.keeps_optimizer_state) command.words.emplace_back("--drop-optimizer-state");
   command.words.insert(command.words.end(), request.inputs.begin(), request.inputs.end());
 
-  const CommandOutcome outcome = run_command(command);
+  constexpr int most_kills = 10;
+  CommandOutcome outcome = run_command(command);
+  for (int kills = 1; outcome.status.signal != 0 && kills < most_kills; ++kills)
+    outcome = run_command(command);
   if (!outcome.is_success()) throw Error("the merge in {} failed: {}", work.root().string(), outcome.words());
 }
 

@@ -29,6 +29,9 @@ create_environment() {
 cmp -s "$root/environment.yml" "$environment/environment.yml" || create_environment
 export PATH=$environment/bin:$PATH
 
+# A compiler takes up to 2 GB here, and login nodes have many cores but limit memory.
+jobs=${CMAKE_BUILD_PARALLEL_LEVEL:-$(($(nproc) < 8 ? $(nproc) : 8))}
+
 # configure BUILD_DIR [CMAKE_OPTION]...
 configure() {
   cmake -S "$root" -B "$1" -G Ninja \

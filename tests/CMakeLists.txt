@@ -1,16 +1,26 @@
 find_package(doctest REQUIRED)
 find_package(rapidcheck REQUIRED)
 
+add_library(shardtrain_fuzz_targets STATIC fuzz/fuzzer.cpp fuzz/targets.cpp)
+target_link_libraries(shardtrain_fuzz_targets PUBLIC shardtrain_loader shardtrain_orchestration)
+target_compile_definitions(shardtrain_fuzz_targets PRIVATE SHARDTRAIN_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
+if(CMAKE_CXX_FLAGS MATCHES "fuzzer-no-link")
+  add_executable(fuzzer fuzz/fuzzer.cpp)
+  target_link_libraries(fuzzer PRIVATE shardtrain_fuzz_targets)
+  target_link_options(fuzzer PRIVATE -fsanitize=fuzzer)
+endif()
+
 add_executable(unit-tests
   support/main.cpp
   averager/rules_test.cpp
   common/claim_test.cpp common/config_test.cpp common/network_test.cpp common/noticeboard_test.cpp
   common/safetensors_test.cpp common/shard_plan_test.cpp common/text_test.cpp
+  fuzz/mutation_test.cpp
   loader/feed_test.cpp loader/prefetcher_test.cpp loader/read_plan_test.cpp loader/sample_order_test.cpp
   orchestrator/process_test.cpp orchestrator/scheduler_test.cpp orchestrator/task_queue_test.cpp
   worker/learning_rate_test.cpp worker/time_budget_test.cpp)
 target_link_libraries(unit-tests PRIVATE
-  shardtrain_loader shardtrain_merge shardtrain_orchestration shardtrain_worker_core
+  shardtrain_fuzz_targets shardtrain_merge shardtrain_worker_core
   doctest::doctest rapidcheck HighFive::HighFive)
 target_compile_definitions(unit-tests PRIVATE SHARDTRAIN_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 target_compile_options(unit-tests PRIVATE -O0) # halves the time to compile; the code under test stays optimised

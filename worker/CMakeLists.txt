@@ -1,5 +1,5 @@
 # What needs no LibTorch, and so is quick to compile and to test.
-add_library(shardtrain_worker_core STATIC learning_rate.cpp pool_member.cpp time_budget.cpp)
+add_library(shardtrain_worker_core STATIC learning_rate.cpp partial_result.cpp pool_member.cpp time_budget.cpp)
 target_link_libraries(shardtrain_worker_core PUBLIC shardtrain_common)
 
 add_library(shardtrain_group STATIC mpi/group.cpp mpi/roll_call.cpp)

@@ -69,16 +69,10 @@ std::vector<Override> settings_of(const po::variables_map& given) {
   return settings;
 }
 
-std::optional<Commit> last_commit_in(const fs::path& directory) {
-  if (!WorkDir::exists(directory)) return std::nullopt;
-  const WorkDir work = WorkDir::open(directory);
-  const std::optional<int64_t> round = work.last_commit();
-  return round ? std::optional<Commit>(read_json(work.commit(*round))) : std::nullopt;
-}
-
 /// Only a run with checkpoints resumes; a start without them leaves such a run as it is.
 void choose_start(RunOptions& run, bool has_checkpoints) {
-  const std::optional<Commit> last = last_commit_in(run.work);
+  const std::optional<Commit> last =
+      WorkDir::exists(run.work) ? last_readable_commit(WorkDir::open(run.work)) : std::nullopt;
   if (!last || run.fresh) return;
   run.fresh = last->is_disposable;
   if (has_checkpoints || last->is_disposable) return;

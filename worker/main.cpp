@@ -2,6 +2,7 @@
 #include <boost/program_options/value_semantic.hpp>
 #include <iostream>
 
+#include "common/host.hpp"
 #include "common/interrupt.hpp"
 #include "common/program.hpp"
 #include "common/run/run_options.hpp"
@@ -28,17 +29,6 @@ Examples:
 
 )";
 
-Task read_task(const fs::path& file) {
-  try {
-    const Json json = read_json(file);
-    if (!json.contains("setup") || !json.contains("samples")) throw Error("it names no setup and samples");
-    return json;
-  } catch (const std::exception& error) {
-    throw InputError("--task: expected a NAME.task.json from a work directory's rounds, found {}: {}",
-                     file.string(), error.what());
-  }
-}
-
 void rerun_task(const fs::path& file, const std::string& output, Group& group) {
   const Task task = read_task(file);
   const WorkDir work = WorkDir::of_task_file(file);
@@ -49,8 +39,8 @@ void rerun_task(const fs::path& file, const std::string& output, Group& group) {
   if (!output.empty() && !task.yields_weights())
     throw InputError("-o: {} yields no weights", task.describe());
   Leader runner(group, work, {});
-  const Result result =
-      runner.run(task, {}, output.empty() ? "" : fs::absolute(output).string(), [](int64_t) {});
+  const Result result = runner.run(task, {}, output.empty() ? "" : fs::absolute(output).string(),
+                                   [](int64_t) { return false; });
   std::cout << std::format("{}: {}, loss {}, {:.3f} s\n", task.describe(),
                            counted(result.tally.samples, "sample"), result.tally.mean_loss(),
                            result.tally.seconds);
@@ -66,6 +56,12 @@ void serve_pool(const ServeOptions& options, Group& group) {
   catch_warnings();
   const WorkDir work = WorkDir::open(options.work);
   const Membership terms = options.terms();
+  if (terms.build != build_name()) {
+    throw InputError(
+        "this worker is shardtrain {}, but its orchestrator is {}; start the orchestrator again after a "
+        "rebuild",
+        build_name(), terms.build);
+  }
   Leader leader(group, work, {terms.file_grace, terms.rank_timeout, /*is_served=*/true}, options.slot);
   // Failing before the first task gets the job replaced, which helps where only this node's GPU is broken.
   if (terms.needs_gpu) leader.require_gpu();

@@ -7,6 +7,7 @@
 #include <iostream>
 #include <mutex>
 
+#include "common/activity.hpp"
 #include "common/host.hpp"
 #include "common/interrupt.hpp"
 #include "common/pool/doorbell.hpp"
@@ -25,31 +26,39 @@ const std::string out_of_time = "its time limit is too near for another task";
 
 void log(const std::string& line) { std::cerr << line + "\n"; }
 
+/// A later order has come.
+struct Superseded {};
+
 class PoolMember {
  public:
-  PoolMember(const WorkDir& work, const std::string& job, double job_age, const Membership& terms)
+  PoolMember(const WorkDir& work, const std::string& job, double job_age, const Membership& terms,
+             RunTask run_task)
       : work_(work),
         terms_(terms),
+        run_task_(std::move(run_task)),
         // A job that is started again is another worker, and must not obey the orders of its first life.
         name_(job + "-" + unique_token()),
         job_age_at_start_(job_age),
         orders_(work.orders(name_)),
         budget_(terms.time_limit, terms.warning_lead),
         reports_(work.reports()),
-        report_{.job = job, .host = host_name()},
+        report_{.job = job, .host = node_name()},
         watch_(2 * terms.heartbeat) {
-    fs::create_directory(work.orders(name_), work.root());
+    make_directory(work.orders(name_));
     post([](Report&) {});
     heart_.emplace(Seconds(terms.heartbeat), [this] { beat(); });
   }
 
   /// Returns why it leaves; empty if it was ordered to.
-  std::string serve(const RunTask& run_task) {
+  std::string serve() {
     for (Stopwatch idle;; pause(idle)) {
       if (const std::optional<Order> order = next_order()) {
-        if (!order->task) return "";
-        if (!with_budget([&](double now) { return budget_.allows(*order->task, now); })) return out_of_time;
-        carry_out(order->number, *order->task, order->upcoming, run_task);
+        if (!order->task && !order->is_recall) return "";
+        if (order->task && !with_budget([&](double now) { return budget_.allows(*order->task, now); }))
+          return out_of_time;
+        const bool was_paused = !carry_out(*order);
+        if (was_paused && !is_orphaned_ && !is_disowned_)
+          return "its time limit is near; it has saved its task for another";
         idle.restart();
       }
       if (!with_budget([&](double now) { return budget_.allows_more(now); })) return out_of_time;
@@ -76,38 +85,90 @@ class PoolMember {
     throw_if_interrupted();
   }
 
-  void carry_out(int64_t order, const Task& task, const std::vector<Stretch>& upcoming,
-                 const RunTask& run_task) {
+  /// Returns false if it has paused the task.
+  bool carry_out(const Order& order) {
     {
       const std::scoped_lock lock(mutex_);
-      report_ = {.job = report_.job, .host = report_.host, .order = order, .task_id = task.id()};
+      report_ = {.job = report_.job,
+                 .host = report_.host,
+                 .order = order.number,
+                 .task_id = order.task ? order.task->id() : ""};
       samples_done_ = 0;
+      current_order_ = order.number;
+      note_activity();
     }
+    if (!order.task) {
+      post([](Report&) {});
+      return true;
+    }
+    const Task& task = *order.task;
     try {
-      const Result result = attempt(task, std::format("{}-{}", name_, order), upcoming, run_task);
+      const Result result = attempt(task, std::format("{}-{}", name_, order.number), order.upcoming);
       post([&](Report& report) { report.result = result; });
+    } catch (const Superseded&) {
+      log(std::format("{}: dropped, as it is no longer needed", task.describe()));
+    } catch (const Paused&) {
+      return false;
     } catch (const std::exception& error) {
-      log(std::format("{} failed: {}", task.describe(), error.what()));
-      post([&](Report& report) { report.failure = Failure::of(error); });
+      Failure failure = Failure::of(error);
+      if (failure.kind == FailureKind::glitch && !task.joint)
+        failure.kind = FailureKind::other;  // it has not passed
+      log(std::format("{} failed: {}", task.describe(), failure.message));
+      post([&](Report& report) { report.failure = failure; });
     }
+    return true;
   }
 
-  Result attempt(const Task& task, const std::string& name, const std::vector<Stretch>& upcoming,
-                 const RunTask& run_task) {
+  Result attempt(const Task& task, const std::string& name, const std::vector<Stretch>& upcoming) {
     for (const std::string& file : task.files_read()) await_file(work_ / file, terms_.file_grace);
     await_file(work_ / WorkDir::round(task.round), terms_.file_grace);
     const Stopwatch clock;
-    const Result result =
-        run_task(task, upcoming, WorkDir::attempt_weights(task, name), [this](int64_t done) {
-          samples_done_ = done;
-          throw_if_interrupted();
-        });
-    write_json(work_ / WorkDir::attempt_result(task, name), result, Durability::cached);
-    log(std::format("{}: {}, loss {}, {:.3f} s", task.describe(), counted(result.tally.samples, "sample"),
-                    figure(result.tally.mean_loss()), clock.seconds()));
+    Pace pace;
+    const Result result = run_task_(task, upcoming, WorkDir::attempt_weights(task, name),
+                                    [&](int64_t done) { return take_progress(task, done, pace); });
+    write_text(work_ / WorkDir::attempt_result(task, name), seal(result), Durability::cached);
+    log(std::format("{}: {}, {:.3f} s", task.describe(),
+                    result.fault.empty() ? std::format("{}, loss {}", counted(result.tally.samples, "sample"),
+                                                       figure(result.tally.mean_loss()))
+                                         : result.fault,
+                    clock.seconds()));
     const std::scoped_lock lock(mutex_);
-    budget_.record(task, clock.seconds());
+    budget_.record(task, std::max(clock.seconds(), task.joint ? 0 : result.tally.seconds));
     return result;
+  }
+
+  /// How a task has gone since its first batch here.
+  struct Pace {
+    std::optional<int64_t> first_done;
+    int64_t reports = 0;
+    Stopwatch since_first;
+    Stopwatch since_save;
+    bool has_heeded_warning = false;
+  };
+
+  bool take_progress(const Task& task, int64_t done, Pace& pace) {
+    samples_done_ = done;
+    throw_if_interrupted();
+    if (task.joint) return false;  // the ranks decide together when to stop
+    if (latest_order_ > current_order_) throw Superseded();
+    if (is_orphaned_ || is_disowned_) throw Paused();
+    if (task.kind != TaskKind::train) return false;
+
+    if (!pace.first_done) {
+      pace.first_done = done;
+      pace.since_first.restart();
+    } else if (done > *pace.first_done) {
+      const double seconds = pace.since_first.seconds();
+      const double needed = seconds * static_cast<double>(task.samples.positions.size() - done) /
+                            static_cast<double>(done - *pace.first_done);
+      const double step_seconds = seconds / static_cast<double>(++pace.reports);
+      if (with_budget([&](double now) { return budget_.demands_pause(needed, step_seconds, now); }))
+        throw Paused();
+    }
+    const bool is_due = pace.since_save.lap(terms_.save_interval) ||
+                        (was_warned() && !std::exchange(pace.has_heeded_warning, true));
+    if (is_due) post([](Report& report) { report.has_saved = true; }, /*is_urgent=*/false);
+    return is_due;
   }
 
   /// Needs mutex_.
@@ -127,6 +188,7 @@ class PoolMember {
     const std::scoped_lock lock(mutex_);
     change(report_);
     report_.samples_done = samples_done_;
+    report_.activity = activity_count;
     report_.seconds_left = budget_.seconds_left(job_age());
     try {
       reports_.post(name_, ++serial_, report_);
@@ -139,8 +201,13 @@ class PoolMember {
 
   void beat() {
     post([](Report&) {}, /*is_urgent=*/false);
-    if (std::error_code error; fs::status(work_.orders(name_), error).type() == fs::file_type::not_found)
-      is_disowned_ = true;
+    try {
+      const std::map<std::string, int64_t> serials = orders_.serials();
+      if (!serials.empty()) latest_order_ = serials.begin()->second;
+      if (serials.empty() && !fs::exists(work_.orders(name_))) is_disowned_ = true;
+    } catch (const std::system_error& error) {
+      log(error.what());
+    }
     if (terms_.has_doorbell) return;
     const Json heartbeat = read_heartbeat(work_);
     orchestrator_silence_ += watch_.step();
@@ -151,11 +218,14 @@ class PoolMember {
 
   WorkDir work_;
   Membership terms_;
+  RunTask run_task_;
   std::string name_;
   double job_age_at_start_;
   Stopwatch since_start_;
   Noticeboard orders_;
   std::atomic<int64_t> samples_done_ = 0;
+  int64_t current_order_ = 0;
+  std::atomic<int64_t> latest_order_ = 0;
   std::atomic<bool> is_orphaned_ = false;
   std::atomic<bool> is_disowned_ = false;
 
@@ -176,9 +246,9 @@ class PoolMember {
 
 void serve(const WorkDir& work, const std::string& job, double job_age, const Membership& terms,
            const RunTask& run_task) {
-  PoolMember member(work, job, job_age, terms);
+  PoolMember member(work, job, job_age, terms, run_task);
   try {
-    member.leave(member.serve(run_task));
+    member.leave(member.serve());
   } catch (const Interrupted& interrupted) {
     member.leave(std::format("it got signal {} ({})", interrupted.signal, ::strsignal(interrupted.signal)));
     throw;

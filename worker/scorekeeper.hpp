@@ -12,11 +12,13 @@ namespace shardtrain {
 /// Fetching throws a DivergenceError for a loss that is not finite.
 class Scorekeeper {
  public:
-  explicit Scorekeeper(int64_t first_step) : first_step_(first_step) {}
+  Scorekeeper(int64_t first_step, const Tally& so_far) : first_step_(first_step), tally_(so_far) {}
 
   void add(int64_t samples, const at::Tensor& loss, const at::Tensor& metric = {});
   /// Fetches what is still on the device.
   const Tally& fetch();
+  /// The first whose loss has not been found finite.
+  [[nodiscard]] int64_t next_step() const { return first_step_; }
 
  private:
   int64_t first_step_;  ///< Of those not yet fetched.

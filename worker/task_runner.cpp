@@ -3,6 +3,8 @@
 #include <ATen/Parallel.h>
 
 #include "common/host.hpp"
+#include "common/run/commit.hpp"
+#include "loader/read_plan.hpp"
 #include "worker/mpi/group.hpp"
 #include "worker/runtime.hpp"
 #include "worker/trainer.hpp"
@@ -24,8 +26,9 @@ Result TaskRunner::run(const Task& task, const std::vector<Stretch>& upcoming, c
     Trainer& trainer = trainer_for(task);
     const at::OptionalDeviceGuard on_device(trainer.device());
     setup_name_.clear();
+    task.check(trainer.setup());
     const Result result = run_part(trainer, task, upcoming, task.yields_weights() ? output : "", on_progress);
-    setup_name_ = task.setup;
+    if (result.fault.empty()) setup_name_ = task.setup;
     return result;
   } catch (const c10::Error& error) {
     if (task.kind == TaskKind::trial) throw InputError("LibTorch: {}", error.what_without_backtrace());
@@ -39,7 +42,8 @@ Trainer& TaskRunner::trainer_for(const Task& task) {
   if (task.setup == setup_name_ && task.kind != TaskKind::trial) return *trainer_;
   setup_name_.clear();
   trainer_.reset();
-  Setup setup = Setup::from(read_json(work_ / task.setup));
+  Setup setup = read_setup(work_, task.setup);
+  require_room_for_buffers(setup, host_memory(), host_name());
   at::set_num_threads(setup.config.launch.threads.value_or(1));
   const at::Device device = choose_device(setup.config.launch.device, slot_);
   trainer_ = std::make_unique<Trainer>(std::move(setup), device, *group_);
@@ -51,7 +55,7 @@ Result TaskRunner::run_part(Trainer& trainer, const Task& task, const std::vecto
   const Setup& setup = trainer.setup();
   const int rank = group_->rank();
   Result result{
-      .task_id = task.id(), .shard = task.shard(), .weights = rank == 0 ? output : "", .host = host_name()};
+      .task_id = task.id(), .shard = task.shard(), .weights = rank == 0 ? output : "", .host = node_name()};
   result.gpus = trainer.device().is_cpu() ? 0 : visible_gpus();
   if (task.kind == TaskKind::trial && rank == 0) result.data_fingerprint = fingerprint_data(setup);
 
@@ -69,7 +73,9 @@ Result TaskRunner::run_part(Trainer& trainer, const Task& task, const std::vecto
     files.outer_state = path(joint->outer_state);
   }
   // A rerun by hand, whose output is absolute, gets the weights alone.
-  if (task.joint && task.kind == TaskKind::train && !output.empty() && fs::path(output).is_relative()) {
+  const bool publishes = task.kind == TaskKind::train && !output.empty() && fs::path(output).is_relative();
+  if (publishes && !task.joint) files.partial = work_ / WorkDir::partial_result(task);
+  if (publishes && task.joint) {
     const MergeConfig& merge = setup.config.merge;
     if (merge.has_momentum(group_->size())) result.outer_state = WorkDir::attempt_outer_state(output);
     if (!merge.shares_optimizer_state() && merge.optimizer_state == OptimizerStateRule::keep)
@@ -78,9 +84,19 @@ Result TaskRunner::run_part(Trainer& trainer, const Task& task, const std::vecto
     files.outer_state_output = path(result.outer_state);
   }
 
-  const Trainer::Outcome outcome = trainer.run(task, samples, files, later, on_progress);
-  result.tally = outcome.tally;
-  result.end_step = outcome.end_step;
+  try {
+    const TaskProgress end = trainer.run(task, samples, files, later, on_progress);
+    result.tally = end.tally;
+    result.end_step = end.step;
+  } catch (const Error& error) {
+    const bool is_bad_shard = Failure::of(error).kind == FailureKind::divergence ||
+                              dynamic_cast<const NonFiniteDataError*>(&error) != nullptr;
+    if (!is_bad_shard || !setup.config.merge.skips_bad_shards() || task.kind == TaskKind::validate ||
+        (task.kind == TaskKind::train && !publishes))
+      throw;
+    result.fault = error.what();
+    if (publishes) result.weights.clear();
+  }
   return result;
 }
 

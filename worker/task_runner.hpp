@@ -11,8 +11,12 @@ namespace shardtrain {
 class Group;
 class Trainer;
 
-/// Told how many of a task's samples are done, after each batch. It may throw to abandon the task.
-using OnProgress = std::function<void(int64_t samples_done)>;
+/// Told how many of a task's samples are done, after each batch. It returns whether to save a partial result
+/// now, and may throw to leave the task. Interrupted and Paused save one on their way out.
+using OnProgress = std::function<bool(int64_t samples_done)>;
+
+/// The worker has to go, and another will continue its task.
+struct Paused {};
 
 /// As TaskRunner::run.
 using RunTask =

@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <array>
 
+#include "common/activity.hpp"
+#include "common/checksum.hpp"
 #include "common/error.hpp"
 
 namespace shardtrain {
@@ -42,9 +44,8 @@ NamedTensors widest_first(NamedTensors tensors) {
   return tensors;
 }
 
-void load_tensors(const fs::path& path, const NamedTensors& tensors) {
+void load_tensors(const TensorFile& file, const NamedTensors& tensors) {
   const at::NoGradGuard no_gradients;
-  const TensorFile file(path);
   for (const NamedTensor& named : tensors) {
     const TensorEntry& entry = file.require(entry_for(named), "the model");
     const at::Tensor& target = named.tensor;
@@ -53,6 +54,7 @@ void load_tensors(const fs::path& path, const NamedTensors& tensors) {
     const at::Tensor stored = is_as_stored ? target : at::empty(entry.shape, scalar_type(entry.type));
     file.file().read(entry.offset, bytes_of(stored));
     if (!is_as_stored) target.copy_(stored);
+    note_activity();
   }
 }
 
@@ -60,9 +62,11 @@ void save_tensors(const fs::path& path, NamedTensors tensors, const Metadata& me
   tensors = widest_first(std::move(tensors));
   std::vector<TensorEntry> entries(tensors.size());
   std::ranges::transform(tensors, entries.begin(), entry_for);
-  PendingFile file(path);
-  file.append(encode_header(entries, metadata));
-  for (const NamedTensor& named : tensors) file.append(bytes_of(named.tensor.detach().cpu().contiguous()));
+  WeightsWriter file(path, entries, metadata);
+  for (const NamedTensor& named : tensors) {
+    file.append(bytes_of(named.tensor.detach().cpu().contiguous()));
+    note_activity();
+  }
   file.publish();
 }
 

@@ -22,7 +22,7 @@ NamedTensors joined(NamedTensors first, const NamedTensors& second);
 NamedTensors widest_first(NamedTensors tensors);
 
 /// Fills tensors of any layout, type and device from their namesakes in a file.
-void load_tensors(const fs::path& path, const NamedTensors& tensors);
+void load_tensors(const TensorFile& file, const NamedTensors& tensors);
 /// Writes tensors in logical order, whatever their layout.
 void save_tensors(const fs::path& path, NamedTensors tensors, const Metadata& metadata);
 

@@ -5,6 +5,9 @@
 namespace shardtrain {
 namespace {
 
+constexpr double slowdown = 1.25;
+constexpr double seconds_to_report = 2;
+
 /// A joint task ends by the clock, so it takes as long as the last one, whatever its samples.
 double size_of(const Task& task) {
   return task.joint ? 1 : static_cast<double>(task.samples.positions.size());
@@ -28,8 +31,6 @@ std::optional<double> TimeBudget::seconds_left(double now) const {
 }
 
 bool TimeBudget::allows(const Task& task, double now) const {
-  constexpr double slowdown = 1.25;
-  constexpr double seconds_to_report = 2;
   if (!end_) return true;
   if (task.joint && is_warned_) return false;
   auto pace = seconds_per_sample_.find(task.kind);
@@ -40,6 +41,12 @@ bool TimeBudget::allows(const Task& task, double now) const {
 
 bool TimeBudget::allows_more(double now) const {
   return last_training_ ? allows(*last_training_, now) : !is_warned_;
+}
+
+bool TimeBudget::demands_pause(double seconds, double step_seconds, double now) const {
+  if (!end_ || now + slowdown * seconds + seconds_to_report <= *end_) return false;
+  const double time_to_save = std::clamp(limit_ / 10, seconds_to_report, 60.0);
+  return is_warned_ || now + 2 * step_seconds + time_to_save >= *end_;
 }
 
 }  // namespace shardtrain

@@ -15,7 +15,7 @@ namespace shardtrain {
 namespace {
 
 void say(const std::string& line) { std::cout << line << '\n' << std::flush; }
-void warn(const std::string& line) { std::cerr << "warning: " + line + "\n"; }
+void show_warning(const std::string& line) { std::cerr << "warning: " + line + "\n"; }
 
 class OwnHands : public Hands {
  public:
@@ -40,16 +40,24 @@ class OwnHands : public Hands {
   }
 
   void merge(const MergeRequest& request) override { merge_files(request, run_->work().root()); }
+  void warn(const std::string& message) override { show_warning(message); }
 
  private:
   Result run_one(const Task& task, const std::vector<Stretch>& upcoming) {
-    const std::string output =
-        WorkDir::attempt_weights(task, std::format("alone-{}", run_->claim().number()));
+    const std::string attempt = std::format("alone-{}", run_->claim().number());
+    const std::string output = WorkDir::attempt_weights(task, attempt);
     try {
-      return leader_.run(task, upcoming, output, [](int64_t) { throw_if_interrupted(); });
-    } catch (const Error& error) {
-      if (task.kind == TaskKind::trial && Failure::of(error).kind == FailureKind::input) throw;
-      throw Error("{} failed: {}", task.describe(), error.what());
+      const Result result =
+          leader_.run(task, upcoming, output, [&, since_save = Stopwatch()](int64_t) mutable {
+            throw_if_interrupted();
+            return since_save.lap(run_->setup().config.launch.seconds_between_saves());
+          });
+      write_text(run_->work() / WorkDir::attempt_result(task, attempt), seal(result), Durability::cached);
+      return result;
+    } catch (const std::exception& error) {
+      const Failure failure = Failure::of(error);
+      if (task.kind == TaskKind::trial && failure.kind == FailureKind::input) throw;
+      throw Error("{} failed: {}", task.describe(), failure.message);
     }
   }
 
@@ -72,8 +80,8 @@ ConfigFile config_for(const RunOptions& options, const Group& group) {
                   group.size(), config.train.shards, config.train.shards);
     }
     if (config.train.shards > 1)
-      warn(std::format("the ranks are the shards: {}, not train.shards' {}", group.size(),
-                       config.train.shards));
+      show_warning(std::format("the ranks are the shards: {}, not train.shards' {}", group.size(),
+                               config.train.shards));
   }
   std::vector<Override> forced{{"train.shards", std::to_string(group.size()), origin}};
   if (!config.merge.uses_mpi()) {
@@ -95,7 +103,8 @@ void train_alone(const RunOptions& options, Group& group, const AloneOptions& ex
   Run run(options.work, setup, options.fresh);
   if (extras.is_disposable) run.make_disposable();
   say(describe_setup(run.setup()));
-  std::ranges::for_each(advice_on(file, setup), warn);
+  std::ranges::for_each(advice_on(file, setup), show_warning);
+  std::ranges::for_each(run.take_warnings(), show_warning);
   std::ranges::for_each(run.resume_notes(), say);
 
   if (run.has_work()) {
@@ -111,7 +120,7 @@ void train_alone(const RunOptions& options, Group& group, const AloneOptions& ex
     }
   }
   run.export_model_to(options.output);
-  say(describe_outcome(run.work(), run.last_commit()));
+  say(describe_outcome(run.work(), run.setup(), run.last_commit()));
 }
 
 }  // namespace shardtrain

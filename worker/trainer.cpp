@@ -3,8 +3,11 @@
 #include <ATen/core/grad_mode.h>
 
 #include <cmath>
+#include <iostream>
 
-#include "common/clock.hpp"
+#include "common/activity.hpp"
+#include "common/checksum.hpp"
+#include "common/interrupt.hpp"
 #include "common/random.hpp"
 #include "common/weights.hpp"
 #include "worker/learning_rate.hpp"
@@ -23,64 +26,167 @@ Trainer::Trainer(Setup setup, at::Device device, Group& group)
       batch_maker_(setup_, device),
       feed_(setup_) {}
 
-Trainer::Outcome Trainer::run(const Task& task, const Stretch& samples, const TaskFiles& files,
-                              const std::vector<Stretch>& upcoming, const OnProgress& on_progress) {
+TaskProgress Trainer::run(const Task& task, Stretch samples, const TaskFiles& files,
+                          const std::vector<Stretch>& upcoming, const OnProgress& on_progress) {
   const Stopwatch clock;
-  const bool trains = task.kind != TaskKind::validate;
-  feed_.begin(samples, upcoming);
-  load_start(task, files);
-  if (task.kind == TaskKind::trial) save(files.output, model_.state());
-  if (trains) exchange_->begin(task, files);
-
   const Batches batches(samples.stream.size(setup_), setup_.config.train.batch_size);
-  Range steps = task.samples.steps(setup_);
-  Scorekeeper scores(steps.first);
-  const auto vouch = [&] {
-    scores.fetch();
-    require_finite_weights();
-  };
-  for (int64_t step = steps.first; step < steps.last; ++step) {
-    if (trains) {
-      train_step(task, samples.stream, step, scores);
-      if (exchange_->after_step(step, vouch)) steps.last = step + 1;
-    } else if (batches.size(step) > 0) {
-      validate_step(samples.stream, batches.size(step), scores);
-    }
-    on_progress(batches.start(step + 1) - samples.positions.first);
+  const Range steps = task.samples.steps(setup_);
+  std::optional<PartialResult> partial = open_partial_result(files.partial, task);
+  const TaskProgress start = partial ? partial->progress : TaskProgress{steps.first};
+  samples.positions.first = batches.start(start.step);
+  feed_.begin(samples, upcoming);
+  if (partial) {
+    load_tensors(partial->file, joined(model_.state(), optimizer_.state()));
+    partial.reset();
+    std::cerr << std::format("{}: continuing after batch {}\n", task.describe(), start.step);
+  } else {
+    load_start(task, files);
+  }
+  if (task.kind == TaskKind::trial) save(files.output, model_.state());
+  if (task.kind != TaskKind::validate) exchange_->begin(task, files);
+
+  Attempt attempt{
+      task, files, on_progress, samples.stream, batches, {start.step, steps.last}, {start.step, start.tally},
+      clock};
+  try {
+    run_steps(attempt);
+    if (task.kind == TaskKind::train) vouch(attempt);
+    attempt.scores.fetch();
+  } catch (const DivergenceError& error) {
+    const std::string extreme = feed_.extreme_before(batches.start(attempt.scores.next_step() + 1));
+    throw DivergenceError("{}; {}", error.what(),
+                          extreme.empty() ? "try a lower learning rate or train.clip_grad_norm"
+                                          : "the likely cause is " + extreme);
   }
   feed_.end();
-
   if (task.kind == TaskKind::train) {
-    vouch();
-    exchange_->end(steps.last, files);
+    exchange_->end(attempt.steps.last, files);
     save_outcome(task, files);
   }
-  Tally tally = scores.fetch();
-  tally.seconds = clock.seconds();
-  tally.data_wait_seconds = feed_.waited_seconds();
-  return {tally, steps.last};
+  return progress_of(attempt);
 }
 
 void Trainer::load_start(const Task& task, const TaskFiles& files) {
   const fs::path weights =
       files.weights.empty() ? fs::path(setup_.config.model.weights.value_or("")) : files.weights;
+  const bool needs_state = task.kind != TaskKind::validate;
+  const bool has_state_within = needs_state && !weights.empty() && files.optimizer_state == weights;
   if (weights.empty()) {
     model_.initialise(setup_.config.train.seed);
   } else {
-    load_tensors(weights, model_.state());
+    load_tensors(open_verified(weights),
+                 has_state_within ? joined(model_.state(), optimizer_.state()) : model_.state());
   }
-  if (task.kind == TaskKind::validate) return;
+  if (!needs_state || has_state_within) return;
   if (files.optimizer_state.empty()) {
     optimizer_.reset();
   } else {
-    load_tensors(files.optimizer_state, optimizer_.state());
+    load_tensors(open_verified(files.optimizer_state), optimizer_.state());
   }
 }
 
-void Trainer::save(const fs::path& path, NamedTensors tensors) const {
+void Trainer::run_steps(Attempt& attempt) {
+  Range& steps = attempt.steps;
+  try {
+    while (steps.size() > 0) {
+      const int64_t step = steps.first;
+      attempt.task.kind == TaskKind::validate ? validate_step(attempt) : train_step(attempt);
+      ++steps.first;
+      if (attempt.task.kind != TaskKind::validate && exchange_->after_step(step, [&] { vouch(attempt); }))
+        steps.last = steps.first;
+      note_activity();
+      if (steps.size() > 0 && report_progress(attempt)) save_partial_result(attempt);
+    }
+  } catch (const Interrupted&) {
+    save_partial_result(attempt);
+    throw;
+  } catch (const Paused&) {
+    save_partial_result(attempt);
+    throw;
+  }
+}
+
+bool Trainer::report_progress(const Attempt& attempt) const {
+  const Batches& batches = attempt.batches;
+  return attempt.on_progress(batches.start(attempt.steps.first) -
+                             batches.start(attempt.task.samples.steps(setup_).first));
+}
+
+Batch Trainer::next_batch(const Attempt& attempt) {
+  const int64_t step = attempt.steps.first;
+  const int64_t size = attempt.batches.size(step);
+  auto while_waiting = [&, seen = activity_count.load()]() mutable {
+    throw_if_interrupted();
+    if (std::exchange(seen, activity_count) != activity_count) (void)report_progress(attempt);
+  };
+  try {
+    return batch_maker_.make(attempt.stream.split, feed_.next(size, while_waiting), size);
+  } catch (const NonFiniteDataError& error) {
+    throw NonFiniteDataError("batch {}: {}", step + 1, error.what());
+  }
+}
+
+void Trainer::validate_step(Attempt& attempt) {
+  const int64_t size = attempt.batches.size(attempt.steps.first);
+  if (size == 0) return;
+  const at::NoGradGuard no_gradients;
+  const Loss loss = setup_.config.train.loss;
+  const Batch batch = next_batch(attempt);
+  const at::Tensor output = model_.forward(batch.input, /*training=*/false);
+  attempt.scores.add(size, batch_loss(loss, output, batch.target), batch_metric(loss, output, batch.target));
+}
+
+void Trainer::train_step(Attempt& attempt) {
+  const TrainConfig& config = setup_.config.train;
+  const Stream& stream = attempt.stream;
+  const int64_t step = attempt.steps.first;
+  std::optional<double> epoch_done;
+
+  exchange_->before_backward(step);
+  if (const int64_t size = attempt.batches.size(step); size > 0) {
+    const Batch batch = next_batch(attempt);
+    seed_generator(device_, Random(config.seed, RandomUse::step, {stream.epoch, stream.shard, step}).next());
+    const at::Tensor loss =
+        batch_loss(config.loss, model_.forward(batch.input, /*training=*/true), batch.target);
+    attempt.scores.add(size, loss);
+    // Once NaN has spread to all ranks, nothing tells which one it came from.
+    if (setup_.config.merge.mode == MergeMode::mpi_gradients) attempt.scores.fetch();
+    loss.backward();
+    epoch_done = static_cast<double>(attempt.batches.start(step)) / static_cast<double>(stream.size(setup_));
+  }
+  if (const std::optional<double> together = exchange_->after_backward()) epoch_done = together;
+  if (epoch_done)
+    optimizer_.step(learning_rate(config, attempt.task.earlier_steps + step,
+                                  (stream.epoch + *epoch_done) / config.epochs));
+}
+
+void Trainer::vouch(Attempt& attempt) const {
+  attempt.scores.fetch();
+  for (const auto& [name, tensor] : joined(model_.state(), optimizer_.state())) {
+    // The extremes carry any NaN or infinity, and are quicker to find than a mask.
+    const auto [lowest, highest] = at::aminmax(tensor.detach());
+    if (!std::isfinite(lowest.item<double>()) || !std::isfinite(highest.item<double>()))
+      throw DivergenceError("tensor {} is no longer finite after batch {}", name, attempt.steps.first);
+  }
+}
+
+TaskProgress Trainer::progress_of(Attempt& attempt) const {
+  Tally tally = attempt.scores.fetch();
+  tally += {.seconds = attempt.clock.seconds(), .data_wait_seconds = feed_.waited_seconds()};
+  return {attempt.steps.first, tally};
+}
+
+void Trainer::save(const fs::path& path, NamedTensors tensors, Metadata metadata) const {
   if (path.empty()) return;
-  save_tensors(path, std::move(tensors),
-               {{"format", "pt"}, {buffers_key, Json(model_.buffer_names()).dump()}});
+  metadata.insert({{"format", "pt"}, {buffers_key, Json(model_.buffer_names()).dump()}});
+  save_tensors(path, std::move(tensors), metadata);
+}
+
+void Trainer::save_partial_result(Attempt& attempt) const {
+  if (attempt.files.partial.empty()) return;
+  vouch(attempt);
+  save(attempt.files.partial, joined(model_.state(), optimizer_.state()),
+       describe_progress(attempt.task, progress_of(attempt)));
 }
 
 void Trainer::save_outcome(const Task& task, const TaskFiles& files) const {
@@ -89,51 +195,7 @@ void Trainer::save_outcome(const Task& task, const TaskFiles& files) const {
       task.joint ? merge.shares_optimizer_state() : merge.optimizer_state != OptimizerStateRule::reset;
   save(files.output, with_state ? joined(model_.state(), optimizer_.state()) : model_.state());
   save(files.optimizer_state_output, optimizer_.state());
-}
-
-Batch Trainer::next_batch(const Stream& stream, int64_t size) {
-  return batch_maker_.make(stream.split, feed_.next(size), size);
-}
-
-void Trainer::validate_step(const Stream& stream, int64_t size, Scorekeeper& scores) {
-  const at::NoGradGuard no_gradients;
-  const Loss loss = setup_.config.train.loss;
-  const Batch batch = next_batch(stream, size);
-  const at::Tensor output = model_.forward(batch.input, /*training=*/false);
-  scores.add(size, batch_loss(loss, output, batch.target), batch_metric(loss, output, batch.target));
-}
-
-void Trainer::train_step(const Task& task, const Stream& stream, int64_t step, Scorekeeper& scores) {
-  const TrainConfig& config = setup_.config.train;
-  const Batches batches(stream.size(setup_), config.batch_size);
-  std::optional<double> epoch_done;
-
-  exchange_->before_backward(step);
-  if (const int64_t size = batches.size(step); size > 0) {
-    const Batch batch = next_batch(stream, size);
-    seed_generator(device_, Random(config.seed, RandomUse::step, {stream.epoch, stream.shard, step}).next());
-    const at::Tensor loss =
-        batch_loss(config.loss, model_.forward(batch.input, /*training=*/true), batch.target);
-    scores.add(size, loss);
-    // Once NaN has spread to all ranks, nothing tells which one it came from.
-    if (setup_.config.merge.mode == MergeMode::mpi_gradients) scores.fetch();
-    loss.backward();
-    epoch_done = static_cast<double>(batches.start(step)) / static_cast<double>(stream.size(setup_));
-  }
-  if (const std::optional<double> together = exchange_->after_backward()) epoch_done = together;
-  if (epoch_done)
-    optimizer_.step(
-        learning_rate(config, task.earlier_steps + step, (stream.epoch + *epoch_done) / config.epochs));
-}
-
-void Trainer::require_finite_weights() const {
-  for (const auto& [name, tensor] : model_.state()) {
-    // The extremes carry any NaN or infinity, and are quicker to find than a mask.
-    const auto [lowest, highest] = at::aminmax(tensor.detach());
-    if (!std::isfinite(lowest.item<double>()) || !std::isfinite(highest.item<double>())) {
-      throw DivergenceError("tensor {} is no longer finite", name);
-    }
-  }
+  if (std::error_code none; !files.partial.empty()) fs::remove(files.partial, none);
 }
 
 }  // namespace shardtrain

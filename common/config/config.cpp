@@ -33,10 +33,11 @@ SHARDTRAIN_RECORD(DataConfig, train, valid, shuffle, reshard, buffer_samples, pr
 SHARDTRAIN_RECORD(ModelConfig, layers, builtin, weights)
 SHARDTRAIN_RECORD(OptimizerConfig, name, lr, weight_decay, betas, eps, amsgrad, momentum, dampening, nesterov)
 SHARDTRAIN_RECORD(ScheduleConfig, name, warmup_steps, boundaries, values)
+SHARDTRAIN_RECORD(EarlyStopping, patience, min_delta)
 SHARDTRAIN_RECORD(TrainConfig, shards, epochs, batch_size, loss, optimizer, schedule, clip_grad_norm,
-                  clip_grad_value, seed, keep_epochs)
+                  clip_grad_value, seed, keep_epochs, early_stopping)
 SHARDTRAIN_RECORD(OuterConfig, lr, momentum)
-SHARDTRAIN_RECORD(MergeConfig, mode, every, optimizer_state, outer)
+SHARDTRAIN_RECORD(MergeConfig, mode, every, optimizer_state, outer, bad_shards)
 SHARDTRAIN_RECORD(Warning, signal, seconds)
 SHARDTRAIN_RECORD(JobConfig, gpus, cpus, memory, time, queue, account, warn_signal, max_jobs, setup, prefix,
                   scheduler_args)
@@ -44,13 +45,18 @@ SHARDTRAIN_RECORD(GridEngineNames, gpu, memory, parallel_environment, mpi_enviro
 NLOHMANN_DEFINE_DERIVED_TYPE_NON_INTRUSIVE_WITH_DEFAULT(LaunchConfig, JobConfig, launcher, at_once, threads,
                                                         device, worker_lifetime, retries, orchestrator,
                                                         mpi_command, ranks, save_interval, poll_interval,
-                                                        command_timeout, file_grace, worker_timeout,
-                                                        orphan_timeout, script_as_argument, sge)
+                                                        command_timeout, file_grace, startup_timeout,
+                                                        worker_timeout, orphan_timeout, script_as_argument,
+                                                        sge)
 SHARDTRAIN_RECORD(Config, data, model, train, merge, launch)
 
 bool JobConfig::has_gpu_in_scheduler_args() const {
-  static const std::regex request(R"(gres[= ]\S*gpu|(^| )(--gpus|-gpu )|gpus?=[1-9])");
-  return std::regex_search(join(scheduler_args, " "), request);
+  static const std::regex request(
+      R"((gres|tres-per-\w+)[= ]\S*(gpu|shard|mps)|(^| )(--gpus|-G|-gpu( |$))|gpus?(_physical)?=[1-9])");
+  static const std::regex none(R"(\S*(gpu(:\w+)?:|gpus(-per-\w+)?[= ]|-G ?)0+( |$))");
+  constexpr std::size_t longest = 2000;  // a regular expression takes stack for each character
+  return std::regex_search(std::regex_replace(join(scheduler_args, " ").substr(0, longest), none, ""),
+                           request);
 }
 
 Json Config::as_json() const { return *this; }

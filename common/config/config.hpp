@@ -76,6 +76,11 @@ struct ScheduleConfig {
   std::vector<double> values;
 };
 
+struct EarlyStopping {
+  int patience = 0;
+  double min_delta = 0;
+};
+
 struct TrainConfig {
   int shards = 1;
   int epochs = 10;
@@ -87,6 +92,7 @@ struct TrainConfig {
   std::optional<double> clip_grad_value;
   int64_t seed = 0;
   int keep_epochs = 0;
+  std::optional<EarlyStopping> early_stopping;
 };
 
 enum class MergeMode : std::uint8_t { files, mpi_weights, mpi_gradients };
@@ -103,7 +109,9 @@ struct MergeConfig {
   std::optional<int64_t> every;  ///< Batches per shard; else once an epoch.
   OptimizerStateRule optimizer_state = OptimizerStateRule::average;
   OuterConfig outer;
+  std::string bad_shards = "stop";
 
+  [[nodiscard]] bool skips_bad_shards() const { return bad_shards == "skip"; }
   [[nodiscard]] bool uses_mpi() const { return mode != MergeMode::files; }
   [[nodiscard]] bool has_momentum(int shards) const {
     return mode != MergeMode::mpi_gradients && outer.momentum.value_or(shards - 1) > 0;
@@ -161,6 +169,7 @@ struct LaunchConfig : JobConfig {
   double poll_interval = 5;
   double command_timeout = 60;
   double file_grace = 90;
+  double startup_timeout = 1800;
   double worker_timeout = 300;
   double orphan_timeout = 600;
   bool script_as_argument = false;

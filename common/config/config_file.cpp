@@ -93,6 +93,11 @@ void ConfigFile::check_combinations() const {
     at("model").fail("expected one of 'layers' and 'builtin', found {}", model.builtin ? "both" : "neither");
   }
 
+  if (config_.train.early_stopping && !config_.data.valid)
+    at("train.early_stopping").fail("needs validation data, data.valid");
+  if (config_.merge.skips_bad_shards() && config_.merge.uses_mpi())
+    at("merge.bad_shards").fail("MPI ranks cannot be left out; expected stop");
+
   const OptimizerConfig& optimizer = config_.train.optimizer;
   if (optimizer.nesterov && (optimizer.momentum == 0 || optimizer.dampening != 0)) {
     at("train.optimizer.nesterov").fail("needs a momentum above 0, and no dampening");

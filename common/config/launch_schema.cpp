@@ -3,6 +3,7 @@
 #include <array>
 #include <boost/algorithm/string/case_conv.hpp>
 #include <boost/algorithm/string/trim.hpp>
+#include <boost/program_options/parsers.hpp>
 #include <cmath>
 #include <regex>
 
@@ -100,14 +101,45 @@ Rule lines() {
           }};
 }
 
+/// An item is one word. But text in place of the list, or an item such as "-p gpu", is split as a shell
+/// would.
+Rule arguments() {
+  return {"a list of arguments", [](const ConfigNode& node) -> Match {
+            const Match items = lines().match(node);
+            if (!items) return items;
+            std::vector<std::string> words;
+            for (const std::string item : *items) {
+              const bool is_option = item.starts_with('-');
+              if (node.kind == ConfigNode::Kind::scalar || (is_option && item.find(' ') < item.find('='))) {
+                try {
+                  std::ranges::copy(boost::program_options::split_unix(item), std::back_inserter(words));
+                } catch (const std::runtime_error& error) {
+                  node.fail("cannot split {} into words: {}", quote(item), error.what());
+                }
+              } else if (is_option && item.find(" --") != std::string::npos) {
+                node.fail("{} would be passed as one word; make each option an item of the list",
+                          quote(item));
+              } else {
+                words.push_back(item);
+              }
+            }
+            return words;
+          }};
+}
+
 Keys job_keys() {
   return {
-      {"gpus", integer(0, 64)},    {"cpus", integer(1, 1024)},
-      {"memory", mebibytes()},     {"time", duration()},
-      {"queue", site_name()},      {"account", site_name()},
-      {"warn_signal", warning()},  {"max_jobs", integer(1, 1'000'000)},
-      {"setup", lines()},          {"prefix", command_prefix()},
-      {"scheduler_args", lines()},
+      {"gpus", integer(0, 64)},
+      {"cpus", integer(1, 1024)},
+      {"memory", mebibytes()},
+      {"time", duration()},
+      {"queue", site_name()},
+      {"account", site_name()},
+      {"warn_signal", warning()},
+      {"max_jobs", integer(1, 1'000'000)},
+      {"setup", lines()},
+      {"prefix", command_prefix()},
+      {"scheduler_args", arguments()},
   };
 }
 
@@ -127,6 +159,7 @@ Rule launch_section() {
       {"poll_interval", duration()},
       {"command_timeout", duration()},
       {"file_grace", duration()},
+      {"startup_timeout", duration()},
       {"worker_timeout", duration()},
       {"orphan_timeout", duration()},
       {"script_as_argument", boolean()},

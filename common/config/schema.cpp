@@ -130,6 +130,8 @@ Rule train_section() {
       {"clip_grad_norm", positive()},
       {"clip_grad_value", positive()},
       {"keep_epochs", integer(0, 1'000'000)},
+      {"early_stopping",
+       mapping_or_first({required("patience", integer(1, 1'000'000)), {"min_delta", non_negative()}})},
       {"seed", integer(0, std::numeric_limits<int64_t>::max())},
   });
 }
@@ -139,6 +141,7 @@ Rule merge_section() {
       {"mode", choice({"files", "mpi_weights", "mpi_gradients"})},
       {"every", word_or("epoch", Json(), integer(1, billion))},
       {"optimizer_state", choice({"average", "keep", "reset"})},
+      {"bad_shards", choice({"stop", "skip"})},
       {"outer", mapping({{"lr", positive()}, {"momentum", auto_or(proper_fraction())}})},
   });
 }

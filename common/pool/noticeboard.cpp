@@ -14,7 +14,7 @@ void Noticeboard::post(const std::string& author, int64_t serial, const Json& co
   serials_[author] = serial;
 }
 
-std::vector<Noticeboard::Notice> Noticeboard::news() {
+std::map<std::string, int64_t> Noticeboard::serials() const {
   std::map<std::string, int64_t> latest;
   for (const std::string& name : list_names(directory_)) {
     const std::size_t dot = name.find('.');
@@ -22,8 +22,12 @@ std::vector<Noticeboard::Notice> Noticeboard::news() {
     int64_t& serial = latest[name.substr(0, dot)];
     serial = std::max<int64_t>(serial, std::strtoll(&name[dot + 1], nullptr, 10));
   }
+  return latest;
+}
+
+std::vector<Noticeboard::Notice> Noticeboard::news() {
   std::vector<Notice> notices;
-  for (const auto& [author, serial] : latest) {
+  for (const auto& [author, serial] : serials()) {
     if (const auto seen = serials_.find(author); seen != serials_.end() && seen->second >= serial) continue;
     try {
       notices.push_back({author, read_json(path_of(author, serial))});

@@ -21,6 +21,8 @@ class Noticeboard {
 
   /// Replaces the author's notice. `serial` must be above that of the author's notices so far.
   void post(const std::string& author, int64_t serial, const Json& content);
+  /// Of each author's current notice. Any thread may ask.
+  [[nodiscard]] std::map<std::string, int64_t> serials() const;
   /// The notices that have appeared since the last call.
   std::vector<Notice> news();
   /// Takes down the notice of an author that has gone.

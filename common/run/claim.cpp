@@ -14,19 +14,18 @@ namespace {
 constexpr Seconds beat_interval{2};
 constexpr Seconds silence_of_the_dead{20};
 
-bool is_alive(const WorkDir& work, const ClaimHolder& holder, Seconds patience) {
-  const auto is_released = [&](const Json& beat) {
-    return beat.value("released", int64_t{0}) == holder.claim;
-  };
-  const Json first = read_heartbeat(work);
-  if (is_released(first)) return false;
-  if (holder.space == process_space()) return process_start_time(holder.pid) == holder.started;
+bool is_released(const Json& beat, const ClaimHolder& holder) {
+  return beat.value("released", int64_t{0}) == holder.claim;
+}
 
+bool has_heartbeat(const WorkDir& work, const ClaimHolder& holder, Seconds patience) {
+  const Json first = read_heartbeat(work);
   bool has_told = false;
   for (const Stopwatch watched; watched.seconds() < patience.count();) {
     sleep_interruptibly(beat_interval / 8);
+    (void)work.last_claim();  // a listing makes an NFS client notice that the file has been replaced
     const Json beat = read_heartbeat(work);
-    if (!beat.empty() && beat != first) return !is_released(beat);
+    if (!beat.empty() && beat != first) return !is_released(beat, holder);
     if (watched.seconds() > 2 * beat_interval.count() && !std::exchange(has_told, true)) {
       std::cerr << std::format("watching for {} s whether process {} on {} still runs\n", patience.count(),
                                holder.pid, holder.host);
@@ -41,17 +40,28 @@ SHARDTRAIN_RECORD(ClaimHolder, claim, host, pid, space, started)
 
 Json read_heartbeat(const WorkDir& work) {
   try {
-    return read_json(work.heartbeat());
+    const Json beat = read_json(work.heartbeat());
+    return beat.is_object() ? beat : Json::object();
   } catch (const std::exception&) {  // a power cut may have left it damaged
     return Json::object();
   }
 }
 
-std::optional<ClaimHolder> live_holder(const WorkDir& work, Seconds patience) {
+std::optional<ClaimHolder> possible_holder(const WorkDir& work) {
   const std::optional<int64_t> claim = work.last_claim();
   if (!claim) return std::nullopt;
-  const ClaimHolder holder = read_json(work.claim(*claim));
-  return is_alive(work, holder, patience) ? std::optional(holder) : std::nullopt;
+  ClaimHolder holder{.claim = *claim, .host = "an unknown host"};
+  const Json record = Json::parse(read_text(work.claim(*claim)), nullptr, /*allow_exceptions=*/false);
+  if (record.is_object()) holder = record;  // else it is damaged, and the heartbeat alone decides
+  const bool has_died = holder.space == process_space() && process_start_time(holder.pid) != holder.started;
+  return has_died || is_released(read_heartbeat(work), holder) ? std::nullopt : std::optional(holder);
+}
+
+std::optional<ClaimHolder> live_holder(const WorkDir& work, Seconds patience) {
+  const std::optional<ClaimHolder> holder = possible_holder(work);
+  return holder && (holder->space == process_space() || has_heartbeat(work, *holder, patience))
+             ? holder
+             : std::nullopt;
 }
 
 Claim::Claim(WorkDir work) : work_(std::move(work)), number_(work_.last_claim().value_or(0) + 1) {

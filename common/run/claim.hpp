@@ -19,6 +19,9 @@ struct ClaimHolder {
 /// The process that holds the last claim, if it lives. One on another host is watched for up to `patience`.
 std::optional<ClaimHolder> live_holder(const WorkDir& work, Seconds patience);
 
+/// The holder of the last claim, unless it is known to have ended. One on another host may have died.
+std::optional<ClaimHolder> possible_holder(const WorkDir& work);
+
 /// Changes every few seconds while a holder lives. Empty if there is none.
 Json read_heartbeat(const WorkDir& work);
 

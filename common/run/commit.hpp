@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "common/run/work_dir.hpp"
 #include "common/task.hpp"
 
 namespace shardtrain {
@@ -23,8 +24,9 @@ struct EpochRecord {
   Tally validation;
   double seconds = 0;
   int retries = 0;
+  int left_out = 0;  ///< Results that no merge took.
 };
-SHARDTRAIN_RECORD(EpochRecord, training, validation, seconds, retries)
+SHARDTRAIN_RECORD(EpochRecord, training, validation, seconds, retries, left_out)
 
 struct BestEpoch {
   int epoch = 0;  ///< From 1.
@@ -44,11 +46,24 @@ struct Commit {
   Tally last_round;
   EpochRecord epoch;  ///< The epoch that the round belonged to.
   std::optional<BestEpoch> best;
-  bool is_disposable = false;  ///< Made by CosmoFlow's command line without --checkpoint=1.
+  std::optional<BestEpoch> last_gain;  ///< The last epoch that early stopping counts as better.
+  std::optional<double> first_loss;    ///< Of a typical shard in the first round.
+  bool is_disposable = false;          ///< Made by CosmoFlow's command line without --checkpoint=1.
 
   [[nodiscard]] bool ends_epoch() const { return round > 0 && position.step == 0; }
+  [[nodiscard]] bool stops_early(const TrainConfig& train) const;
+  [[nodiscard]] bool finishes(const TrainConfig& train) const {
+    return position.epoch >= train.epochs || stops_early(train);
+  }
 };
 SHARDTRAIN_RECORD(Commit, round, setup, data_fingerprint, position, weights, outer_state, shard_states,
-                  last_round, epoch, best, is_disposable)
+                  last_round, epoch, best, last_gain, first_loss, is_disposable)
+
+/// The last commit whose record can be read, whatever the state of its files.
+std::optional<Commit> last_readable_commit(const WorkDir& work);
+/// Throws an Error if the file has been changed.
+Setup read_setup(const WorkDir& work, const std::string& name);
+/// What is wrong with the first of these weights files that is missing or damaged. Empty names are skipped.
+std::optional<std::string> find_damage(const WorkDir& work, const std::vector<std::string>& names);
 
 }  // namespace shardtrain

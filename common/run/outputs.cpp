@@ -1,7 +1,7 @@
 #include "common/run/outputs.hpp"
 
 #include <cmath>
-#include <fstream>
+#include <sstream>
 
 #include "common/run/round.hpp"
 #include "common/text.hpp"
@@ -13,7 +13,7 @@ namespace {
 double mean_metric(const Tally& tally) { return tally.metric / static_cast<double>(tally.samples); }
 
 nlohmann::ordered_json metrics_of(const Setup& setup, const Commit& commit) {
-  const auto& [training, validation, seconds, retries] = commit.epoch;
+  const auto& [training, validation, seconds, retries, left_out] = commit.epoch;
   nlohmann::ordered_json line{
       {"epoch", commit.position.epoch}, {"samples", training.samples}, {"train_loss", training.mean_loss()}};
   if (validation.samples > 0) {
@@ -24,18 +24,23 @@ nlohmann::ordered_json metrics_of(const Setup& setup, const Commit& commit) {
   line["seconds"] = seconds;
   line["data_wait_fraction"] = training.data_wait_seconds / training.seconds;
   line["retries"] = retries;
+  if (setup.config.merge.skips_bad_shards()) line["left_out"] = left_out;
   return line;
 }
 
 /// Keeps the lines of earlier epochs, so that writing an epoch twice does not double it.
-void write_metrics(const WorkDir& work, const Setup& setup, const Commit& commit) {
+void write_metrics(const WorkDir& work, const Setup& setup, const Commit& commit,
+                   const std::function<void()>& require_claim) {
   std::string text;
-  std::ifstream earlier(work.metrics());
+  std::istringstream earlier(fs::exists(work.metrics()) ? read_text(work.metrics()) : "");
   for (std::string line; std::getline(earlier, line);) {
     const Json metrics = Json::parse(line, nullptr, /*allow_exceptions=*/false);
     if (metrics.contains("epoch") && metrics["epoch"] < commit.position.epoch) text += line + "\n";
   }
-  write_text(work.metrics(), text + metrics_of(setup, commit).dump() + "\n");
+  PendingFile file(work.metrics());
+  file.append(text + metrics_of(setup, commit).dump() + "\n");
+  require_claim();
+  file.publish();
 }
 
 std::string describe_index(const DataIndex& index) {
@@ -58,14 +63,16 @@ std::string shown(const fs::path& path) {
 
 }  // namespace
 
-void write_outputs(const WorkDir& work, const Setup& setup, const Commit& commit) {
+void write_outputs(const WorkDir& work, const Setup& setup, const Commit& commit,
+                   const std::function<void()>& require_claim) {
   const fs::path weights = work / commit.weights;
-  export_model(weights, work.model(), commit.ends_epoch() ? Durability::synced : Durability::cached);
+  export_model(weights, work.model(), commit.ends_epoch() ? Durability::synced : Durability::cached,
+               require_claim);
   if (!commit.ends_epoch()) return;
   if (commit.best && commit.best->epoch == commit.position.epoch) {
-    export_model(weights, work.best_model(), Durability::synced);
+    export_model(weights, work.best_model(), Durability::synced, require_claim);
   }
-  write_metrics(work, setup, commit);
+  write_metrics(work, setup, commit, require_claim);
   if (const int kept = setup.config.train.keep_epochs; kept > 0) {
     const fs::path checkpoint = work.checkpoint(commit.position.epoch);
     fs::remove(checkpoint);
@@ -82,7 +89,7 @@ void write_preprocessing(const WorkDir& work, const Setup& setup) {
 }
 
 std::string describe_epoch(const Setup& setup, const Commit& commit) {
-  const auto& [training, validation, seconds, retries] = commit.epoch;
+  const auto& [training, validation, seconds, retries, left_out] = commit.epoch;
   std::string line = std::format("epoch {}/{}  train loss {}", commit.position.epoch,
                                  setup.config.train.epochs, figure(training.mean_loss()));
   if (validation.samples > 0) {
@@ -93,6 +100,7 @@ std::string describe_epoch(const Setup& setup, const Commit& commit) {
   }
   line += std::format("  {}  {} samples/s", describe_seconds(seconds),
                       with_commas(std::llround(static_cast<double>(training.samples) / seconds)));
+  if (left_out > 0) line += std::format("  left out {}", left_out);
   return retries == 0 ? line : std::format("{}  retries {}", line, retries);
 }
 
@@ -122,9 +130,12 @@ std::string describe_setup(const Setup& setup) {
                      describe_merging(setup.config.merge, steps));
 }
 
-std::string describe_outcome(const WorkDir& work, const Commit& commit) {
-  std::string text =
-      std::format("model  {} ({})", shown(work.model()), counted(commit.position.epoch, "epoch"));
+std::string describe_outcome(const WorkDir& work, const Setup& setup, const Commit& commit) {
+  std::string text;
+  if (commit.last_gain && commit.stops_early(setup.config.train))
+    text = std::format("stopped early: the validation loss has not improved since epoch {}\n",
+                       commit.last_gain->epoch);
+  text += std::format("model  {} ({})", shown(work.model()), counted(commit.position.epoch, "epoch"));
   if (commit.best) {
     text += std::format("\nbest   {} (epoch {}, valid loss {})", shown(work.best_model()), commit.best->epoch,
                         figure(commit.best->valid_loss));

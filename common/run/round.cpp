@@ -1,6 +1,9 @@
 #include "common/run/round.hpp"
 
+#include <algorithm>
+
 #include "common/run/work_dir.hpp"
+#include "common/text.hpp"
 
 namespace shardtrain {
 namespace {
@@ -9,6 +12,27 @@ Tally sum(const std::vector<Result>& results) {
   Tally total;
   for (const Result& result : results) total += result.tally;
   return total;
+}
+
+/// By shard, for those that have trained.
+std::map<int, double> losses_of(const std::vector<Result>& results) {
+  std::map<int, double> losses;
+  for (const Result& result : results) {
+    int shard = result.shard;
+    for (const Tally& part : result.parts.empty() ? std::vector{result.tally} : result.parts) {
+      if (part.samples > 0) losses[shard] = part.mean_loss();
+      ++shard;
+    }
+  }
+  return losses;
+}
+
+double lower_median(const std::map<int, double>& losses) {
+  std::vector<double> values;
+  values.reserve(losses.size());
+  for (const auto& [shard, loss] : losses) values.push_back(loss);
+  std::ranges::sort(values);
+  return values[(values.size() - 1) / 2];
 }
 
 }  // namespace
@@ -103,9 +127,41 @@ std::vector<Task> Round::training_tasks() const {
   return tasks;
 }
 
-void Round::take_results(std::vector<Result> trained) {
-  trained_ = std::move(trained);
+std::vector<std::string> Round::take_results(const std::vector<Result>& trained) {
+  const std::map<int, double> losses = losses_of(trained);
+  if (losses.empty()) {
+    throw Error("no shard of round {} is fit to merge; shard {}: {}", number(), trained.front().shard,
+                trained.front().fault);
+  }
+  typical_loss_ = lower_median(losses);
+  // Late in training a few hard samples stand out by far, but are still not much worse than at the start.
+  const double limit = std::max(10 * typical_loss_, 2 * previous_.first_loss.value_or(0));
+  std::map<int, std::string> faults;
+  for (const auto& [shard, loss] : losses) {
+    if (loss > limit)
+      faults[shard] =
+          std::format("its loss is {}, against {} for a typical shard", figure(loss), figure(typical_loss_));
+  }
+
+  const bool skips = setup_->config.merge.skips_bad_shards();
+  for (const Result& result : trained) {
+    if (!result.fault.empty()) faults[result.shard] = result.fault;
+    if (!skips || !faults.contains(result.shard)) trained_.push_back(result);
+  }
+  left_out_ = static_cast<int>(trained.size() - trained_.size());
   if (is_joint()) end_ = position_at(start_, trained_.front().end_step);
+
+  std::vector<std::string> warnings;
+  warnings.reserve(faults.size());
+  for (const auto& [shard, fault] : faults)
+    warnings.push_back(std::format("shard {} {} round {}: {}", shard,
+                                   skips ? "is left out of" : "stands out in", number(), fault));
+  return warnings;
+}
+
+std::vector<std::string> Round::merged_files() const {
+  const Commit next = commit({}, 0, 0);
+  return {next.weights, next.outer_state};
 }
 
 std::string Round::merged_weights() const {
@@ -170,9 +226,13 @@ Commit Round::commit(const std::vector<Result>& validated, double seconds, int r
   next.epoch.validation = sum(validated);
   next.epoch.seconds += seconds;
   next.epoch.retries += retries;
+  next.epoch.left_out += left_out_;
+  if (!next.first_loss) next.first_loss = typical_loss_;
   if (!validated.empty()) {
     const double loss = next.epoch.validation.mean_loss();
     if (!next.best || loss < next.best->valid_loss) next.best = {end_.epoch, loss};
+    const double min_delta = setup_->config.train.early_stopping.value_or(EarlyStopping{}).min_delta;
+    if (!next.last_gain || loss < next.last_gain->valid_loss - min_delta) next.last_gain = {end_.epoch, loss};
   }
   return next;
 }

@@ -22,7 +22,10 @@ class Round {
   /// In shard order. A shard with no batch left has no task. In an MPI mode there is one joint task.
   [[nodiscard]] std::vector<Task> training_tasks() const;
   /// Takes the results of training_tasks(), in their order. A joint task may have ended the round early.
-  void take_results(std::vector<Result> trained);
+  /// Returns warnings about bad shards, and throws if no other is left.
+  std::vector<std::string> take_results(const std::vector<Result>& trained);
+  /// The files that the round's results and merge have yielded.
+  [[nodiscard]] std::vector<std::string> merged_files() const;
   /// Nothing if the results are merged already.
   [[nodiscard]] std::optional<MergeRequest> merge_request() const;
   /// None, unless the round ends an epoch and there is validation data.
@@ -50,7 +53,9 @@ class Round {
   int64_t claim_;
   Position start_;
   Position end_;
-  std::vector<Result> trained_;
+  std::vector<Result> trained_;  ///< Those that are merged.
+  int left_out_ = 0;
+  double typical_loss_ = 0;
 };
 
 /// The batches of the largest shard.

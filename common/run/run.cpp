@@ -1,6 +1,9 @@
 #include "common/run/run.hpp"
 
+#include <ranges>
+
 #include "common/host.hpp"
+#include "common/patience.hpp"
 #include "common/run/outputs.hpp"
 #include "common/text.hpp"
 #include "common/weights.hpp"
@@ -18,13 +21,60 @@ int automatic_threads(const Config& config) {
 
 Run::Run(const fs::path& directory, Setup setup, bool fresh)
     : work_(WorkDir::create(directory)), claim_(work_), setup_(std::move(setup)) {
+  // This also fences off a frozen earlier holder: whatever it was about to publish is gone.
   work_.remove_temporaries();
-  if (const auto round = work_.last_commit(); round && !fresh) resume(*round);
-  if (!setup_.config.launch.threads) setup_.config.launch.threads = automatic_threads(setup_.config);
+  if (work_.last_commit() && !fresh) resume();
+  store_setup();
+}
 
+void Run::store_setup() {
+  if (!setup_.config.launch.threads) setup_.config.launch.threads = automatic_threads(setup_.config);
   const std::string stored = setup_.as_json().dump(1);
   setup_name_ = WorkDir::setup(fingerprint(stored));
   write_text(work_ / setup_name_, stored);
+}
+
+Commit Run::find_intact_commit() {
+  std::vector<std::string> faults;
+  const std::set<int64_t> rounds = work_.commits();
+  for (const int64_t round : std::views::reverse(rounds)) {
+    try {
+      const Commit commit = read_sealed(work_.commit(round));
+      std::vector<std::string> files = commit.shard_states;
+      files.insert(files.end(), {commit.weights, commit.outer_state});
+      if (const auto damage = find_damage(work_, files)) throw Error("{}", *damage);
+      if (!faults.empty())
+        warnings_.push_back(std::format("{}; going back to round {}", join(faults, "; "), round));
+      return commit;
+    } catch (const Error& error) {
+      faults.emplace_back(error.what());
+    }
+  }
+  throw Error(
+      "no commit in {} is intact: {}. Restore it, or start anew with --fresh, perhaps from a copy of {} as "
+      "model.weights",
+      work_.root().string(), join(faults, "; "), work_.model().filename().string());
+}
+
+void Run::go_on_from(const Commit& commit) {
+  claim_.require_held();
+  for (const int64_t round : work_.commits()) {
+    if (round > commit.round) fs::remove(work_.commit(round));
+  }
+  last_ = commit;
+  publish_outputs();  // the last process may have died right after its commit
+}
+
+bool Run::recover() {
+  if (last_.weights.empty() || !claim_.is_held()) return false;
+  const Commit intact = find_intact_commit();
+  if (intact.round == last_.round) return false;
+  go_on_from(intact);
+  return true;
+}
+
+void Run::publish_outputs() const {
+  patiently([&] { write_outputs(work_, setup_, last_, [&] { claim_.require_held(); }); });
 }
 
 void Run::refuse(const std::string& changes) const {
@@ -34,10 +84,19 @@ void Run::refuse(const std::string& changes) const {
       work_.root().string(), changes);
 }
 
-void Run::resume(int64_t round) {
+void Run::resume() {
   constexpr std::size_t most_shown = 8;
-  last_ = read_json(work_.commit(round));
-  const Setup before = Setup::from(read_json(work_ / last_.setup));
+  last_ = find_intact_commit();
+  Setup before;
+  try {
+    before = read_setup(work_, last_.setup);
+  } catch (const std::exception& error) {
+    store_setup();  // which restores it, if nothing has changed
+    if (setup_name_ != last_.setup)
+      throw Error("{}; the command that last ran here, unchanged, restores it", error.what());
+    warnings_.push_back(std::format("{}; restored it", error.what()));
+    before = setup_;
+  }
   if (!setup_.config.launch.threads) setup_.config.launch.threads = before.config.launch.threads;
 
   if (last_.position.epoch > setup_.config.train.epochs) {
@@ -47,10 +106,12 @@ void Run::resume(int64_t round) {
   }
   if (!is_finished()) {
     resume_notes_.push_back(
-        std::format("resuming in epoch {}, after round {}", last_.position.epoch + 1, round));
+        std::format("resuming in epoch {}, after round {}", last_.position.epoch + 1, last_.round));
   }
   std::vector<std::string> refused;
-  for (const SetupChange& change : compare_setups(before, setup_)) {
+  changes_ = compare_setups(before, setup_);
+  std::ranges::copy(compare_launches(work_, setup_.config.launch), std::back_inserter(changes_));
+  for (const SetupChange& change : changes_) {
     has_data_moved_ = has_data_moved_ || change.key == data_files_key;
     if (change.allows_resume) {
       resume_notes_.push_back("changed " + change.description);
@@ -63,7 +124,7 @@ void Run::resume(int64_t round) {
     resume_notes_.push_back(
         std::format("this epoch ends on {}, as it began", counted(last_.position.shards, "shard")));
   }
-  write_outputs(work_, setup_, last_);  // the last process may have died right after its commit
+  go_on_from(Commit(last_));
 }
 
 Task Run::trial_task() const {
@@ -83,17 +144,16 @@ void Run::accept_trial(const Result& trial) {
     work_.clear({setup_name_, trial.weights, WorkDir::task(trial_task())});
     commit({.setup = setup_name_, .data_fingerprint = trial.data_fingerprint, .weights = trial.weights});
   }
-  for (const auto& [split, hash] : trial.data_fingerprint) {
-    if (last_.data_fingerprint.try_emplace(split, hash).first->second != hash)
-      refuse("the data files hold other values than before");
-  }
+  if (const auto place = reconcile(last_.data_fingerprint, trial.data_fingerprint, setup_))
+    refuse(std::format("the data holds other values than before in {}", *place));
+  record_changes(work_, last_, std::exchange(changes_, {}), setup_.config.launch);
   write_preprocessing(work_, setup_);
 }
 
 void Run::store_tasks(const std::vector<Task>& tasks) const {
   if (tasks.empty()) return;
   const fs::path directory = work_ / WorkDir::round(tasks.front().round);
-  if (fs::create_directory(directory, work_.root())) sync_to_disk(directory.parent_path());
+  if (make_directory(directory)) sync_to_disk(directory.parent_path());
   for (const Task& task : tasks) write_json(work_ / WorkDir::task(task), task, Durability::cached);
 }
 
@@ -103,9 +163,7 @@ std::vector<Result> Run::stored_results() const {
   for (const std::string& name : list_names(directory)) {
     if (!WorkDir::is_training_result(name)) continue;
     try {
-      const Result result = read_json(directory / name);
-      if (!result.weights.empty()) (void)TensorFile(work_ / result.weights);
-      results.push_back(result);
+      results.push_back(read_sealed(directory / name));
     } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): a damaged result's task runs again
     }
   }
@@ -114,14 +172,16 @@ std::vector<Result> Run::stored_results() const {
 
 void Run::commit(Commit next) {
   next.is_disposable = is_disposable_;
-  claim_.require_held();
-  PendingFile file(work_.commit(next.round));
-  file.append(Json(next).dump(1));
-  if (!file.publish_if_first()) {
-    throw Error("another process has committed round {} in {}", next.round, work_.root().string());
-  }
+  const std::string record = seal(next);
+  patiently([&] {
+    PendingFile file(work_.commit(next.round));
+    file.append(record);
+    claim_.require_held();  // only now: a process that takes over from here on removes the pending file
+    if (!file.publish_if_first() && read_text(work_.commit(next.round)) != record)
+      throw Error("another process has committed round {} in {}", next.round, work_.root().string());
+  });
   const Commit previous = std::exchange(last_, next);
-  write_outputs(work_, setup_, last_);
+  publish_outputs();
 
   // The round before stays: it holds the start of this round's tasks.
   std::set<std::string> spared(previous.shard_states.begin(), previous.shard_states.end());
@@ -129,7 +189,8 @@ void Run::commit(Commit next) {
 }
 
 void Run::export_model_to(const fs::path& output) const {
-  if (!output.empty()) export_model(work_ / last_.weights, output, Durability::synced);
+  if (!output.empty())
+    patiently([&] { export_model(work_ / last_.weights, output, Durability::synced, [] {}); });
 }
 
 }  // namespace shardtrain

@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "common/run/changes.hpp"
 #include "common/run/claim.hpp"
 #include "common/run/round.hpp"
 
@@ -21,11 +22,16 @@ class Run {
   [[nodiscard]] const Setup& setup() const { return setup_; }
   [[nodiscard]] const Claim& claim() const { return claim_; }
   [[nodiscard]] const Commit& last_commit() const { return last_; }
-  [[nodiscard]] bool is_finished() const { return last_.position.epoch >= setup_.config.train.epochs; }
+  [[nodiscard]] bool is_finished() const { return last_.finishes(setup_.config.train); }
   /// Whether workers are needed: to train, or to check that files at new paths are the old data.
   [[nodiscard]] bool has_work() const { return !is_finished() || has_data_moved_; }
   /// Where the run resumes and what has changed since; empty for a new run.
   [[nodiscard]] const std::vector<std::string>& resume_notes() const { return resume_notes_; }
+
+  /// Damage that has been got around since the last call.
+  std::vector<std::string> take_warnings() { return std::exchange(warnings_, {}); }
+  /// If the last commit has been damaged, goes back to the one before it, and returns true.
+  bool recover();
 
   /// The next round's first batch, to find faults before workers are launched.
   [[nodiscard]] Task trial_task() const;
@@ -36,7 +42,7 @@ class Run {
   [[nodiscard]] Round next_round() const { return {setup_, setup_name_, last_, claim_.number()}; }
   /// Leaves the tasks on disk, for `shardtrain-worker --task`.
   void store_tasks(const std::vector<Task>& tasks) const;
-  /// Results of the next round that workers published before this process started.
+  /// Results of the next round that are on disk, though their weights may not be.
   [[nodiscard]] std::vector<Result> stored_results() const;
   /// The point after which a round counts. The files that `next` names must be on disk.
   void commit(Commit next);
@@ -46,7 +52,12 @@ class Run {
   void export_model_to(const fs::path& output) const;
 
  private:
-  void resume(int64_t round);
+  void resume();
+  void store_setup();
+  /// The last commit that is whole, with a warning for each later one.
+  Commit find_intact_commit();
+  void go_on_from(const Commit& commit);
+  void publish_outputs() const;
   [[noreturn]] void refuse(const std::string& changes) const;
 
   WorkDir work_;
@@ -56,7 +67,9 @@ class Run {
   Commit last_;
   bool has_data_moved_ = false;
   bool is_disposable_ = false;
+  std::vector<SetupChange> changes_;  ///< Not yet recorded.
   std::vector<std::string> resume_notes_;
+  std::vector<std::string> warnings_;
 };
 
 }  // namespace shardtrain

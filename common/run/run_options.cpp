@@ -2,6 +2,7 @@
 
 #include <boost/program_options/value_semantic.hpp>
 
+#include "common/checksum.hpp"
 #include "common/text.hpp"
 #include "common/weights.hpp"
 
@@ -9,7 +10,7 @@ namespace shardtrain {
 namespace {
 
 void check_start_weights(const fs::path& path, const Network& network) {
-  const TensorFile file(path);
+  const TensorFile file = open_verified(path);
   std::set<std::string> names;
   for (const TensorEntry& tensor : network.tensors()) names.insert(file.require(tensor, "the model").name);
   for (const TensorEntry& tensor : file.tensors()) {

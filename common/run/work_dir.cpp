@@ -6,6 +6,7 @@
 #include <regex>
 
 #include "common/error.hpp"
+#include "common/patience.hpp"
 
 namespace shardtrain {
 namespace {
@@ -32,11 +33,12 @@ std::optional<int64_t> highest(const std::set<int64_t>& numbers) {
 
 /// Removes temporary files, and those for whose name `is_ours` holds. Does not look behind a link.
 void remove_files(const fs::path& directory, const std::function<bool(const std::string&)>& is_ours) {
-  if (fs::is_symlink(directory)) return;
   std::error_code ignored;  // what stays is tried again at the next commit
-  for (const fs::directory_entry& entry : fs::directory_iterator(directory, ignored)) {
-    const std::string name = entry.path().filename();
-    if (name.ends_with(PendingFile::temporary_suffix) || is_ours(name)) fs::remove(entry.path(), ignored);
+  if (!fs::is_directory(fs::symlink_status(directory, ignored))) return;
+  for (fs::directory_iterator entry(directory, ignored); entry != fs::directory_iterator();
+       entry.increment(ignored)) {
+    const std::string name = entry->path().filename();
+    if (name.ends_with(PendingFile::temporary_suffix) || is_ours(name)) fs::remove(entry->path(), ignored);
   }
 }
 
@@ -53,13 +55,15 @@ bool is_notice(const std::string& name) {
 
 void remove_if_empty(const fs::path& directory) {
   std::error_code not_empty;
-  if (!fs::is_symlink(directory)) fs::remove(directory, not_empty);
+  if (fs::is_directory(fs::symlink_status(directory, not_empty))) fs::remove(directory, not_empty);
 }
 
-void make_directory(const fs::path& directory) {
-  if (fs::create_directories(directory)) {
-    fs::permissions(directory, fs::perms::group_write | fs::perms::others_write, fs::perm_options::remove);
-  }
+void refuse_if_open_to_all(const fs::path& directory) {
+  if ((fs::status(directory).permissions() & fs::perms::others_write) == fs::perms::none) return;
+  throw InputError(
+      "anyone can write to {}, whose scripts would be run as you; choose another directory with -w, or use "
+      "`chmod o-w`",
+      directory.string());
 }
 
 }  // namespace
@@ -69,25 +73,45 @@ bool WorkDir::exists(const fs::path& root) {
   return fs::exists(root / marker, unreadable);
 }
 
+void WorkDir::refuse_strangers_files() const {
+  std::vector<fs::path> ours{model(), best_model(), metrics(), preprocessing(), changes()};
+  for (const char* name : subdirectories) ours.push_back(root_ / name);
+  for (const fs::path& path : ours) {
+    // Looks at the marker again, as a second orchestrator may be making the directory just now.
+    if (fs::exists(fs::symlink_status(path)) && !(fs::is_directory(path) && fs::is_empty(path)) &&
+        !exists(root_)) {
+      throw InputError("{} is not a shardtrain work directory, but already holds {}; choose another with -w",
+                       root_.string(), path.filename().string());
+    }
+  }
+}
+
+/// Logs are the only files that are appended to, by shells and schedulers that would follow a link.
+void WorkDir::refuse_links() const {
+  for (const fs::directory_entry& entry : fs::directory_iterator(root_ / "logs")) {
+    const fs::path& log = entry.path();
+    if (entry.is_symlink() &&
+        (log == run_log() || log == orchestrator_log() || log.filename().string().starts_with("worker-")))
+      throw InputError("{} is a link, which shardtrain will not write through; remove it", log.string());
+  }
+}
+
 WorkDir WorkDir::create(const fs::path& root) {
   try {
-    if (!exists(root)) {
-      const WorkDir work(root);
-      std::vector<fs::path> ours{work.model(), work.best_model(), work.metrics(), work.preprocessing()};
-      for (const char* name : subdirectories) ours.push_back(work / name);
-      for (const fs::path& path : ours) {
-        // Looks at the marker again, as a second orchestrator may be making the directory just now.
-        if (fs::exists(path) && !(fs::is_directory(path) && fs::is_empty(path)) && !exists(root)) {
-          throw InputError(
-              "{} is not a shardtrain work directory, but already holds {}; choose another with -w",
-              root.string(), path.filename().string());
-        }
-      }
-      make_directory(work.root());
-      write_json(work / marker, {{"format", format_version}});
+    const WorkDir planned(root);
+    if (!exists(root)) planned.refuse_strangers_files();
+    fs::path above;
+    for (const fs::path& name : planned.root()) {
+      if (!fs::exists(above /= name)) make_directory(above);
     }
+    refuse_if_open_to_all(planned.root());
+    if (!exists(root)) write_json(planned / marker, {{"format", format_version}});
+
     WorkDir work = open(root);
-    for (const char* name : subdirectories) make_directory(work / name);
+    for (const char* name : subdirectories) {
+      if (!make_directory(work / name)) refuse_if_open_to_all(work / name);
+    }
+    work.refuse_links();
     sync_to_disk(work.root());
     return work;
   } catch (const std::system_error& error) {
@@ -119,8 +143,14 @@ std::optional<int64_t> WorkDir::last_claim() const { return highest(numbers_in(r
 
 fs::path WorkDir::commit(int64_t round) const { return root_ / "commits" / (numbered(round) + ".json"); }
 
-std::optional<int64_t> WorkDir::last_commit() const {
-  return highest(numbers_in(root_ / "commits", ".json"));
+std::set<int64_t> WorkDir::commits() const { return numbers_in(root_ / "commits", ".json"); }
+
+std::optional<int64_t> WorkDir::last_commit() const { return highest(commits()); }
+
+bool WorkDir::has_array_scripts() const {
+  return std::ranges::any_of(list_names(root_ / "jobs"), [](const std::string& name) {
+    return name.starts_with("workers-") && std::ranges::count(name, '-') > 1;
+  });
 }
 
 std::string WorkDir::setup(const std::string& fingerprint) { return "setups/" + fingerprint + ".json"; }
@@ -138,6 +168,8 @@ std::string WorkDir::attempt_weights(const Task& task, const std::string& attemp
 std::string WorkDir::attempt_result(const Task& task, const std::string& attempt) {
   return std::format("{}/{}.{}.result.json", round(task.round), task.name(), attempt);
 }
+
+std::string WorkDir::partial_result(const Task& task) { return attempt_weights(task, "partial"); }
 
 std::string WorkDir::attempt_outer_state(const std::string& weights) {
   return weights.substr(0, weights.rfind('.')) + "-outer.safetensors";
@@ -158,8 +190,8 @@ std::string WorkDir::outer_state(int64_t round, int64_t claim) {
 void WorkDir::prune(int64_t first_kept, const std::set<std::string>& spared) const {
   static const std::regex round_file(
       R"((merged|outer)-\d+\.safetensors|(trial|train|validate)-\d+\.(task\.json|[-\w]+\.(result\.json|safetensors)))");
-  for (const int64_t number : numbers_in(root_ / "commits", ".json")) {
-    if (number < first_kept) fs::remove(commit(number));
+  for (const int64_t number : commits()) {
+    if (number < first_kept) patiently([&] { fs::remove(commit(number)); });
   }
   for (const int64_t number : numbers_in(root_ / "rounds", "")) {
     if (number >= first_kept) break;
@@ -179,7 +211,7 @@ void WorkDir::prune_checkpoints(int first_kept) const {
 
 void WorkDir::remove_orders(const std::string& worker) const {
   remove_files(orders(worker), is_notice);
-  if (fs::is_directory(orders(worker))) remove_if_empty(orders(worker));
+  remove_if_empty(orders(worker));
 }
 
 void WorkDir::clear_pool() const {
@@ -200,7 +232,8 @@ void WorkDir::clear(const std::set<std::string>& spared) const {
   // The commits go first: without them, whatever a crash leaves of the rest is ignored.
   prune(std::numeric_limits<int64_t>::max(), spared);
   prune_checkpoints(std::numeric_limits<int>::max());
-  for (const fs::path& file : {model(), best_model(), metrics(), preprocessing()}) fs::remove(file);
+  for (const fs::path& file : {model(), best_model(), metrics(), preprocessing(), changes()})
+    fs::remove(file);
   remove_files(root_ / "setups", [&, stored = std::regex(R"([0-9a-f]{16}\.json)")](const std::string& name) {
     return std::regex_match(name, stored) && !spared.contains("setups/" + name);
   });

@@ -16,7 +16,7 @@ class WorkDir {
  public:
   static constexpr int format_version = 1;
 
-  /// Makes a work directory, or opens the one that is there.
+  /// Makes a work directory, or opens the one that is there. Refuses one that is not safe to write.
   static WorkDir create(const fs::path& root);
   static WorkDir open(const fs::path& root);
   /// The names that a work directory would have, whether or not it exists.
@@ -31,6 +31,7 @@ class WorkDir {
   [[nodiscard]] fs::path best_model() const { return root_ / "best.safetensors"; }
   [[nodiscard]] fs::path metrics() const { return root_ / "metrics.jsonl"; }
   [[nodiscard]] fs::path preprocessing() const { return root_ / "preprocessing.json"; }
+  [[nodiscard]] fs::path changes() const { return root_ / "changes.jsonl"; }
   [[nodiscard]] fs::path checkpoint(int epoch) const;
   [[nodiscard]] fs::path run_log() const { return root_ / "logs/run.log"; }
   [[nodiscard]] fs::path worker_log(const std::string& job) const {
@@ -41,6 +42,7 @@ class WorkDir {
   [[nodiscard]] std::optional<int64_t> last_claim() const;
   [[nodiscard]] fs::path heartbeat() const { return root_ / "claims/heartbeat.json"; }
   [[nodiscard]] fs::path commit(int64_t round) const;
+  [[nodiscard]] std::set<int64_t> commits() const;
   [[nodiscard]] std::optional<int64_t> last_commit() const;
 
   /// Where all workers say what they are doing.
@@ -53,6 +55,11 @@ class WorkDir {
   [[nodiscard]] fs::path job_script(const std::string& name) const { return root_ / "jobs" / (name + ".sh"); }
   /// Names the scheduler that may hold jobs of this run.
   [[nodiscard]] fs::path scheduler_record() const { return root_ / "jobs/scheduler.json"; }
+  [[nodiscard]] fs::path launch_record() const { return root_ / "jobs/launch.json"; }
+  /// Why the last orchestrator that failed did so.
+  [[nodiscard]] fs::path failure_record() const { return root_ / "jobs/failure.json"; }
+  /// Whether an orchestrator has ended without clearing its workers' jobs.
+  [[nodiscard]] bool has_array_scripts() const;
   /// What `orchestrate submit` leaves for the orchestrator's job.
   [[nodiscard]] fs::path submission() const { return root_ / "jobs/submission.json"; }
   [[nodiscard]] fs::path orchestrator_log() const { return root_ / "logs/orchestrator-job.log"; }
@@ -62,6 +69,8 @@ class WorkDir {
   static std::string task(const Task& task);
   static std::string attempt_weights(const Task& task, const std::string& attempt);
   static std::string attempt_result(const Task& task, const std::string& attempt);
+  /// Shared by all attempts: each is as good a place to go on from as any other's.
+  static std::string partial_result(const Task& task);
   /// Further files of the joint attempt that writes `weights`.
   static std::string attempt_outer_state(const std::string& weights);
   static std::string attempt_shard_state(const std::string& weights, int shard);
@@ -92,6 +101,9 @@ class WorkDir {
  private:
   explicit WorkDir(const fs::path& root)
       : root_(fs::weakly_canonical(fs::absolute(root) / "x").parent_path()) {}
+
+  void refuse_strangers_files() const;
+  void refuse_links() const;
 
   fs::path root_;
 };

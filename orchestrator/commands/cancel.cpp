@@ -19,18 +19,21 @@ Example:
   orchestrate cancel -w work
 )";
 
-/// Asks through the work directory, which reaches any host. Returns the holder if it has not stopped.
+/// Asks through the work directory, which reaches any host. Returns the holder if it has not confirmed its
+/// end.
 std::optional<ClaimHolder> stop_orchestrator(const WorkDir& work) {
   constexpr Seconds heartbeats{6};
   constexpr double patience = 90;
-  const std::optional<ClaimHolder> holder = live_holder(work, heartbeats);
+  const std::optional<ClaimHolder> holder = possible_holder(work);
   if (!holder) return std::nullopt;
+  // The request stays until it is answered, for an orchestrator that has only stalled.
   Noticeboard reports(work.reports());
   reports.post(cancel_author, holder->claim, {{"claim", holder->claim}});
   const auto still_runs = [&] { return work.last_claim() == holder->claim && live_holder(work, heartbeats); };
   for (const Stopwatch waited; still_runs(); sleep_interruptibly(polling_pause(waited, Seconds(1)))) {
     if (waited.seconds() > patience) return holder;
   }
+  if (work.last_claim() == holder->claim && possible_holder(work)) return holder;
   reports.remove(cancel_author);
   std::cout << std::format("stopped the orchestrator, process {} on {}, and its workers\n", holder->pid,
                            holder->host);
@@ -55,6 +58,12 @@ void cancel_command(const Arguments& arguments) {
   }
   if (survivor && live_holder(work, Seconds(6)))
     throw Error("process {} on {} does not answer; end it there", survivor->pid, survivor->host);
+  if (survivor && possible_holder(work)) {
+    std::cout << std::format(
+        "process {} on {} has not answered: it has died, or will stop as soon as it sees this request\n",
+        survivor->pid, survivor->host);
+    return;
+  }
   std::cout << "nothing of this run is running\n";
 }
 

@@ -20,7 +20,7 @@ Example:
 )";
 
 struct RunStatus {
-  std::string state;  ///< running, queued, stopped or finished
+  std::string state;  ///< running, queued, silent, stopped or finished
   std::optional<std::string> orchestrator;
   int epoch = 1;  ///< The one under way, or the last of a finished run.
   std::optional<int> epochs;
@@ -29,26 +29,31 @@ struct RunStatus {
   std::optional<double> samples_per_second;
   std::optional<double> seconds_left;
   std::optional<std::string> last_merge;
+  std::optional<std::string> failure;  ///< Why a stopped run has stopped.
+  std::string log;
   std::vector<JobView> jobs;
 };
 SHARDTRAIN_RECORD(RunStatus, state, orchestrator, epoch, epochs, round, fraction_done, samples_per_second,
-                  seconds_left, last_merge, jobs)
+                  seconds_left, last_merge, failure, log, jobs)
 
-void add_commit(const WorkDir& work, RunStatus& status) {
-  const std::optional<int64_t> round = work.last_commit();
-  if (!round) return;
-  try {
-    const Commit commit = read_json(work.commit(*round));
-    const Setup setup = Setup::from(read_json(work / commit.setup));
-    status.round = commit.round;
-    status.epoch = commit.position.epoch + 1;
-    status.epochs = setup.config.train.epochs;
-    if (commit.round > 0)
-      status.last_merge = commit.ends_epoch() ? describe_epoch(setup, commit) : describe_merge(setup, commit);
-  } catch (const std::system_error&) {
-    if (work.last_commit() == round) throw;
-    add_commit(work, status);  // it has been pruned meanwhile
-  }
+/// Returns whether the run is finished.
+bool add_commit(const WorkDir& work, RunStatus& status) {
+  const std::optional<Commit> commit = last_readable_commit(work);
+  if (!commit) return false;
+  const Setup setup = read_setup(work, commit->setup);
+  status.round = commit->round;
+  status.epoch = commit->position.epoch + 1;
+  status.epochs = setup.config.train.epochs;
+  if (commit->round > 0)
+    status.last_merge =
+        commit->ends_epoch() ? describe_epoch(setup, *commit) : describe_merge(setup, *commit);
+  return commit->finishes(setup.config.train);
+}
+
+void add_failure(const WorkDir& work, RunStatus& status) {
+  if (!fs::exists(work.failure_record())) return;
+  const Json failure = read_json(work.failure_record());
+  if (failure.value("claim", int64_t{0}) == work.last_claim()) status.failure = failure.value("message", "");
 }
 
 void add_pool(const WorkDir& work, const ClaimHolder& holder, RunStatus& status) {
@@ -93,16 +98,27 @@ void add_queue(const RunQueue& queue, RunStatus& status) {
 RunStatus read_status(const WorkDir& work) {
   RunStatus status;
   const std::optional<ClaimHolder> holder = live_holder(work, Seconds(6));
-  add_commit(work, status);
+  const bool was_finished = add_commit(work, status);
+  const std::optional<int> committed_epochs = status.epochs;
   if (holder) add_pool(work, *holder, status);
+  const std::optional<ClaimHolder> silent = holder ? std::nullopt : possible_holder(work);
+  if (silent)
+    status.orchestrator =
+        std::format("process {} on {}, which has died or stalled", silent->pid, silent->host);
+  if (!holder) add_failure(work, status);
+  status.log = fs::exists(work.orchestrator_log()) ? work.orchestrator_log() : work.run_log();
   try {
     if (const auto queue = RunQueue::recorded_in(work)) add_queue(*queue, status);
   } catch (const Error& error) {
     std::cerr << std::format("warning: the queue is not shown: {}\n", error.what());
   }
   const bool is_queued = std::ranges::count(status.jobs, RunQueue::orchestrator_job, &JobView::name) > 0;
-  const bool is_done = status.epochs && status.epoch > *status.epochs;
-  status.state = holder ? "running" : is_queued ? "queued" : is_done ? "finished" : "stopped";
+  const bool is_done = was_finished && status.epochs == committed_epochs && !status.failure;
+  status.state = holder      ? "running"
+                 : is_queued ? "queued"
+                 : is_done   ? "finished"
+                 : silent    ? "silent"
+                             : "stopped";
   status.epoch -= is_done ? 1 : 0;
   return status;
 }
@@ -116,6 +132,8 @@ void print(const RunStatus& status) {
   std::cout << line << "\n";
   if (status.orchestrator) std::cout << "orchestrator: " << *status.orchestrator << "\n";
   if (status.last_merge) std::cout << "last: " << *status.last_merge << "\n";
+  if (status.failure) std::cout << "cause: " << *status.failure << "\n";
+  if (status.state == "stopped") std::cout << "log: " << status.log << "\n";
   if (status.jobs.empty()) return;
 
   std::size_t id_width = 3;

@@ -27,8 +27,7 @@ struct SubmittedRun {
 SHARDTRAIN_RECORD(SubmittedRun, setup, config, output, discarded, last_round, lives_since_commit)
 
 std::string last_weights(const WorkDir& work) {
-  const std::optional<int64_t> round = work.last_commit();
-  return round ? read_json(work.commit(*round)).get<Commit>().weights : "";
+  return last_readable_commit(work).value_or(Commit{}).weights;
 }
 
 bool is_orchestrator(const QueueEntry& entry) { return entry.status.job == RunQueue::orchestrator_job; }
@@ -105,11 +104,12 @@ void submit_command(const Arguments& arguments) {
   }
   {
     // Opening the run here finds a changed config now, and not after a wait in the queue.
-    const Run run(request->work, request->setup, request->fresh);
+    Run run(request->work, request->setup, request->fresh);
+    for (const std::string& warning : run.take_warnings()) std::cerr << "warning: " + warning + "\n";
     std::cout << describe_setup(run.setup()) << "\n";
     if (!run.has_work()) {
       run.export_model_to(request->output);
-      std::cout << describe_outcome(run.work(), run.last_commit()) << "\n";
+      std::cout << describe_outcome(run.work(), run.setup(), run.last_commit()) << "\n";
       return;
     }
     const std::string output = request->output.empty() ? "" : fs::absolute(request->output).string();

@@ -1,12 +1,14 @@
 #include <boost/program_options/value_semantic.hpp>
 #include <iostream>
 
+#include "common/failure.hpp"
 #include "common/host.hpp"
 #include "common/interrupt.hpp"
 #include "common/run/outputs.hpp"
 #include "loader/survey.hpp"
 #include "orchestrator/commands/commands.hpp"
 #include "orchestrator/launch/child_launcher.hpp"
+#include "orchestrator/launch/run_queue.hpp"
 #include "orchestrator/round_loop.hpp"
 
 namespace shardtrain {
@@ -23,6 +25,27 @@ Usage: orchestrate -c CONFIG [-s SHARDS] [-e EPOCHS] [-p AT_ONCE] [-w WORK_DIR] 
 Example: eight shards for ten epochs as Slurm jobs, merged every 50 batches
   orchestrate -c configs/fashion-mnist.yaml -s 8 -e 10 --launcher slurm --set merge.every=50
 )";
+
+/// Those of a killed orchestrator, which this one will not adopt.
+void cancel_leftover_workers(const WorkDir& work, Console& console) {
+  if (!work.has_array_scripts()) return;
+  try {
+    if (const auto queue = RunQueue::recorded_in(work))
+      queue->cancel_all([](const QueueEntry& entry) { return entry.index > 0; });
+    work.remove_worker_scripts();
+  } catch (const Error& error) {
+    console.warn(std::format("an earlier start may have left jobs in the queue: {}", error.what()));
+  }
+}
+
+void record_failure(const Run& run, const std::exception& error) {
+  try {
+    write_json(run.work().failure_record(),
+               {{"claim", run.claim().number()}, {"message", Failure::of(error).message}},
+               Durability::cached);
+  } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch): the first error matters more
+  }
+}
 
 }  // namespace
 
@@ -49,9 +72,16 @@ void carry_out(Run& run, const Arguments& arguments, const std::string& output, 
   Console console(run, command);
   console.say(describe_setup(run.setup()));
   for (const std::string& note : run.resume_notes()) console.say(note);
-  if (run.has_work()) train(run, console, has_successor);
+  for (const std::string& warning : run.take_warnings()) console.warn(warning);
+  if (!run.has_work() || !run.setup().config.launch.is_batch()) cancel_leftover_workers(run.work(), console);
+  try {
+    if (run.has_work()) train(run, console, has_successor);
+  } catch (const std::exception& error) {
+    record_failure(run, error);
+    throw;
+  }
   run.export_model_to(output);
-  console.say(describe_outcome(run.work(), run.last_commit()));
+  console.say(describe_outcome(run.work(), run.setup(), run.last_commit()));
 }
 
 void train_command(const Arguments& arguments) {

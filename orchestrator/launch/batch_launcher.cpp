@@ -58,6 +58,10 @@ void BatchLauncher::cancel_remaining_jobs() {
     command_->finish(/*heeds_interrupts=*/false);
   }
   command_.reset();
+  for (const auto& [name, job] : jobs_) {
+    if (!job.was_listed && !job.is_forgotten && !job.status.id.empty()) strays_.push_back(job.status.id);
+  }
+  if (!strays_.empty()) (void)queue_.run(queue_.scheduler().cancel(strays_));
   queue_.cancel_all(is_worker);
 }
 
@@ -105,7 +109,7 @@ void BatchLauncher::wait() {
 void BatchLauncher::start_next_command() {
   const Scheduler& scheduler = queue_.scheduler();
   if (std::exchange(has_jobs_to_cancel_, false)) {
-    Words ids;
+    Words ids = std::exchange(strays_, {});
     for (const auto& [name, job] : jobs_) {
       if (job.is_unwanted && !job.missing && !job.status.id.empty()) ids.push_back(job.status.id);
     }
@@ -115,7 +119,8 @@ void BatchLauncher::start_next_command() {
     return start(queue_.query(), std::bind_front(&BatchLauncher::take_query, this));
   if (next_array_) {
     const Array array = *std::exchange(next_array_, std::nullopt);
-    const PreparedJob job = queue_.prepare_workers(array.name, static_cast<int>(array.jobs.size()));
+    const PreparedJob job =
+        queue_.prepare_workers(array.name, static_cast<int>(array.jobs.size()), avoided_hosts_);
     queue_.store(job);
     start(job.command, std::bind_front(&BatchLauncher::take_submission, this, array));
     is_submitting_ = true;
@@ -125,7 +130,8 @@ void BatchLauncher::start_next_command() {
     const Job& job = jobs_.at(name);
     const auto then = std::bind_front(&BatchLauncher::take_explanation, this, name);
     try {
-      start(scheduler.explain(job.status.id, job.is_parked).value(), then);
+      const std::optional<Command> explain = scheduler.explain(job.status.id, job.is_parked);
+      explain ? start(*explain, then) : then(CommandOutcome{});
     } catch (const InputError&) {  // not every site installs the command
       then(CommandOutcome{});
     }
@@ -143,7 +149,9 @@ void BatchLauncher::take_submission(const Array& array, const CommandOutcome& ou
   const auto size = static_cast<int>(array.jobs.size());
   const auto [verdict, id] = queue_.scheduler().read_submission(outcome);
   const std::string& program = queue_.scheduler().dialect().submit.front();
-  if (verdict == Verdict::refused || (verdict == Verdict::array_too_large && size == 1)) {
+  const bool is_refused = verdict == Verdict::refused || (verdict == Verdict::array_too_large && size == 1);
+  // Sites drain their queues, and that need not stop the jobs that run.
+  if (is_refused && !has_queued_jobs()) {
     if (has_had_jobs_) throw Error("{} refused a job: {}", program, outcome.words());
     throw InputError("{} refused the workers' job: {}", program, outcome.words());
   }
@@ -152,13 +160,26 @@ void BatchLauncher::take_submission(const Array& array, const CommandOutcome& ou
     has_had_jobs_ = true;
     room_in_queue_ = std::min(2 * room_in_queue_, largest_array_);
     submit_pause_.clear();
+  } else if (is_refused) {
+    submit_pause_.lengthen();
+    warn_once("refused", std::format("{} refused a job; going on with those there are. It said: {}", program,
+                                     outcome.words()));
   } else if (verdict == Verdict::array_too_large) {
     largest_array_ = size / 2;
   } else if (verdict == Verdict::queue_full) {
     room_in_queue_ = std::max(1, size / 2);
     if (size == 1) submit_pause_.lengthen();
-    warn_once("full", std::format("the queue takes no more jobs for now; going on with fewer. {} said: {}",
-                                  program, outcome.words()));
+    if (size == 1 && !has_queued_jobs()) {
+      warn_once(
+          "no room",
+          std::format(
+              "the queue has no room for even one worker, so training waits; under `orchestrate submit`, "
+              "launch.orchestrator.max_jobs: 1 frees a place. {} said: {}",
+              program, outcome.words()));
+    } else {
+      warn_once("full", std::format("the queue takes no more jobs for now; trying fewer. {} said: {}",
+                                    program, outcome.words()));
+    }
   } else {
     submit_pause_.lengthen();
     warn_once("unsure",
@@ -176,6 +197,11 @@ void BatchLauncher::take_submission(const Array& array, const CommandOutcome& ou
     }
   }
   query_pause_.shorten();
+}
+
+bool BatchLauncher::has_queued_jobs() const {
+  return std::ranges::any_of(
+      jobs_, [](const auto& entry) { return !entry.second.is_forgotten && !entry.second.status.id.empty(); });
 }
 
 void BatchLauncher::take_query(const CommandOutcome& outcome) {
@@ -210,7 +236,7 @@ void BatchLauncher::take_entry(const QueueEntry& entry) {
     has_had_jobs_ = true;
   }
   Job& job = jobs_.at(name);
-  job.was_listed = true;
+  if (!std::exchange(job.was_listed, true)) stray_arrays_.clear();
   job.missing.reset();
   job.awaits_explanation.reset();
   if (job.is_forgotten) {
@@ -237,12 +263,28 @@ void BatchLauncher::take_absence(Job& job) {
   // A new job may be listed late, and the record of one that has ended may be written late.
   const JobStatus vanished = ended(job.status, Ending::unknown, "has left the queue");
   const bool may_have_run = job.status.state != JobState::pending || !job.was_listed;
-  if (!is_overdue && queue_.scheduler().explain(job.status.id, /*is_in_queue=*/false)) {
+  constexpr double accounting_delay = 20;  // Grid Engine flushes every 15 s; meanwhile the job's task waits
+  const bool has_accounting = queue_.scheduler().explain(job.status.id, /*is_in_queue=*/false).has_value();
+  if (!is_overdue && has_accounting && (!job.was_listed || job.missing->seconds() < accounting_delay)) {
     if (!may_have_run) job.awaits_explanation = vanished;  // most likely cancelled, which leaves no record
     to_explain_.push_back(job.status.job);
   } else if (is_overdue || job.was_listed) {
+    if (!job.was_listed && !has_accounting) take_stray(job);
     update(job, vanished);
   }
+}
+
+void BatchLauncher::take_stray(const Job& job) {
+  constexpr std::size_t most_arrays = 3;
+  strays_.push_back(job.status.id);
+  has_jobs_to_cancel_ = true;
+  stray_arrays_.insert(job.status.job.substr(0, job.status.job.rfind('_')));
+  if (stray_arrays_.size() < most_arrays) return;
+  throw Error(
+      "{} submissions were accepted, the last as job {}, but `{}` lists none of them; do "
+      "launch.scheduler_args rename "
+      "them, or send them to another cluster?",
+      most_arrays, job.status.id, shell_command(queue_.query().words));
 }
 
 void BatchLauncher::take_explanation(const std::string& name, const CommandOutcome& outcome) {

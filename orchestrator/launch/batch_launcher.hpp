@@ -3,6 +3,7 @@
 #include <functional>
 #include <map>
 #include <optional>
+#include <set>
 
 #include "orchestrator/launch/launcher.hpp"
 #include "orchestrator/launch/run_queue.hpp"
@@ -23,6 +24,7 @@ class BatchLauncher : public Launcher {
   std::vector<JobStatus> poll() override;
   void cancel(const std::string& job) override;
   void expect_end(const std::string& job, bool is_explained) override;
+  void avoid(const std::string& host) override { avoided_hosts_.push_back(host); }
   void leave_jobs() override { leaves_jobs_ = true; }
   void nudge(const std::string& /*job*/) override { since_nudge_.restart(); }
   void wait() override;
@@ -68,6 +70,8 @@ class BatchLauncher : public Launcher {
   void update(Job& job, const JobStatus& status);
   void warn_once(const std::string& topic, const std::string& message);
   void cancel_remaining_jobs();
+  [[nodiscard]] bool has_queued_jobs() const;
+  void take_stray(const Job& job);
 
   RunQueue queue_;
   int64_t claim_;
@@ -81,6 +85,9 @@ class BatchLauncher : public Launcher {
   bool is_submitting_ = false;
   bool has_jobs_to_cancel_ = false;
   std::vector<std::string> to_explain_;
+  Words strays_;                        ///< The ids of jobs that were accepted, but that no query has listed.
+  std::set<std::string> stray_arrays_;  ///< Since a job was last listed.
+  Words avoided_hosts_;
   BackOff query_pause_;
   BackOff submit_pause_;
 

@@ -55,7 +55,7 @@ ChildLauncher::ChildLauncher(WorkDir work, LaunchConfig launch, int64_t claim)
 }
 
 ChildLauncher::~ChildLauncher() {
-  for (const auto& [job, child] : children_) child.process.kill();  // all at once, before waiting for any
+  for (auto& [job, child] : children_) child.process.kill();  // all at once, before waiting for any
 }
 
 std::string ChildLauncher::script(const WorkDir& work, const LaunchConfig& launch) {
@@ -87,8 +87,12 @@ Command ChildLauncher::command(const LaunchConfig& launch, const fs::path& scrip
   Command command{.words = step_command(launch, slot), .directory = script_file.parent_path()};
   command.words.insert(command.words.end(),
                        {"/bin/bash", script_file.filename(), job, std::to_string(slot_on_host)});
-  // A launcher needs a moment to end what it has started.
-  if (!launch.is_local() || launch.ranks > 0) command.stop_signal = SIGTERM;
+  // A worker needs a moment to save its task, and a launcher to end what it has started.
+  command.stop_signal = SIGTERM;
+  if (!launch.is_local() || launch.ranks > 0) command.orphan_signal = SIGTERM;
+  // A step would take the job's count of GPUs for its own.
+  if (launch.launcher == "srun" && launch.gpus > 0)
+    command.hides_variable = [](std::string_view name) { return name == "SLURM_GPUS"; };
   return command;
 }
 
@@ -141,6 +145,14 @@ std::vector<JobStatus> ChildLauncher::poll() {
 
 void ChildLauncher::cancel(const std::string& job) {
   if (const auto child = children_.find(job); child != children_.end()) child->second.process.kill();
+}
+
+void ChildLauncher::avoid(const std::string& host) {
+  if (launch_.launcher != "srun") return;
+  avoided_.push_back(host);
+  std::erase_if(launch_.scheduler_args, [&](const std::string& word) { return word == exclusion_; });
+  launch_.scheduler_args.insert(launch_.scheduler_args.begin(),
+                                exclusion_ = "--exclude=" + join(avoided_, ","));
 }
 
 void ChildLauncher::nudge(const std::string& job) {

@@ -19,6 +19,7 @@ class ChildLauncher : public Launcher {
   std::vector<std::string> submit(int count) override;
   std::vector<JobStatus> poll() override;
   void cancel(const std::string& job) override;
+  void avoid(const std::string& host) override;
   void nudge(const std::string& job) override;
   void wait() override;
 
@@ -49,6 +50,8 @@ class ChildLauncher : public Launcher {
   static inline int64_t jobs_started_ = 0;  ///< By all launchers of this process, whose logs share a folder.
   std::map<std::string, Child> children_;
   std::vector<JobStatus> changes_;
+  std::vector<std::string> avoided_;
+  std::string exclusion_;
   Stopwatch since_nudge_;
 };
 

@@ -5,6 +5,7 @@
 #include <map>
 #include <sstream>
 
+#include "common/text.hpp"
 #include "orchestrator/launch/scheduler.hpp"
 
 namespace shardtrain {
@@ -127,6 +128,7 @@ class GridEngine : public Scheduler {
     if (job.memory)
       all.push_back({"-l", std::format("{}={}M", names.memory,
                                        divide_up(*job.memory, job.cpus.value_or(1)))});  // per slot
+    if (!request.avoided_hosts.empty()) all.push_back({"-l", "h=!" + join(request.avoided_hosts, "&!")});
     if (job.time) all.push_back({"-l", "h_rt=" + hours_minutes_seconds(*job.time)});
     if (job.time && job.warn_signal)
       all.push_back({"-l", "s_rt=" + hours_minutes_seconds(*job.time - job.warn_signal->seconds)});

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <boost/algorithm/string/replace.hpp>
+#include <fstream>
 
 #include "common/host.hpp"
 #include "common/pool/membership.hpp"
@@ -12,13 +13,15 @@ namespace {
 
 Membership terms_of(const LaunchConfig& launch) {
   const double heartbeat = launch.is_local() ? 0.25 : 2 * launch.poll_interval;
-  Membership terms{.has_doorbell = has_doorbell(launch),
+  Membership terms{.build = build_name(),
+                   .has_doorbell = has_doorbell(launch),
                    .needs_gpu = !launch.is_local() && launch.device == "cuda",
                    .heartbeat = std::min({heartbeat, launch.worker_timeout / 4, launch.orphan_timeout / 4}),
                    .file_grace = launch.file_grace,
                    // The orchestrator's own heartbeat must fit in a few times.
                    .orphan_timeout = std::max(launch.orphan_timeout, 5.0),
                    .rank_timeout = launch.worker_timeout,
+                   .save_interval = launch.seconds_between_saves(),
                    .warning_lead = launch.warn_signal ? launch.warn_signal->seconds : 0};
   if (launch.is_batch()) terms.time_limit = launch.time;
   return terms;
@@ -31,10 +34,11 @@ std::string commands(const WorkDir& work, const JobConfig& job, const std::strin
       std::format("shardtrain_command=({})", command),
       std::format("exec >>{} 2>&1", log),
       R"sh(echo "#$(printf ' %q' "${shardtrain_command[@]}")")sh",
-      R"sh(echo "# on $(uname -n) at $(date -u '+%F %T') UTC")sh",
+      R"sh(echo "# on ${SLURMD_NODENAME:-$(uname -n)} at $(date -u '+%F %T') UTC")sh",
       "trap '' USR1 USR2 URG XCPU  # an early warning of the time limit must not kill",
       std::format("cd {} 2>/dev/null || cd {}", bash_word(fs::current_path().string()),
                   bash_word(work.root().string())),
+      R"sh(trap 'echo "# failed with status $?: $BASH_COMMAND"' ERR)sh",
       "set -e",
   };
   lines.insert(lines.end(), job.setup.begin(), job.setup.end());
@@ -103,6 +107,16 @@ std::string orchestrator_commands(const WorkDir& work, const JobConfig& job) {
                   std::format("{} run-submitted -w {}", bash_word(sibling_program("orchestrate").string()),
                               bash_word(work.root().string())),
                   "");
+}
+
+std::string host_in_log(const fs::path& log) {
+  std::string host;
+  std::ifstream lines(log);
+  // The heading may follow a scheduler's remarks.
+  for (auto [line, count] = std::pair<std::string, int>(); count < 50 && std::getline(lines, line); ++count) {
+    if (line.starts_with("# on ")) host = line.substr(5, line.find(" at ") - 5);
+  }
+  return host;
 }
 
 bool is_plain_path(const fs::path& path) {

@@ -23,6 +23,9 @@ inline bool has_doorbell(const LaunchConfig& launch) {
   return launch.is_local() && launch.prefix.empty() && launch.ranks == 0;
 }
 
+/// Where a job that wrote `log` ran; empty if that is not known.
+std::string host_in_log(const fs::path& log);
+
 /// Whether every scheduler and shell takes `path` literally, with no quoting.
 bool is_plain_path(const fs::path& path);
 

@@ -47,6 +47,8 @@ class Launcher {
   virtual void cancel(const std::string& job) = 0;
   /// Says that a job is about to end, and whether the reason is known already.
   virtual void expect_end(const std::string& /*job*/, bool /*is_explained*/) {}
+  /// Keeps new jobs off a host, where it can.
+  virtual void avoid(const std::string& /*host*/) {}
   /// Lets the jobs outlive this object, where they can, for another orchestrator to adopt.
   virtual void leave_jobs() {}
 

@@ -4,6 +4,7 @@
 #include <cstdlib>
 #include <regex>
 
+#include "common/text.hpp"
 #include "orchestrator/launch/scheduler.hpp"
 
 namespace shardtrain {
@@ -128,10 +129,17 @@ class Lsf : public Scheduler {
       all.insert(all.end(), {Words{"-M", std::format("{}MB", *job.memory)},
                              Words{"-R", std::format("rusage[mem={}MB{}]", *job.memory, per_rank)}});
     }
+    if (!request.avoided_hosts.empty())
+      all.push_back({"-R", "select[hname!='" + join(request.avoided_hosts, "' && hname!='") + "']"});
     if (job.time) all.push_back({"-W", hours_minutes(*job.time)});
     if (const auto& warning = job.warn_signal)
       all.push_back({"-wa", warning->signal, "-wt", hours_minutes(warning->seconds)});
     return all;
+  }
+
+  /// One -R on the command line may stand for all of the script's.
+  [[nodiscard]] bool overrides_directives(const JobRequest& request) const override {
+    return std::ranges::count(request.resources.scheduler_args, "-R") > 0;
   }
 
   [[nodiscard]] Words dependency(const std::string& id) const override {

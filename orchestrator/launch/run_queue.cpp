@@ -3,6 +3,7 @@
 #include <set>
 #include <thread>
 
+#include "common/host.hpp"
 #include "common/text.hpp"
 #include "orchestrator/launch/job_script.hpp"
 
@@ -18,12 +19,13 @@ std::optional<RunQueue> RunQueue::recorded_in(const WorkDir& work) {
   return RunQueue(work, Config::from({{"launch", read_json(work.scheduler_record())}}).launch);
 }
 
-PreparedJob RunQueue::prepare_workers(const std::string& array, int size) const {
+PreparedJob RunQueue::prepare_workers(const std::string& array, int size, const Words& avoided_hosts) const {
   const Scheduler::Dialect& dialect = scheduler_->dialect();
   JobRequest request{.name = prefix_ + array,
                      .array_size = size,
                      .resources = scheduler_->launch(),
-                     .ranks = scheduler_->launch().ranks};
+                     .ranks = scheduler_->launch().ranks,
+                     .avoided_hosts = avoided_hosts};
   // Each scheduler expands something in a log's path, and not all have an escape. The script opens its log
   // itself; with such a path, only the scheduler's own remarks are lost.
   if (is_plain_path(work_.root())) request.log = work_.worker_log(array + "_" + dialect.index_in_log);
@@ -57,7 +59,7 @@ std::string RunQueue::worker_fingerprint() const {
                           "scheduler_args", "device", "mpi_command", "ranks"}) {
     relevant[key] = launch.at(key);
   }
-  return fingerprint(relevant.dump() + SHARDTRAIN_VERSION).substr(0, 4);
+  return fingerprint(relevant.dump() + build_name()).substr(0, 4);
 }
 
 void RunQueue::store(const PreparedJob& job) const {

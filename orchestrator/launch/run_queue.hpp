@@ -35,7 +35,8 @@ class RunQueue {
   [[nodiscard]] Seconds timeout() const { return Seconds(scheduler_->launch().command_timeout); }
 
   /// Element `i` of the array will be the job `ARRAY_i`.
-  [[nodiscard]] PreparedJob prepare_workers(const std::string& array, int size) const;
+  [[nodiscard]] PreparedJob prepare_workers(const std::string& array, int size,
+                                            const Words& avoided_hosts = {}) const;
   [[nodiscard]] PreparedJob prepare_orchestrator(const std::string& after = "") const;
   [[nodiscard]] std::string name_array(int64_t claim, int64_t serial) const;
   /// Whether a worker's job was queued with the resources and setup that the config has now.

@@ -42,6 +42,7 @@ bool belongs_to_parent_job(std::string_view name) {
 
 std::string Scheduler::script_header(const JobRequest& request) const {
   std::string header = "#!/bin/bash\n";
+  if (overrides_directives(request)) return header;
   for (const Words& option : options(request)) {
     header += dialect_.directive;
     for (const std::string& word : option)
@@ -56,15 +57,18 @@ Command Scheduler::submit(const JobRequest& request, const std::string& script,
   Command submission = command(dialect_.submit);
   Words& words = submission.words;
   const bool takes_script_as_argument = launch_.script_as_argument && dialect_.name == "lsf";
-  if (takes_script_as_argument) {
-    // bsub reads no directives from such a script unless the site has told it to.
+  // bsub reads no directives from a script that is an argument, unless the site has told it to.
+  if (takes_script_as_argument || overrides_directives(request)) {
     for (const Words& option : options(request)) words.insert(words.end(), option.begin(), option.end());
   }
   for (const std::string& argument : request.resources.scheduler_args) {
     if (std::regex_search(argument, std::regex("^(" + dialect_.reserved_options + ")"))) {
       throw InputError(
-          "scheduler_args: {} cannot be passed on, as shardtrain names and counts its jobs itself",
-          quote(argument));
+          "scheduler_args: {} cannot be passed on, as shardtrain names and counts its jobs itself{}",
+          quote(argument),
+          argument.starts_with("-M") || argument.starts_with("--cl")
+              ? "; choose a cluster with SLURM_CLUSTERS"
+              : "");
     }
     words.push_back(argument);
   }

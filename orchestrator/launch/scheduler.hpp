@@ -19,7 +19,8 @@ struct JobRequest {
   JobConfig resources;
   int ranks = 0;                  ///< Of an MPI job, whose `resources` are those of one rank.
   std::string log = "/dev/null";  ///< For the scheduler's own messages. It may hold Dialect::index_in_log.
-  std::string after;              ///< The id of a job that must end first.
+  Words avoided_hosts;
+  std::string after;  ///< The id of a job that must end first.
 };
 
 /// A job, or an element of an array, as the queue lists it.
@@ -104,6 +105,8 @@ class Scheduler {
  protected:
   /// One item for each directive.
   [[nodiscard]] virtual std::vector<Words> options(const JobRequest& request) const = 0;
+  /// Whether something would override the script's directives, so that they belong on the command line.
+  [[nodiscard]] virtual bool overrides_directives(const JobRequest& /*request*/) const { return false; }
   [[nodiscard]] virtual Words dependency(const std::string& id) const = 0;
   /// Without the variables of a job that this process may be in.
   static Command command(Words words);

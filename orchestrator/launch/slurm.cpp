@@ -1,10 +1,14 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <algorithm>
+#include <array>
 #include <cmath>
+#include <cstdlib>
 #include <regex>
 #include <sstream>
 
+#include "common/text.hpp"
 #include "orchestrator/launch/scheduler.hpp"
 
 namespace shardtrain {
@@ -19,7 +23,7 @@ Scheduler::Dialect slurm_dialect() {
           .index_variable = "SLURM_ARRAY_TASK_ID",
           .index_in_log = "%a",
           .element_id = "{}_{}",
-          .reserved_options = "-J|--job-name|-a|--array|-W|--wait$|--wrap",
+          .reserved_options = "-J|--job|-a|--array|-W|--wait$|--wrap|-M|--clusters?(=|$)",
           .accepted = R"(^(?:Submitted batch job )?([1-9]\d*)(?:;\S*| on cluster \S*)?$)",
           .array_too_large = "Invalid job array specification",
           .queue_full =
@@ -33,6 +37,8 @@ Scheduler::Dialect slurm_dialect() {
 }
 
 JobStatus status_of(JobStatus status, const std::string& state, int wait_status, const std::string& reason) {
+  if (reason.starts_with("launch failed"))
+    return ended(status, Ending::crashed, "could not be launched on its node");
   if (state == "COMPLETED") return ended_with_status(status, 0);
   if (state == "FAILED" && reason == "JobLaunchFailure")
     return ended(status, Ending::crashed, "could not be launched on its node");
@@ -71,16 +77,25 @@ class Slurm : public Scheduler {
 
   [[nodiscard]] std::optional<std::vector<QueueEntry>> read_query(
       const CommandOutcome& outcome) const override {
-    static const std::regex row(R"(([1-9]\d*(?:_(\d{1,9}))?)\|(\w+)\|(\d{1,9})\|([-\w]+)\|(.*)\|)");
+    static const std::regex row(
+        R"(([1-9]\d*(?:_(\d{1,9}))?)\|(\w+)\|(\d{1,6})(?::(\d{1,3}))?\|([-\w]+)\|(.*)\|)");
+    static const std::regex ours(R"(\|st-[0-9a-f]{12}-)");
     if (!outcome.is_success()) return std::nullopt;
     std::vector<QueueEntry> entries;
     std::istringstream lines(outcome.output);
     for (std::string line; std::getline(lines, line);) {
       std::smatch field;
-      if (line.size() > 4096) line = line.substr(0, 4096) + "|";  // a reason can list every node that is down
-      if (!std::regex_match(line, field, row)) continue;          // a job of the user's with a stranger name
-      entries.push_back({field[5], field[2].matched ? std::stoi(field[2]) : 0,
-                         status_of({.id = field[1]}, field[3], std::stoi(field[4]), field[6])});
+      if (line.size() > 1024) line = line.substr(0, 1024) + "|";  // a reason can list every node that is down
+      if (!std::regex_match(line, field, row)) {
+        if (std::regex_search(line, ours)) return std::nullopt;
+        continue;  // a job of the user's with a stranger name
+      }
+      // Slurm 22.05 gives a wait status, and later versions CODE:SIGNAL.
+      const int wait_status =
+          field[5].matched ? W_EXITCODE(std::stoi(field[4]), std::stoi(field[5])) : std::stoi(field[4]);
+      const JobStatus status = status_of({.id = field[1]}, field[3], wait_status, field[7]);
+      const bool is_parked = field[3] == "PENDING" && status.state == JobState::ended;
+      entries.push_back({field[6], field[2].matched ? std::stoi(field[2]) : 0, status, is_parked});
     }
     return entries;
   }
@@ -103,10 +118,19 @@ class Slurm : public Scheduler {
                          ? std::format("--mem-per-cpu={}M", divide_up(*job.memory, job.cpus.value_or(1)))
                          : std::format("--mem={}M", *job.memory)});
     }
+    if (!request.avoided_hosts.empty()) all.push_back({"--exclude=" + join(request.avoided_hosts, ",")});
     if (job.time) all.push_back({"--time=" + hours_minutes_seconds(*job.time)});
     if (const auto& warning = job.warn_signal)
       all.push_back({std::format("--signal=B:{}@{:.0f}", warning->signal, std::ceil(warning->seconds))});
     return all;
+  }
+
+  [[nodiscard]] bool overrides_directives(const JobRequest& /*request*/) const override {
+    constexpr std::array variables{"SBATCH_PARTITION",     "SBATCH_ACCOUNT",     "SBATCH_GRES",
+                                   "SBATCH_GPUS_PER_TASK", "SBATCH_MEM_PER_CPU", "SBATCH_MEM_PER_GPU",
+                                   "SBATCH_MEM_PER_NODE",  "SBATCH_TIMELIMIT",   "SBATCH_SIGNAL",
+                                   "SBATCH_OUTPUT",        "SBATCH_OPEN_MODE"};
+    return std::ranges::any_of(variables, [](const char* name) { return std::getenv(name) != nullptr; });
   }
 
   [[nodiscard]] Words dependency(const std::string& id) const override {

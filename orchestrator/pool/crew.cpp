@@ -7,11 +7,6 @@
 #include "common/text.hpp"
 
 namespace shardtrain {
-namespace {
-
-constexpr int most_false_starts = 5;
-
-}  // namespace
 
 Crew::Crew(const Run& run, std::unique_ptr<Launcher> launcher, Console& console)
     : run_(&run),
@@ -57,6 +52,7 @@ Crew::News Crew::gather_news() {
   for (const JobStatus& status : changes) {
     if (status.state == JobState::ended) take_end(status);
   }
+  fail_if_nothing_starts();
   return std::exchange(news_, {});
 }
 
@@ -71,10 +67,17 @@ void Crew::take_report(const std::string& worker_name, const Report& report) {
   if (!job.worker || job.worker->name != worker_name) welcome(job, worker_name, report);
 
   Worker& worker = job.worker.value();
+  if (report.order == worker.last_order) worker.is_recalled = false;
+  // Ranks watch each other's progress.
+  const bool is_busy = worker.is_recalled || (worker.task && !worker.task->joint);
+  if (!is_busy || report.activity != worker.report.activity || report.result || report.failure) {
+    worker.silence = 0;
+    worker.ignored_since.reset();
+  }
   worker.report = report;
-  worker.silence = 0;
-  worker.ignored_since.reset();
+  job.has_trained = job.has_trained || report.has_saved;
   if (worker.task && report.order == worker.last_order) take_outcome(job);
+  if (hosts_.is_set_aside(job.host)) dismiss(job);
   if (report.farewell.empty()) return;
   console_->note(std::format("{} leaves: {}", label(job), report.farewell));
   job.said_farewell = true;
@@ -94,7 +97,15 @@ void Crew::welcome(Job& job, const std::string& worker_name, const Report& repor
     const Order last = content;
     worker.last_order = last.number;
     worker.assign(last.task);
-    job.is_dismissed = !last.task;
+    job.is_dismissed = !last.task && !last.is_recall;
+    worker.is_recalled = last.is_recall;
+  }
+  if (hosts_.is_set_aside(job.host)) {
+    ++false_starts_;  // for the pause before it is replaced
+    since_false_start_.restart();
+    last_false_start_ = {job.status.job, job.status.id, JobState::ended,
+                         "started on a host that is set aside"};
+    return;
   }
   false_starts_ = 0;
   console_->note(label(job) + " has joined");
@@ -105,7 +116,10 @@ void Crew::take_outcome(Job& job) {
   const Report& report = worker.report;
   if (!report.result && !report.failure) return;
   job.has_trained = job.has_trained || worker.task.value().kind == TaskKind::train;
-  if (report.result) news_.results.push_back(*report.result);
+  if (report.result) {
+    news_.results.push_back(*report.result);
+    hosts_.credit(report.host);
+  }
   if (report.failure) news_.mishaps.push_back({report.task_id, report.job, report.host, *report.failure});
   worker.assign(std::nullopt);
   // After a failure its device may be in any state, so the next attempt gets a new process.
@@ -123,73 +137,6 @@ void Crew::take_state(const JobStatus& status) {
   console_->note(label(job) + " has been requeued");
   retire_worker(job);
   job = {.status = status};
-}
-
-void Crew::take_end(const JobStatus& status) {
-  const auto found = jobs_.find(status.job);
-  if (found == jobs_.end()) return;
-  retire_worker(found->second);
-  found->second.status = status;
-  const Job job = std::move(jobs_.extract(found).mapped());
-  const Ending ending = status.ending;
-  if (job.is_dismissed || ending == Ending::never_queued) return;
-  if (job.host.empty()) return take_false_start(status);
-
-  // A signal ends a worker with a failure status, but if the worker saw it coming, that was no crash.
-  const bool is_crash = ending == Ending::crashed && !job.said_farewell;
-  const bool is_unexplained = ending == Ending::unknown && !job.said_farewell;
-  // Only a task that has had a job's whole time can be too long for it.
-  const bool is_too_long = ending == Ending::out_of_time && !job.has_trained;
-  const bool is_expected = job.said_farewell && (ending == Ending::completed || ending == Ending::crashed ||
-                                                 ending == Ending::unknown);
-  const std::string log = run_->work().worker_log(status.job);
-  if (!is_expected) console_->warn(std::format("{} {}; log: {}", label(job), status.detail, log));
-  if (job.unfinished && (is_crash || is_unexplained || is_too_long || ending == Ending::out_of_memory)) {
-    const std::string advice = is_too_long ? "; raise launch.time, or shorten tasks with merge.every" : "";
-    news_.mishaps.push_back({job.unfinished->id(),
-                             status.job,
-                             job.host,
-                             {.message = "its worker " + status.detail + advice},
-                             is_unexplained});
-  }
-}
-
-void Crew::take_false_start(const JobStatus& status) {
-  const fs::path log = run_->work().worker_log(status.job);
-  const bool never_started = status.ending == Ending::unknown && !has_appeared(log);
-  if (status.ending == Ending::taken_away || never_started)
-    return console_->note(std::format("job {} {}", status.id, status.detail));
-  since_false_start_.restart();
-  if (++false_starts_ < most_false_starts) {
-    return console_->warn(
-        std::format("job {} {} before its first task; log: {}", status.id, status.detail, log.string()));
-  }
-  for (const Stopwatch waited; !has_appeared(log) && waited.seconds() < std::min(launch_.file_grace, 10.0);)
-    sleep_interruptibly(Seconds(0.5));
-  throw Error("{} jobs in a row ended before their first task; the last, {}, {}\n{}", false_starts_,
-              status.id, status.detail, describe_log(status.job));
-}
-
-/// Silence alone proves nothing, since the file server may be stalling. A silent worker is only relieved of
-/// its task, and is given up once it has stayed silent for as long again while others were heard.
-void Crew::count_silence(bool heard_anyone) {
-  const double watched = watch_.step();
-  for (auto& [name, job] : jobs_) {
-    if (!job.worker || job.status.state == JobState::suspended) continue;
-    const bool was_stalled = is_stalled(job);
-    const double silence = job.worker->silence += watched;
-    if (!was_stalled && is_stalled(job)) {
-      console_->warn(std::format("{} has been silent for {}; others take over its work", label(job),
-                                 describe_seconds(silence)));
-    }
-    if (!heard_anyone || !was_stalled) continue;
-    if (!job.worker->ignored_since) job.worker->ignored_since = silence;
-    if (silence - *job.worker->ignored_since < launch_.worker_timeout) continue;
-    console_->warn(std::format("{} has hung or was lost with its node; log: {}", label(job),
-                               run_->work().worker_log(name).string()));
-    retire_worker(job);
-    dismiss(job);
-  }
 }
 
 bool Crew::is_stalled(const Job& job) const {
@@ -215,17 +162,20 @@ void Crew::disown(const std::string& worker_name) {
 std::vector<TaskQueue::Worker> Crew::workers() const {
   std::vector<TaskQueue::Worker> all;
   for (const auto& [name, job] : jobs_) {
-    if (!job.worker || job.is_dismissed || is_stalled(job)) continue;
+    if (!job.worker || job.is_dismissed || is_stalled(job) || job.worker->is_recalled) continue;
     const Worker& worker = *job.worker;
     all.push_back({worker.name, worker.task_id,
-                   worker.report.order == worker.last_order ? worker.report.samples_done : 0});
+                   worker.report.order == worker.last_order ? worker.report.samples_done : 0, worker.task_age,
+                   job.host});
   }
   return all;
 }
 
 void Crew::order(const std::string& worker_name, const Task& task, const std::vector<Stretch>& upcoming) {
-  send(jobs_.at(worker_name.substr(0, worker_name.rfind('-'))), {.task = task, .upcoming = upcoming});
+  send(job_of(worker_name), {.task = task, .upcoming = upcoming});
 }
+
+void Crew::recall(const std::string& worker_name) { send(job_of(worker_name), {.is_recall = true}); }
 
 void Crew::send(Job& job, Order order) {
   constexpr int64_t orders_per_claim =
@@ -234,6 +184,7 @@ void Crew::send(Job& job, Order order) {
   order.number = worker.last_order =
       std::max(worker.last_order + 1, (run_->claim().number() - 1) * orders_per_claim);
   worker.assign(order.task);
+  worker.is_recalled = order.is_recall;
   worker.orders.post("order", order.number, order);
   launcher_->nudge(job.status.job);
 }
@@ -258,7 +209,8 @@ void Crew::keep_size(int size, int needed) {
     }
   }
 
-  const double pause = (launch_.is_batch() ? launch_.poll_interval : 0.1) * std::ldexp(1, false_starts_ - 1);
+  const double pause =
+      (launch_.is_batch() ? launch_.poll_interval : 0.1) * std::ldexp(1, std::min(false_starts_ - 1, 7));
   if (false_starts_ > 0 && since_false_start_.seconds() < pause) return;
   const int most_jobs = std::min(size + std::min(stalled, size), launch_.max_jobs.value_or(2 * size));
   const int missing =
@@ -269,7 +221,7 @@ void Crew::keep_size(int size, int needed) {
 
 void Crew::dismiss(Job& job) {
   if (std::exchange(job.is_dismissed, true)) return;
-  if (job.worker && !job.worker->task && !is_stalled(job)) {
+  if (job.worker && !job.worker->task && !job.worker->is_recalled && !is_stalled(job)) {
     news_.departures.push_back(job.worker->name);
     send(job, {});
     launcher_->expect_end(job.status.job, /*is_explained=*/true);
@@ -286,6 +238,7 @@ void Crew::dismiss_workers() {
 
 void Crew::disband() {
   for (auto& [name, job] : jobs_) dismiss(job);
+  false_starts_ = 0;
   const double patience = launch_.is_batch() ? std::min(launch_.poll_interval, 3.0) + 1 : 5;
   for (const Stopwatch waited; !jobs_.empty() && waited.seconds() < patience;) gather_news();
   launcher_.reset();

@@ -12,6 +12,7 @@
 #include "common/run/run.hpp"
 #include "orchestrator/console.hpp"
 #include "orchestrator/launch/launcher.hpp"
+#include "orchestrator/pool/host_record.hpp"
 #include "orchestrator/pool/pool_status.hpp"
 #include "orchestrator/pool/task_queue.hpp"
 
@@ -49,6 +50,10 @@ class Crew {
   /// The workers that can be relied on, each with its task if it has one.
   [[nodiscard]] std::vector<TaskQueue::Worker> workers() const;
   void order(const std::string& worker_name, const Task& task, const std::vector<Stretch>& upcoming);
+  /// Has a worker drop a task that is no longer needed.
+  void recall(const std::string& worker_name);
+  /// For a failure that was the host's, and not the task's.
+  void blame(const std::string& host);
   /// Submits or dismisses jobs to have `size` of them, but submits only while fewer than `needed` will stay.
   void keep_size(int size, int needed);
   /// Sends away the workers there are. Jobs that have yet to start keep their place in the queue.
@@ -71,12 +76,16 @@ class Crew {
     int64_t last_order = 0;
     std::optional<Task> task;
     std::string task_id;
-    double silence = 0;  ///< Seconds for which it has been watched and not heard.
+    bool is_recalled = false;  ///< Until it has answered that.
+    // Seconds for which it has been watched:
+    double task_age = 0;
+    double silence = 0;  ///< Not heard, or not getting on with its task.
     std::optional<double>
-        ignored_since;  ///< The silence, past the timeout, at which another was first heard.
+        ignored_since;  ///< The silence, past the timeout, at which it could first be blamed.
 
     void assign(const std::optional<Task>& next) {
       task = next;
+      task_age = 0;
       task_id = next ? next->id() : "";
     }
   };
@@ -84,6 +93,7 @@ class Crew {
     JobStatus status;
     std::optional<Worker> worker;  ///< From its first report until it is gone.
     bool is_dismissed = false;
+    double seconds_starting = 0;
     // What is needed to judge its end:
     std::string host;  ///< Empty if no worker has reported.
     std::optional<Task> unfinished;
@@ -97,7 +107,13 @@ class Crew {
   void take_state(const JobStatus& status);
   void take_end(const JobStatus& status);
   void take_false_start(const JobStatus& status);
+  void fail_if_nothing_starts() const;
   void count_silence(bool heard_anyone);
+  void give_up_on(Job& job);
+  void watch_start(Job& job, double watched);
+  Job& job_of(const std::string& worker_name) {
+    return jobs_.at(worker_name.substr(0, worker_name.rfind('-')));
+  }
   void retire_worker(Job& job);
   void disown(const std::string& worker_name);
   void send(Job& job, Order order);
@@ -116,6 +132,8 @@ class Crew {
   WatchClock watch_{/*longest_step=*/2 * longest_wait.count()};
   int false_starts_ = 0;  ///< Jobs in a row that failed before their worker reported.
   Stopwatch since_false_start_;
+  JobStatus last_false_start_;
+  HostRecord hosts_;
 };
 
 }  // namespace shardtrain

@@ -26,38 +26,82 @@ std::vector<TaskQueue::Assignment> TaskQueue::assign(const std::vector<Worker>& 
   for (Entry& entry : entries_) {
     if (entry.state == State::running) entry.state = State::waiting;
   }
-  std::vector<std::string> idle;
+  std::vector<const Worker*> idle;
   for (const Worker& worker : workers) {
-    if (worker.task_id.empty()) idle.push_back(worker.name);
+    if (worker.task_id.empty()) idle.push_back(&worker);
     if (find_unfinished(worker.task_id) != nullptr)
       entries_[positions_.at(worker.task_id)].state = State::running;
   }
-  if (std::ranges::count(entries_, State::waiting, &Entry::state) == 0) return {};
 
   std::vector<Assignment> assignments;
-  const auto start = [&](const std::string& worker, Entry& entry) {
-    entry.state = State::running;
-    owners_[entry.task.shard()] = worker;
-    assignments.push_back({worker, entry.task});
-  };
+  auto waiting = std::ranges::count(entries_, State::waiting, &Entry::state);
   // Owners choose first, so that nobody takes a shard from a worker that is ready for it.
-  std::vector<std::string> without_task;
-  for (const std::string& worker : idle) {
-    if (Entry* own = first_waiting_of(worker)) {
-      start(worker, *own);
-    } else {
-      without_task.push_back(worker);
-    }
+  for (const bool takes_any : {false, true}) {
+    std::erase_if(idle, [&](const Worker* worker) {
+      Entry* entry = waiting > 0 ? choose_for(*worker, workers, takes_any) : nullptr;
+      if (entry == nullptr) return false;
+      --waiting;
+      entry->state = State::running;
+      owners_[entry->task.shard()] = worker->name;
+      assignments.push_back({worker->name, entry->task});
+      return true;
+    });
   }
-  for (const std::string& worker : without_task) {
-    // From another worker, take the task that it would have reached last.
-    const auto last = std::ranges::find(entries_.rbegin(), entries_.rend(), State::waiting, &Entry::state);
-    if (last == entries_.rend()) break;
-    Entry* unowned = first_waiting_of(nobody);
-    start(worker, unowned != nullptr ? *unowned : *last);
+  if (!idle.empty()) {
+    for (const Task* task : stragglers(workers)) {
+      if (idle.empty()) break;
+      assignments.push_back({.worker = idle.back()->name, .task = *task, .is_backup = true});
+      idle.pop_back();
+    }
   }
   for (Assignment& assignment : assignments) assignment.upcoming = upcoming_for(assignment.worker);
   return assignments;
+}
+
+TaskQueue::Entry* TaskQueue::choose_for(const Worker& worker, const std::vector<Worker>& workers,
+                                        bool takes_any) {
+  const auto suits = [&](const Entry& entry) {
+    const auto has_failed_it = [&](const Worker& other) {
+      return other.name.empty() || std::ranges::count(entry.failed_hosts, other.host) > 0;
+    };
+    return entry.state == State::waiting &&
+           (!has_failed_it(worker) || std::ranges::all_of(workers, has_failed_it));
+  };
+  const std::string& wanted_owner = takes_any ? nobody : worker.name;
+  const auto first = std::ranges::find_if(entries_, [&](const Entry& entry) {
+    return suits(entry) && owner(entry.task.shard()) == wanted_owner;
+  });
+  if (first != entries_.end()) return &*first;
+  if (!takes_any) return nullptr;
+  // From another worker, take the task that it would have reached last.
+  const auto last = std::ranges::find_if(entries_.rbegin(), entries_.rend(), suits);
+  return last == entries_.rend() ? nullptr : &*last;
+}
+
+std::vector<const Task*> TaskQueue::stragglers(const std::vector<Worker>& workers) const {
+  constexpr double seconds_of_jitter = 3;
+  std::vector<double> durations;
+  for (const Entry& entry : entries_) {
+    if (entry.state == State::finished && entry.result.fault.empty())
+      durations.push_back(entry.result.tally.seconds);
+  }
+  if (durations.empty()) return {};
+  const auto median = durations.begin() + std::ssize(durations) / 2;
+  std::ranges::nth_element(durations, median);
+
+  std::vector<const Task*> tasks;
+  for (const Worker& worker : workers) {
+    const Task* task = find_unfinished(worker.task_id);
+    if (task == nullptr || worker.seconds < 2 * *median + seconds_of_jitter) continue;
+    const auto done = static_cast<double>(worker.samples_done);
+    const bool ends_sooner_elsewhere =
+        worker.seconds * (static_cast<double>(task->samples.positions.size()) - done) > *median * done;
+    const bool has_stalled = worker.seconds > 10 * (*median + seconds_of_jitter);
+    if ((ends_sooner_elsewhere || has_stalled) &&
+        std::ranges::count(workers, worker.task_id, &Worker::task_id) == 1)
+      tasks.push_back(task);
+  }
+  return tasks;
 }
 
 bool TaskQueue::complete(const Result& result) {
@@ -70,9 +114,11 @@ bool TaskQueue::complete(const Result& result) {
   return true;
 }
 
-int TaskQueue::count_failure(const std::string& task_id, bool is_unexplained) {
+int TaskQueue::count_failure(const std::string& task_id, const std::string& host, bool is_unexplained) {
   Entry& entry = entries_[positions_.at(task_id)];
-  return ++(is_unexplained ? entry.unexplained_losses : entry.failures);
+  if (is_unexplained) return ++entry.unexplained_losses;
+  entry.failed_hosts.push_back(host);
+  return static_cast<int>(entry.failed_hosts.size());
 }
 
 int64_t TaskQueue::samples_done(const std::vector<Worker>& workers) const {

@@ -16,23 +16,30 @@ class TaskQueue {
     std::string name;
     std::string task_id;  ///< Empty while it is idle.
     int64_t samples_done = 0;
+    double seconds = 0;  ///< For which it has had its task.
+    std::string host;
   };
   struct Assignment {
     std::string worker;
     Task task;
     std::vector<Stretch> upcoming;
+    bool is_backup = false;  ///< A straggler has the task as well.
   };
 
   /// Replaces the tasks. `later` is what the tasks after them will read.
   void reset(const std::vector<Task>& tasks, std::vector<Stretch> later);
 
   /// Gives idle workers the unfinished tasks that none of `workers` has. So a task whose worker is no longer
-  /// among them goes to another.
+  /// among them goes to another. Workers that are idle even then back up stragglers.
   std::vector<Assignment> assign(const std::vector<Worker>& workers);
   /// Returns false, and changes nothing, for a result that is not wanted or is not the first.
   bool complete(const Result& result);
   /// Returns how many failures of that sort, explained or not, the task has had.
-  int count_failure(const std::string& task_id, bool is_unexplained);
+  int count_failure(const std::string& task_id, const std::string& host, bool is_unexplained);
+  /// Where a task has failed, once for each time. It goes there again only if there is nowhere else.
+  [[nodiscard]] const std::vector<std::string>& failed_hosts(const std::string& task_id) const {
+    return entries_[positions_.at(task_id)].failed_hosts;
+  }
   /// Frees the shards of a worker that is gone.
   void forget(const std::string& worker);
 
@@ -49,13 +56,15 @@ class TaskQueue {
   struct Entry {
     Task task;
     State state = State::waiting;
-    int failures = 0;
+    std::vector<std::string> failed_hosts;
     int unexplained_losses = 0;
     Result result;
   };
 
   [[nodiscard]] const std::string& owner(int shard) const;
   Entry* first_waiting_of(const std::string& owner_name);
+  Entry* choose_for(const Worker& worker, const std::vector<Worker>& workers, bool takes_any);
+  [[nodiscard]] std::vector<const Task*> stragglers(const std::vector<Worker>& workers) const;
   [[nodiscard]] std::vector<Stretch> upcoming_for(const std::string& worker);
 
   std::vector<Entry> entries_;

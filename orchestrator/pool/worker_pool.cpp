@@ -17,9 +17,7 @@ WorkerPool::WorkerPool(const Run& run, std::unique_ptr<Launcher> launcher, Conso
     : run_(&run),
       launch_(run.setup().config.launch),
       console_(&console),
-      crew_(run, std::move(launcher), console) {
-  for (const Result& result : run.stored_results()) arrivals_.push_back({result});
-}
+      crew_(run, std::move(launcher), console) {}
 
 std::vector<Result> WorkerPool::run(const std::vector<Task>& tasks, std::vector<Stretch> later) {
   if (tasks.empty()) return {};
@@ -32,11 +30,21 @@ std::vector<Result> WorkerPool::run(const std::vector<Task>& tasks, std::vector<
     take_news(crew_.gather_news());
   }
   // Results that come during the trial are an earlier orchestrator's, and may yet be wanted.
-  if (kind != TaskKind::trial) arrivals_.clear();
+  if (kind != TaskKind::trial) {
+    arrivals_.clear();
+    recall_needless_workers();
+  }
   return queue_.results();
 }
 
 void WorkerPool::merge(const MergeRequest& request) { run_averager(run_->work(), request); }
+
+void WorkerPool::recall_needless_workers() {
+  for (const TaskQueue::Worker& worker : crew_.workers()) {
+    if (!worker.task_id.empty() && queue_.find_unfinished(worker.task_id) == nullptr)
+      crew_.recall(worker.name);
+  }
+}
 
 void WorkerPool::take_news(const Crew::News& news) {
   for (const Result& result : news.results) arrivals_.push_back({result});
@@ -49,7 +57,13 @@ void WorkerPool::accept_arrivals() {
   std::erase_if(arrivals_, [&](Arrival& arrival) {
     const Result& result = arrival.result;
     if (queue_.find_unfinished(result.task_id) == nullptr) return false;
-    if (result.weights.empty() || has_appeared(run_->work() / result.weights)) return queue_.complete(result);
+    if (result.weights.empty() || has_appeared(run_->work() / result.weights)) {
+      // Its success shows that the task was not at fault.
+      for (const std::string& host : queue_.failed_hosts(result.task_id)) {
+        if (host != result.host) crew_.blame(host);
+      }
+      return queue_.complete(result);
+    }
     arrival.seconds_late += watched;
     if (arrival.seconds_late <= launch_.file_grace) return false;
     const std::string cause = std::format("{} has not appeared within launch.file_grace, {}", result.weights,
@@ -60,12 +74,14 @@ void WorkerPool::accept_arrivals() {
 }
 
 void WorkerPool::hand_out_tasks(TaskKind kind) {
+  if (kind != TaskKind::trial) recall_needless_workers();
   std::vector<TaskQueue::Worker> workers = crew_.workers();
   for (const Arrival& arrival : arrivals_) {
     if (arrival.seconds_late > 0)
       workers.push_back({.task_id = arrival.result.task_id});  // as good as running
   }
-  for (auto& [worker, task, upcoming] : queue_.assign(workers)) {
+  for (auto& [worker, task, upcoming, is_backup] : queue_.assign(workers)) {
+    if (is_backup) console_->note(task.describe() + " is slow, so an idle worker runs it too");
     if (launch_.worker_lifetime == WorkerLifetime::task) upcoming.clear();
     crew_.order(worker, task, upcoming);
   }
@@ -79,17 +95,15 @@ void WorkerPool::take_mishap(const Mishap& mishap) {
   if (task->kind == TaskKind::trial && failure.kind == FailureKind::input)
     throw InputError("{}", failure.message);
 
-  const int failures = queue_.count_failure(mishap.task_id, mishap.is_unexplained);
-  const std::string summary = std::format("{} failed{}: {}", task->describe(),
-                                          task->joint ? "" : " on " + mishap.host, failure.message);
-  if (mishap.is_unexplained && failures < most_unexplained_losses) return;
-  if (!mishap.is_unexplained && failure.kind == FailureKind::other && failures <= launch_.retries) {
+  const bool is_blameless = mishap.is_unexplained || failure.kind == FailureKind::glitch;
+  const int failures = queue_.count_failure(mishap.task_id, mishap.host, is_blameless);
+  std::string message = std::format("{} failed{}: {}", task->describe(),
+                                    task->joint ? "" : " on " + mishap.host, failure.message);
+  if (is_blameless && failures < most_unexplained_losses) return console_->log_only(message);
+  if (!is_blameless && failure.kind == FailureKind::other && failures <= launch_.retries) {
     ++retries_;
-    return console_->warn(std::format("{}; retry {} of {}", summary, failures, launch_.retries));
+    return console_->warn(std::format("{}; retry {} of {}", message, failures, launch_.retries));
   }
-  std::string message = summary;
-  if (failure.kind == FailureKind::divergence)
-    message += "; try a lower learning rate or train.clip_grad_norm";
   if (failures > 1) message += std::format("; gave up after {} attempts", failures);
   if (!mishap.job.empty()) message += "\n" + crew_.describe_log(mishap.job);
   throw Error(

@@ -19,6 +19,7 @@ class WorkerPool : public Hands {
   void resize(int jobs) { size_ = jobs; }
   std::vector<Result> run(const std::vector<Task>& tasks, std::vector<Stretch> later) override;
   void merge(const MergeRequest& request) override;
+  void warn(const std::string& message) override { console_->warn(message); }
   int take_retries() override { return std::exchange(retries_, 0); }
 
   Crew& crew() { return crew_; }
@@ -32,6 +33,7 @@ class WorkerPool : public Hands {
   void take_news(const Crew::News& news);
   /// Completes the tasks whose results' weights can be seen from here.
   void accept_arrivals();
+  void recall_needless_workers();
   void hand_out_tasks(TaskKind kind);
   /// Throws if the task is not to be tried again.
   void take_mishap(const Mishap& mishap);

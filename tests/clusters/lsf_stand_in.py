@@ -22,6 +22,7 @@ from pathlib import Path
 
 STATE = Path(sys.argv[1])
 SITE = {"slots": 8, "max_array": 1000, "max_jobs": 1000, "reads_stdin": True, "index_in_id": False}
+SITE["hosts"] = {}  # slots by name; jobs then get a host name of their own, which needs root
 ENDED = ("DONE", "EXIT")
 
 
@@ -95,13 +96,18 @@ def bsub(arguments):
 
 
 def supervise(position, script, options):
-    while job := await_dispatch(position, options.w):
+    while job := await_dispatch(
+        position, options.w, re.findall(r"hname!='(.*?)'", " ".join(options.R or []))
+    ):
         variables = {"LSB_JOBID": str(job["id"]), "LSB_JOBINDEX": str(job["index"])}
         variables["LSB_MCPU_HOSTS"] = "node1 4 node2 4"
         log = Path(options.o.replace("%J", str(job["id"])).replace("%I", str(job["index"])))
+        on_host = (
+            ["unshare", "--uts", "sh", "-c", 'hostname "$0"; exec "$@"', job["host"]] if job["host"] else []
+        )
         with log.open("a") as output:
             process = subprocess.Popen(
-                ["/bin/bash", "-c", script],
+                [*on_host, "/bin/bash", "-c", script],
                 env=os.environ | variables,
                 stdout=output,
                 stderr=output,
@@ -123,7 +129,7 @@ def supervise(position, script, options):
         return
 
 
-def await_dispatch(position, dependency):
+def await_dispatch(position, dependency, excluded):
     while True:
         with locked_jobs() as jobs:
             job = jobs[position]
@@ -135,7 +141,13 @@ def await_dispatch(position, dependency):
             elif sum(other["stat"] not in ("PEND", *ENDED) for other in jobs) >= site()["slots"]:
                 job["pend_reason"] = "Job slot limit reached: 1 host;"
             else:
-                job |= {"stat": "RUN", "pend_reason": ""}
+                taken = [other.get("host") for other in jobs if other["stat"] == "RUN"]
+                free = (
+                    host
+                    for host, slots in site()["hosts"].items()
+                    if host not in excluded and taken.count(host) < slots
+                )
+                job |= {"stat": "RUN", "pend_reason": "", "host": next(free, None)}
                 return job
         time.sleep(0.1)
 

@@ -261,7 +261,4 @@ class ClusterRun:
     def worker_logs(self):
         return [path.read_text() for path in sorted((self.project.folder / "work/logs").glob("worker-*"))]
 
-    def retries(self):
-        return sum(line["retries"] for line in self.project.metrics())
-
     process = None

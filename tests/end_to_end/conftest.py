@@ -1,8 +1,9 @@
 import pytest
 import torch
 
-pytest.register_assert_rewrite("clusters", "harness", "reference")
+pytest.register_assert_rewrite("clusters", "faults", "harness", "reference")
 from clusters import ClusterRun, GridEngine, Lsf, Slurm, make_long  # noqa: E402
+from faults import make_many_rounds  # noqa: E402
 from harness import Project, wait_for  # noqa: E402
 
 torch.set_num_threads(1)
@@ -52,3 +53,11 @@ def local_outcome(tmp_path_factory):
     local = make_long(Project(tmp_path_factory.mktemp("local")))
     local.run()
     return local.outcome()
+
+
+@pytest.fixture(scope="session")
+def undisturbed(tmp_path_factory):
+    """What a run of make_many_rounds must arrive at, whatever happens to it."""
+    project = make_many_rounds(Project(tmp_path_factory.mktemp("undisturbed")))
+    project.run(program="shardtrain-worker")
+    return project.outcome()

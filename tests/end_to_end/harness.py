@@ -134,9 +134,9 @@ class Project:
     def run(self, *arguments, work="work", program="orchestrate", **options):
         return run_program(program, *self.arguments(arguments, work), cwd=self.folder, **options)
 
-    def start(self, *arguments, work="work", program="orchestrate", ranks=None, **options):
+    def start(self, *arguments, work="work", program="orchestrate", ranks=None, prefix=(), **options):
         options = {"stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE, "text": True, **options}
-        command = command_of(program, self.arguments(arguments, work), ranks)
+        command = [*prefix, *command_of(program, self.arguments(arguments, work), ranks)]
         self.processes.append(subprocess.Popen(command, cwd=self.folder, **options))
         return self.processes[-1]
 
@@ -159,6 +159,12 @@ class Project:
         varying = {"seconds", "data_wait_fraction", "retries"}
         metrics = [{key: line[key] for key in line.keys() - varying} for line in self.metrics(work)]
         return self.model_bytes(work), (self.folder / work / "best.safetensors").read_bytes(), metrics
+
+    def worker_logs(self, work="work"):
+        return "".join(path.read_text() for path in (self.folder / work / "logs").glob("worker-*"))
+
+    def retries(self, work="work"):
+        return sum(line["retries"] for line in self.metrics(work))
 
     def last_round(self, work="work"):
         return max(

@@ -59,6 +59,10 @@ def assert_refused_early(project, arguments, *expected, program="orchestrate"):
         (["--set", "train.loss=mse"], "the model's output of [3] needs targets of [3], found []"),
         (["--set", "model.weights=missing.safetensors"], "missing.safetensors: No such file"),
         (["--set", "model.weights=train.h5"], "train.h5 as safetensors"),
+        (["-s", "104"], "--shards: train.shards: 104 shards are more than the 103 training samples"),
+        (["--set", "data.valid=null", "--set", "train.early_stopping=3"], "needs validation data"),
+        (["--set", "merge={mode: mpi_weights, bad_shards: skip}"], "MPI ranks cannot be left out"),
+        (["--set", "launch.scheduler_args=['--qos=low --nice=5']"], "make each option an item"),
         (["--set", "data.buffer_samples=0"], "data.buffer_samples: expected 'auto' or a whole number"),
     ],
     ids=lambda value: " ".join(value) if isinstance(value, list) else "",
@@ -103,6 +107,32 @@ def test_no_config(tmp_path, arguments, expected):
 def test_a_file_that_does_not_fit_is_named(project, change, expected):
     project.write("train2.h5", images(10) | change)
     assert_refused_early(project, ["--set", "data.train=train*.h5"], "train2.h5", expected)
+
+
+def test_files_without_samples(project):
+    project.write("train.h5", images(0))
+    assert_refused_early(project, [], "data.train: the files hold no samples")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "whose"),
+    [([], "this host"), (["--launcher=slurm", "--set=launch.memory=1G"], "launch.memory")],
+)
+def test_buffers_larger_than_memory(project, arguments, whose):
+    with h5py.File(project.folder / "train.h5", "w") as file:
+        file.create_dataset("x", (10**12, 2, 6, 6), "f4", chunks=(1000, 2, 6, 6))
+        file.create_dataset("y", (10**12,), "u1", chunks=(1000,))
+    project.set(data={"buffer_samples": 10**9, "prefetch": 60})
+    assert_refused_early(
+        project, arguments, "data.buffer_samples: a worker's buffers of 1,000,000,000 samples", whose
+    )
+
+
+def test_a_task_that_was_edited_wrongly(project):
+    project.run()
+    path = project.folder / "work/rounds/00000002/train-0.task.json"
+    path.write_text(path.read_text().replace('"shard": 0', '"shard": 7'))
+    assert "expected a shard from 0" in run_program("shardtrain-worker", "--task", path, status=2).stderr
 
 
 def test_a_truncated_file_is_named(project):
@@ -151,8 +181,6 @@ def test_start_weights_must_fit(project, tensors, expected):
         ),
         ("y", -100, "found -100"),  # which PyTorch would skip without a word
         ("y", 0.5, "found 0.5"),
-        ("x", np.nan, "found nan"),
-        ("x", 1e300, "found 1e+300"),
     ],
 )
 def test_a_bad_value_is_reported_with_file_and_row(project, dataset, value, expected):
@@ -188,15 +216,6 @@ def test_a_dangling_link_names_the_missing_file(project):
         file["x"] = h5py.ExternalLink("gone.h5", "x")
         file["y"] = project.train["y"]
     assert_refused_early(project, [], "train.h5", "gone.h5")
-
-
-def test_a_bad_value_found_later_fails_the_run_without_retries(project):
-    project.train["x"][100] = np.inf
-    project.write("train.h5", project.train)
-    done = project.set(data={"shuffle": False}).run("-s", 2, status=1)
-    assert "training of shard 1 in round 1 failed" in done.stderr
-    assert "row 100" in done.stderr
-    assert "retry" not in done.stderr
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="needs a machine without a GPU")

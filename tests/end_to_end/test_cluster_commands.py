@@ -156,7 +156,7 @@ def test_a_dry_runs_disk_figures_are_those_of_a_real_run(project):
     )
 
 
-@pytest.mark.parametrize(("config", "gpu"), [("slurm", "#SBATCH --gres=gpu:1"), ("lsf", "#BSUB -gpu num=1")])
+@pytest.mark.parametrize(("config", "gpu"), [("slurm", "#SBATCH --gres=gpu:1"), ("lsf", "-gpu num=1")])
 def test_in_the_examples_only_workers_get_a_gpu(project, config, gpu):
     data = [
         f"--set=data={{train: '{project.folder}/train.h5', inputs: x, targets: y}}",

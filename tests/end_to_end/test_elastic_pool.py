@@ -1,6 +1,7 @@
 """Training on however many jobs the queue gives."""
 
 import json
+import re
 import signal
 import socket
 
@@ -28,7 +29,7 @@ def test_cancelled_requeued_and_held_jobs_change_no_bit(on, project, local_outco
 
     assert f"job {cancelled} on {socket.gethostname()} was cancelled" in run.finish()
     assert project.outcome() == local_outcome
-    assert run.retries() == 0
+    assert project.retries() == 0
 
 
 def test_one_job_of_eight_is_enough_and_status_says_why_the_others_wait(on, project):
@@ -68,7 +69,7 @@ def test_short_lived_workers(on, project, lifetime):
 def test_five_false_starts_end_the_run_with_their_log(on, project, name):
     run = on(name)
     done = run.run("-p", 2, "--set", "launch.setup=[echo no module cuda/99, exit 7]", status=1)
-    assert "5 jobs in a row ended before their first task" in done.stderr
+    assert re.search("[56] jobs in a row ended before their first task", done.stderr)  # two run at once
     assert "exited with status 7" in done.stderr
     assert "    no module cuda/99" in done.stderr
     assert run.cluster.queue() == []

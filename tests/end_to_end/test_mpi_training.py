@@ -16,8 +16,8 @@ AT_EVERY_MERGE = ["--set", "launch.save_interval=0.000001s"]
 
 def wide_model():
     """Its gradients fill three buckets."""
-    head = [nn.Linear(80, 4000), nn.Tanh(), nn.Linear(4000, 20), nn.Tanh(), nn.Linear(20, 3)]
-    return nn.Sequential(nn.Conv2d(2, 5, 3), nn.Tanh(), nn.Flatten(), *head)
+    body = [nn.Conv2d(2, 5, 3), nn.Tanh(), nn.Flatten(), nn.Linear(80, 4000), nn.Tanh()]
+    return nn.Sequential(*body, nn.Linear(4000, 20), nn.Tanh(), nn.Linear(20, 3))
 
 
 def synchronous(project, samples, **train):

@@ -1,43 +1,19 @@
 """Stopping, killing and continuing."""
 
+import json
 import os
 import shutil
 import signal
 
 import psutil
 import pytest
-from harness import PATIENCE, WITH_DROPOUT, Project, images, is_running, run_program, wait_for, workers_of
-
-
-def make_long(project):
-    """Hundreds of rounds, so that a signal finds the run under way."""
-    return project.set(
-        model={"layers": WITH_DROPOUT},
-        train={"shards": 2, "epochs": 30},
-        merge={"every": 1},
-        launch={"at_once": 2},
-    )
-
-
-@pytest.fixture(scope="module")
-def undisturbed(tmp_path_factory):
-    project = make_long(Project(tmp_path_factory.mktemp("undisturbed")))
-    project.run()
-    return project.outcome()
-
-
-def start_and_reach(project, round_number, *arguments, **options):
-    process = project.start(*arguments, **options)
-    wait_for(
-        lambda: project.last_round() >= round_number or process.poll() is not None, f"round {round_number}"
-    )
-    assert process.poll() is None, process.stderr.read()
-    return process
+from faults import kill_a_busy_worker, make_many_rounds, start_and_reach
+from harness import PATIENCE, images, is_running, require, run_program, wait_for, workers_of
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_an_interrupt_leaves_no_process_and_the_same_command_resumes(project, undisturbed, number):
-    orchestrator = start_and_reach(make_long(project), 10, start_new_session=True)
+    orchestrator = start_and_reach(make_many_rounds(project), 10, start_new_session=True)
     workers = workers_of(orchestrator)
     os.killpg(orchestrator.pid, number)  # as a terminal does
 
@@ -50,7 +26,7 @@ def test_an_interrupt_leaves_no_process_and_the_same_command_resumes(project, un
 
 def test_workers_die_with_a_killed_orchestrator_and_the_run_resumes(project, undisturbed):
     for round_number in (3, 40, 100):
-        orchestrator = start_and_reach(make_long(project), round_number)
+        orchestrator = start_and_reach(make_many_rounds(project), round_number)
         workers = workers_of(orchestrator)
         orchestrator.kill()
         assert orchestrator.wait() == -signal.SIGKILL
@@ -62,34 +38,15 @@ def test_workers_die_with_a_killed_orchestrator_and_the_run_resumes(project, und
 
 def test_a_worker_alone_and_the_orchestrator_resume_each_other(project, undisturbed):
     for round_number, program in ((10, "shardtrain-worker"), (60, "orchestrate")):
-        process = start_and_reach(make_long(project), round_number, program=program)
+        process = start_and_reach(make_many_rounds(project), round_number, program=program)
         process.send_signal(signal.SIGINT)
         assert process.wait(PATIENCE) == 130
     project.run(program="shardtrain-worker")
     assert project.outcome() == undisturbed
 
 
-def kill_a_busy_worker(project, orchestrator):
-    """A stopped worker still gets a task, and cannot answer. So it is sure to die holding one."""
-    worker = wait_for(lambda: workers_of(orchestrator), "a worker")[0]
-    job = worker.cmdline()[worker.cmdline().index("--job") + 1]
-    wait_for(lambda: any(report["job"] == job for report in project.reports()), "its first report")
-    worker.suspend()
-    wait_for(lambda: worker.status() == psutil.STATUS_STOPPED, "it to stop")
-
-    def holds_a_task():
-        (orders,) = (project.folder / "work/pool/orders").glob(f"{job}-*")
-        last_order = max((int(path.name.split(".")[1]) for path in orders.glob("order.*")), default=0)
-        reports = [report for report in project.reports() if report["job"] == job]
-        return not any(r["order"] == last_order and (r["result"] or last_order == 0) for r in reports)
-
-    wait_for(holds_a_task, "it to hold a task")
-    worker.kill()
-    wait_for(lambda: not is_running(worker), "it to die")
-
-
 def test_a_dead_workers_task_is_retried(project, undisturbed):
-    orchestrator = start_and_reach(make_long(project), 5)
+    orchestrator = start_and_reach(make_many_rounds(project), 5)
     kill_a_busy_worker(project, orchestrator)
 
     assert orchestrator.wait(PATIENCE) == 0
@@ -99,7 +56,7 @@ def test_a_dead_workers_task_is_retried(project, undisturbed):
 
 
 def test_retries_are_bounded_and_the_message_says_how_to_look_closer(project):
-    orchestrator = start_and_reach(make_long(project), 5, "--set", "launch.retries=0")
+    orchestrator = start_and_reach(make_many_rounds(project), 5, "--set", "launch.retries=0")
     kill_a_busy_worker(project, orchestrator)
 
     assert orchestrator.wait(PATIENCE) == 1
@@ -152,13 +109,13 @@ def test_results_of_an_uncommitted_round_are_not_computed_again(project):
 
 def test_an_epoch_under_way_keeps_its_shard_count(project):
     project.set(train={"epochs": 2, "batch_size": 2}, merge={"every": 1})
-    project.write("train.h5", images(1200))
+    project.write("train.h5", images(600))
     orchestrator = start_and_reach(project, 2, "-s", 3)
     orchestrator.kill()
     orchestrator.wait()
     assert "this epoch ends on 3 shards" in project.run("-s", 2).stdout
-    assert [line["samples"] for line in project.metrics()] == [1200, 1200]
-    assert project.last_round() == 200 + 300
+    assert [line["samples"] for line in project.metrics()] == [600, 600]
+    assert project.last_round() == 100 + 150
 
 
 @pytest.mark.parametrize(
@@ -189,10 +146,14 @@ def test_other_data_of_the_same_size_is_refused(project):
     project.run("-e", 1)
     outcome = project.outcome()
     project.write("other.h5", images(103, seed=7))
-    assert "hold other values" in project.run("-e", 1, "--set", "data.train=other.h5", status=2).stderr
-    project.write("train.h5", images(103, seed=7))
-    assert "hold other values" in project.run(status=2).stderr
+    assert "holds other values" in project.run("-e", 1, "--set", "data.train=other.h5", status=2).stderr
+    edited = project.train["x"].copy()
+    edited[57, 1, 5, 5] += 1e-3
+    project.write("train.h5", project.train | {"x": edited})
+    assert "train.h5, row 56 to row 57" in project.run(status=2).stderr
     assert project.outcome() == outcome
+    project.write("train.h5", project.train | {"notes": [1, 2]})  # a new file with the old values
+    project.run()
 
 
 def test_fewer_epochs_than_are_done_are_refused(project):
@@ -229,7 +190,7 @@ def test_the_work_directory_and_the_data_may_move(project):
 
 
 def test_a_second_orchestrator_is_refused(project):
-    first = start_and_reach(make_long(project), 1, "-e", 100_000)
+    first = start_and_reach(make_many_rounds(project), 1, "-e", 100_000)
     assert f"in use by process {first.pid}" in project.run("--fresh", status=2).stderr
     reached = project.last_round()
     wait_for(lambda: project.last_round() > reached, "the first to go on")
@@ -250,3 +211,77 @@ def test_divergence_stops_the_run_and_spares_the_last_model(project):
     assert "lower learning rate" in done.stderr
     assert "retry" not in done.stderr
     assert project.model_bytes() == model
+
+
+def test_allowed_changes_are_recorded_and_the_environment_is_not(project):
+    secret = os.environ | {"MY_TOKEN": "hunter2-in-the-environment"}
+    project.run("-e", 1, env=secret)
+    changes = [
+        "-s",
+        2,
+        "--set",
+        "train.optimizer.lr=1e-4",
+        "--set",
+        "launch.retries=5",
+        "--set",
+        "launch.setup=true",
+    ]
+    assert "changed launch.retries: 3 -> 5" in project.run(*changes, env=secret).stdout
+    project.run(*changes)
+
+    lines = [json.loads(line) for line in (project.folder / "work/changes.jsonl").read_text().splitlines()]
+    keys = ["launch.retries", "launch.setup", "train.epochs", "train.optimizer.lr", "train.shards"]
+    assert sorted((line["epoch"], line["key"]) for line in lines) == [(2, key) for key in keys]
+    files = [path for path in (project.folder / "work").rglob("*") if path.is_file()]
+    assert not any(b"hunter2" in path.read_bytes() for path in files)
+
+
+def test_early_stopping_ends_the_run_and_more_patience_continues_it(project):
+    project.write(
+        "valid.h5", project.valid | {"y": (project.valid["y"] + 1) % 3}
+    )  # gets worse as training goes on
+    project.set(train={"epochs": 40, "early_stopping": 2, "optimizer": {"lr": 0.02}})
+    said = project.run().stdout
+    losses = [line["valid_loss"] for line in project.metrics()]
+    best = losses.index(min(losses)) + 1
+    assert len(losses) == best + 2 < 40
+    assert f"has not improved since epoch {best}" in said
+    assert run_program("orchestrate", "status", cwd=project.folder).stdout.startswith("finished")
+
+    project.run()
+    assert len(project.metrics()) == best + 2
+    project.run("--set", "train.early_stopping=4")
+    assert len(project.metrics()) == best + 4
+
+
+def test_a_gain_below_min_delta_does_not_count(project):
+    project.set(train={"epochs": 40, "early_stopping": {"patience": 3, "min_delta": 10}}).run()
+    losses = [line["valid_loss"] for line in project.metrics()]
+    assert len(losses) == 4
+    assert losses[3] < losses[0]
+
+
+@pytest.fixture
+def as_if_elsewhere():
+    """A prefix under which process ids say nothing to others."""
+    require(os.geteuid() == 0, "root, for a process namespace")
+    return ["unshare", "--pid", "--mount-proc", "--kill-child"]
+
+
+def test_a_holder_on_another_host_is_respected_until_it_freezes_and_then_cannot_commit(
+    project, undisturbed, as_if_elsewhere
+):
+    make_many_rounds(project)
+    first = start_and_reach(project, 5, "--set", "launch.worker_lifetime=task", prefix=as_if_elsewhere)
+    assert "is in use by process 1 on" in project.run(status=2).stderr
+    (holder,) = psutil.Process(first.pid).children()
+    holder.suspend()
+    assert run_program("orchestrate", "status", cwd=project.folder).stdout.startswith("silent")
+    assert "has not answered" in run_program("orchestrate", "cancel", cwd=project.folder).stdout
+
+    project.run()
+    commits = sorted((project.folder / "work/commits").iterdir())
+    holder.resume()
+    assert first.wait(PATIENCE) == 1
+    assert sorted((project.folder / "work/commits").iterdir()) == commits
+    assert project.outcome() == undisturbed

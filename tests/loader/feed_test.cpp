@@ -64,7 +64,7 @@ TEST_CASE("real files give the planned samples, whatever the prefetch depth and 
         RC_ASSERT(consume(feed, task.samples, upcoming, setup.config.train.batch_size) ==
                   SampleOrder(setup, task.samples.stream).samples(task.samples.positions));
       }
-      commit = round.commit({}, {}, 0, 0);
+      commit = round.commit({}, 0, 0);
     }
   });
 }

@@ -35,7 +35,7 @@ TEST_CASE("the tasks of an epoch train and validate every sample exactly once") 
         const Round round(setup, "setup", commit, /*claim=*/1);
         std::ranges::copy(samples_of(setup, round.training_tasks()), std::back_inserter(trained));
         std::ranges::copy(samples_of(setup, round.validation_tasks()), std::back_inserter(validated));
-        commit = round.commit({}, {}, 0, 0);
+        commit = round.commit({}, 0, 0);
         // A resumed run may change these at any round.
         setup.config.train.shards = static_cast<int>(any_from(1, 40));
         if (any_from(0, 9) == 0) setup.config.merge.every = any_from(1, 50);

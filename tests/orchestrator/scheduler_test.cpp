@@ -120,6 +120,26 @@ TEST_CASE("Slurm's states") {
   CHECK(entries[6].status == JobStatus{.id = "18_7", .detail = "ReqNodeNotAvail, UnavailableNodes:n[1-4]"});
 }
 
+TEST_CASE("later Slurm gives CODE:SIGNAL, and a row of ours in any other form fails the query") {
+  const auto slurm = scheduler_named("slurm");
+  const auto entries = slurm
+                           ->read_query({.output = "18_1|FAILED|3:0|st-x|None|\n18_2|FAILED|0:9|st-x|None|\n"
+                                                   "18_3|PENDING|0:0|st-x|launch failed requeued held|\n"})
+                           .value();
+  CHECK(entries.at(0).status.detail == "exited with status 3");
+  CHECK(entries.at(1).status.detail.starts_with("was killed by signal 9"));
+  CHECK(entries.at(2).is_parked);
+  CHECK_FALSE(slurm->read_query({.output = "18_1|RUNNING|N/A|st-0123456789ab-1|None|\n"}));
+}
+
+TEST_CASE("hosts that are set aside are excluded in each scheduler's words") {
+  const JobRequest request{.name = "n", .avoided_hosts = {"a", "b"}};
+  CHECK(scheduler_named("slurm")->script_header(request).ends_with("#SBATCH --exclude=a,b\n"));
+  CHECK(scheduler_named("lsf")->script_header(request).ends_with(
+      "#BSUB -R \"select[hname!='a' && hname!='b']\"\n"));
+  CHECK(scheduler_named("sge")->script_header(request).ends_with("#$ -l h=!a&!b\n"));
+}
+
 TEST_CASE("an empty queue is told from a query that failed") {
   const auto lsf = scheduler_named("lsf");
   CHECK(lsf->read_query(failure("No unfinished job found")).value().empty());

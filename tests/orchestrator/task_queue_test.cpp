@@ -1,4 +1,5 @@
 #include "orchestrator/pool/task_queue.hpp"
+#include "orchestrator/pool/host_record.hpp"
 #include "tests/support/support.hpp"
 
 namespace shardtrain {
@@ -15,7 +16,7 @@ std::vector<Task> tasks_of(int64_t round, int shards) {
 /// Assigns tasks and finishes them. Returns, for instance, "a0 b1" if worker a got shard 0 and b shard 1.
 std::string step(TaskQueue& queue, const std::vector<TaskQueue::Worker>& idle) {
   std::vector<std::string> pairs;
-  for (const auto& [worker, task, upcoming] : queue.assign(idle)) {
+  for (const auto& [worker, task, upcoming, is_backup] : queue.assign(idle)) {
     pairs.push_back(worker + std::to_string(task.shard()));
     queue.complete({.task_id = task.id(), .shard = task.shard()});
   }
@@ -57,6 +58,45 @@ TEST_CASE("a task whose worker is gone goes to another, and only its first resul
   CHECK(queue.complete({.task_id = tasks[0].id(), .host = "first"}));
   CHECK_FALSE(queue.complete({.task_id = tasks[0].id(), .host = "second"}));
   CHECK(queue.results().at(0).host == "first");
+}
+
+TEST_CASE("a task that has failed waits for another host, unless there is none") {
+  TaskQueue queue;
+  const std::vector<Task> tasks = tasks_of(1, 1);
+  queue.reset(tasks, {});
+  queue.count_failure(tasks[0].id(), "bad", /*is_unexplained=*/false);
+  CHECK(queue.assign({{.name = "a", .host = "bad"}, {.name = "b", .task_id = "other", .host = "good"}})
+            .empty());
+  CHECK(queue.assign({{.name = "a", .host = "bad"}, {.name = "b", .host = "good"}}).at(0).worker == "b");
+  CHECK(queue.assign({{.name = "a", .host = "bad"}}).size() == 1);
+}
+
+TEST_CASE("a straggler is backed up once, and only if the backup would finish first") {
+  TaskQueue queue;
+  std::vector<Task> tasks = tasks_of(1, 2);
+  tasks[1].samples.positions = {0, 100};
+  queue.reset(tasks, {});
+  queue.complete({.task_id = tasks[0].id(), .tally = {.seconds = 10}});
+  const auto backups = [&](int64_t done, double seconds, const std::string& other_task = "") {
+    return queue.assign({{"slow", tasks[1].id(), done, seconds}, {"other", other_task}, {.name = "idle"}})
+        .size();
+  };
+  CHECK(backups(10, 15) == 0);
+  CHECK(backups(10, 30) == 1);
+  CHECK(backups(90, 30) == 0);
+  CHECK(backups(10, 30, tasks[1].id()) == 0);
+}
+
+TEST_CASE("a host is set aside after three strikes in a row, and only while another works") {
+  HostRecord hosts;
+  hosts.credit("bad");
+  for (int strike = 0; strike < 5; ++strike) CHECK_FALSE(hosts.blame("bad"));
+  hosts.credit("bad");
+  hosts.credit("good");
+  CHECK_FALSE(hosts.blame("bad"));
+  CHECK_FALSE(hosts.blame("bad"));
+  CHECK(hosts.blame("bad"));
+  for (int strike = 0; strike < 5; ++strike) CHECK_FALSE(hosts.blame("good"));
 }
 
 }  // namespace

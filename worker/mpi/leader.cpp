@@ -1,7 +1,7 @@
 #include "worker/mpi/leader.hpp"
 
 #include "common/error.hpp"
-#include "common/interrupt.hpp"
+#include "common/patience.hpp"
 #include "common/text.hpp"
 
 namespace shardtrain {
@@ -18,7 +18,9 @@ SHARDTRAIN_RECORD(RankOrder, work, terms, task, upcoming, output)
 
 Result add_up(const std::vector<Json>& parts) {
   Result whole = parts.front();
+  whole.parts = {whole.tally};
   for (const Result part : std::span(parts).subspan(1)) {
+    whole.parts.push_back(part.tally);
     whole.tally += part.tally;
     whole.shard_states.insert(whole.shard_states.end(), part.shard_states.begin(), part.shard_states.end());
   }
@@ -32,8 +34,10 @@ void do_part(Group& group, const RankOrder& order, std::optional<TaskRunner>& ru
       await_file(fs::path(order.work) / file, order.terms.file_grace);
     await_file(fs::path(order.work) / WorkDir::round(task.round), order.terms.file_grace);
     if (!runner) runner.emplace(WorkDir::planned(order.work), group.rank_on_host(), group);
-    group.gather_outcomes(
-        runner->run(task, order.upcoming, order.output, [&](int64_t) { group.roll_call().check_in(); }));
+    group.gather_outcomes(runner->run(task, order.upcoming, order.output, [&](int64_t) {
+      group.roll_call().check_in();
+      return false;
+    }));
   } catch (const std::exception& error) {
     // Rank 0 tells the user, and then ends all ranks.
     group.roll_call().send_failure(Failure::of(error));
@@ -54,7 +58,8 @@ Leader::Leader(Group& group, const WorkDir& work, RankTerms terms, int slot)
 
 Result Leader::run(const Task& task, const std::vector<Stretch>& upcoming, const std::string& output,
                    const OnProgress& on_progress) {
-  if (!task.joint) return runner_.run(task, upcoming, output, on_progress);
+  if (!task.joint)
+    return patiently([&] { return runner_.run(task, upcoming, output, on_progress); }, terms_.file_grace);
   if (const int ranks = task.samples.stream.shards; ranks != group_->size()) {
     throw InputError("epoch {} has begun on {}, and needs as many to end, as in `mpirun -n {}`; found {}",
                      task.samples.stream.epoch + 1, counted(ranks, "rank"), ranks, group_->size());
@@ -63,7 +68,7 @@ Result Leader::run(const Task& task, const std::vector<Stretch>& upcoming, const
     group_->pass_order(RankOrder{work_, terms_, task, upcoming, output});
     const Result own = runner_.run(task, upcoming, output, [&](int64_t done) {
       group_->roll_call().check_in();
-      on_progress(done * group_->size());
+      return on_progress(done * group_->size());
     });
     return add_up(group_->gather_outcomes(own));
   } catch (const RankTrouble& trouble) {

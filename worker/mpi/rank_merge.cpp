@@ -100,10 +100,10 @@ void RankMerge::save_outer_state(const fs::path& path) {
   if (group_->rank() != 0) return group_->collect(std::move(velocities), {});
 
   // In rank order, the slices hold the parameters from first to last.
-  PendingFile file(path);
-  file.append(outer_state_.value().header());
-  group_->collect(std::move(velocities), [&](std::string_view bytes) { file.append(bytes); });
-  file.publish();
+  const std::unique_ptr<WeightsWriter> file = outer_state_.value().begin_file(path);
+  group_->collect(std::move(velocities),
+                  [&](std::string_view bytes) { file->append(std::as_bytes(std::span(bytes))); });
+  file->publish();
 }
 
 }  // namespace shardtrain

@@ -1,0 +1,50 @@
+#include "common/data_fingerprint.hpp"
+
+#include <algorithm>
+#include <format>
+
+namespace shardtrain {
+namespace {
+
+std::string describe_samples(const DataIndex& index, Range samples) {
+  const IndexedFile& first = index.file_holding(samples.first);
+  const IndexedFile& last = index.file_holding(samples.last - 1);
+  return std::format("{}, row {} to {}row {}", first.path, samples.first - first.first_sample,
+                     &first == &last ? "" : last.path + ", ", samples.last - 1 - last.first_sample);
+}
+
+}  // namespace
+
+std::vector<Range> probes_of(const DataIndex& index) {
+  constexpr int64_t most_bytes = 64 << 20;
+  constexpr int64_t most_decoded_bytes = 256 << 20;
+  constexpr int64_t most_samples = 1 << 20;
+  if (index.samples() == 0) return {};
+  const int64_t affordable = std::min(most_bytes / index.sample_bytes(), most_samples);
+  const int64_t chunks = most_decoded_bytes / (index.files.front().chunk_samples * index.sample_bytes());
+  const int64_t count = std::clamp<int64_t>(
+      index.samples() <= affordable ? index.samples() : std::min(chunks, index.samples()), 1, 64);
+
+  std::vector<Range> probes;
+  for (int64_t i = 0; i < count; ++i) {
+    Range& probe = probes.emplace_back(even_part(index.samples(), count, i));
+    probe.last = std::min(probe.last, probe.first + std::max<int64_t>(1, divide_up(affordable, count)));
+  }
+  return probes;
+}
+
+std::optional<std::string> reconcile(DataFingerprint& known, const DataFingerprint& seen,
+                                     const Setup& setup) {
+  for (const auto& [split, hashes] : seen) {
+    const DataIndex& index = setup.index(Json(split));
+    std::vector<std::string>& earlier = known[split];
+    earlier.resize(hashes.size());
+    for (std::size_t i = 0; i < hashes.size(); ++i) {
+      if (earlier[i].empty()) earlier[i] = hashes[i];
+      if (earlier[i] != hashes[i]) return describe_samples(index, probes_of(index).at(i));
+    }
+  }
+  return std::nullopt;
+}
+
+}  // namespace shardtrain

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "common/setup.hpp"
+#include "common/shard_plan.hpp"
+
+// Tells other data of the same sizes, at a cost that does not grow with the data.
+namespace shardtrain {
+
+/// For each split that has been seen, a hash of each of its probes. The hash is empty where a probe holds a
+/// bad value, so that mending that is no change.
+using DataFingerprint = std::map<std::string, std::vector<std::string>>;
+
+/// Up to 64 runs of samples, evenly spread. They cover all of a small data set.
+std::vector<Range> probes_of(const DataIndex& index);
+
+/// Adds to `known` what it lacks of `seen`. Returns where the two disagree, if they do.
+std::optional<std::string> reconcile(DataFingerprint& known, const DataFingerprint& seen, const Setup& setup);
+
+}  // namespace shardtrain

@@ -1,0 +1,59 @@
+#include "common/run/commit.hpp"
+
+#include <ranges>
+
+#include "common/checksum.hpp"
+#include "common/host.hpp"
+#include "common/patience.hpp"
+#include "common/text.hpp"
+
+namespace shardtrain {
+
+bool Commit::stops_early(const TrainConfig& train) const {
+  return train.early_stopping && last_gain && ends_epoch() && position.epoch < train.epochs &&
+         position.epoch - last_gain->epoch >= train.early_stopping->patience;
+}
+
+std::optional<Commit> last_readable_commit(const WorkDir& work) {
+  const std::set<int64_t> rounds = work.commits();
+  for (const int64_t round : std::views::reverse(rounds)) {
+    try {
+      return read_sealed(work.commit(round)).get<Commit>();
+    } catch (const Error&) {
+      continue;
+    } catch (const std::system_error&) {
+      if (work.commits() == rounds) throw;
+      return last_readable_commit(work);  // a live run has pruned it meanwhile
+    }
+  }
+  return std::nullopt;
+}
+
+Setup read_setup(const WorkDir& work, const std::string& name) {
+  const std::string text = read_text(work / name);
+  if (WorkDir::setup(fingerprint(text)) != name)
+    throw InputError("{} is damaged: it does not match its name", (work / name).string());
+  const Json stored = Json::parse(text);
+  Setup setup = Setup::from(stored);
+  for (const Json& difference : Json::diff(stored, setup.as_json())) {
+    if (difference["op"] == "add") continue;
+    throw InputError("{} has the setting {}, which shardtrain {} does not know", (work / name).string(),
+                     difference["path"].dump(), build_name());
+  }
+  return setup;
+}
+
+std::optional<std::string> find_damage(const WorkDir& work, const std::vector<std::string>& names) {
+  for (const std::string& name : std::set(names.begin(), names.end())) {
+    if (name.empty()) continue;
+    try {
+      has_appeared(work / name);
+      patiently([&] { open_verified(work / name); });
+    } catch (const InputError& error) {
+      return error.what();
+    }
+  }
+  return std::nullopt;
+}
+
+}  // namespace shardtrain

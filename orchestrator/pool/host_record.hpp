@@ -1,0 +1,42 @@
+#pragma once
+
+#include <algorithm>
+#include <cctype>
+#include <map>
+#include <set>
+#include <string>
+
+namespace shardtrain {
+
+/// Decides when a host has failed too often to be used.
+class HostRecord {
+ public:
+  static constexpr int most_strikes = 3;
+
+  void credit(const std::string& host) {
+    strikes_.erase(host);
+    if (!is_set_aside(host)) proven_.insert(host);
+  }
+
+  /// For a failure that was not a task's fault. Returns true if it sets the host aside, which it does only
+  /// while another is known to work.
+  bool blame(const std::string& host) {
+    // The name goes into job scripts.
+    const auto is_plain = [](unsigned char letter) {
+      return std::isalnum(letter) != 0 || letter == '-' || letter == '.' || letter == '_';
+    };
+    if (host.empty() || !std::ranges::all_of(host, is_plain) || is_set_aside(host)) return false;
+    if (++strikes_[host] < most_strikes || proven_.size() == proven_.count(host)) return false;
+    proven_.erase(host);
+    return set_aside_.insert(host).second;
+  }
+
+  [[nodiscard]] bool is_set_aside(const std::string& host) const { return set_aside_.contains(host); }
+
+ private:
+  std::map<std::string, int> strikes_;  ///< Since the host's last result.
+  std::set<std::string> proven_;
+  std::set<std::string> set_aside_;
+};
+
+}  // namespace shardtrain
