@@ -78,7 +78,8 @@ class GridEngine : public Scheduler {
       std::vector<QueueEntry> entries;
       for (const char* section : {"job_info.queue_info", "job_info.job_info"}) {
         for (const auto& [tag, job] : answer.get_child(section)) {
-          if (tag == "job_list") entries.push_back(read_job(job, *this));
+          if (tag == "job_list" && !is_job_id(entries.emplace_back(read_job(job, *this)).status.id))
+            return std::nullopt;
         }
       }
       return entries;

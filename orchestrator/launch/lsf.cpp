@@ -99,7 +99,7 @@ class Lsf : public Scheduler {
     try {
       for (const Json& record : answer["RECORDS"]) {
         if (record.contains("STAT")) {
-          entries.push_back(read_record(record, *this));
+          if (!is_job_id(entries.emplace_back(read_record(record, *this)).status.id)) return std::nullopt;
         } else if (!std::regex_search(record.value("ERROR", ""), none)) {
           return std::nullopt;
         }

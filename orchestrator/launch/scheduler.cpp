@@ -108,9 +108,7 @@ std::string Scheduler::element_id(const std::string& array_id, int index) const 
 Command Scheduler::cancel(const Words& ids) const {
   Words words{dialect_.cancel};
   for (const std::string& id : ids) {
-    // Without an id, or with 0, some schedulers cancel all of the user's jobs.
-    if (id.empty() || id.front() < '1' || id.front() > '9')
-      throw Error("will not cancel the job id {}", quote(id));
+    if (!is_job_id(id)) throw Error("will not cancel the job id {}", quote(id));
     words.push_back(id);
   }
   if (ids.empty()) throw Error("will not run {} without a job id", dialect_.cancel);

@@ -122,6 +122,8 @@ std::unique_ptr<Scheduler> make_grid_engine(const LaunchConfig& launch);
 /// The scheduler behind `launch.launcher`, which must not be local.
 std::unique_ptr<Scheduler> make_scheduler(const LaunchConfig& launch);
 
+/// Without an id, or with 0, some schedulers cancel all of the user's jobs.
+inline bool is_job_id(std::string_view id) { return !id.empty() && id.front() >= '1' && id.front() <= '9'; }
 /// "4:00:00", rounded up.
 std::string hours_minutes_seconds(double seconds);
 /// How a job ended whose script did, with a shell's status: above 128 for a signal.

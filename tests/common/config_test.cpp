@@ -38,7 +38,8 @@ TEST_CASE("a short config gets the documented defaults") {
   CHECK(config["train"]["epochs"] == 10);
   CHECK(config["data"]["prefetch"] == 2);
   CHECK(config["data"]["train"]["targets"][0]["dataset"] == "y");
-  CHECK(config["merge"] == R"({"mode": "files", "every": null, "optimizer_state": "average",
+  CHECK(config["merge"] ==
+        R"({"mode": "files", "every": null, "optimizer_state": "average", "bad_shards": "stop",
                                "outer": {"lr": 1, "momentum": null}})"_json);
   CHECK(config["launch"]["retries"] == 3);
   CHECK(load(with("  optimizer: adamw")).train.optimizer.weight_decay == 0.01);
@@ -52,6 +53,7 @@ TEST_CASE("a config reads the same however it was saved or spelled") {
       "\xEF\xBB\xBF" + with(""),
       "---\n" + with("...\n"),
       with("---\n"),
+      with("  clip_grad_norm: ~"),
       with("merge:\nlaunch:\n  # retries: 5\n"),
       with("  epochs: 1e1\n  seed: '0'\n  batch_size: +64\n  optimizer: {name: adam, lr: .001}"),
       with("merge: {every: epoch, outer: {momentum: auto}}"),

@@ -74,7 +74,7 @@ def injecting(log, pids, *options):
     try:
         yield
     finally:
-        tracer.kill()
+        tracer.terminate()
         tracer.wait()
 
 

@@ -235,6 +235,13 @@ def test_dry_run_checks_and_writes_nothing(project):
     assert not (project.folder / "work").exists()
 
 
+def test_a_path_may_start_from_home(project):
+    shown = project.run(
+        "--dry-run", "--set", "data.train=~/valid.h5", env={"HOME": str(project.folder)}
+    ).stdout
+    assert shown.startswith("data   41 samples")
+
+
 def test_awkward_paths_stay_text(project):
     folder = project.folder / "a [b] $(c) 'd' \"é\" 100%*"
     folder.mkdir()

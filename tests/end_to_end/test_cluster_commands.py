@@ -49,7 +49,8 @@ def test_a_submitted_run_that_fails_leaves_no_successor(on, project):
     run.submit("--set", "train.optimizer.lr=1e38")
     wait_for(lambda: not run.cluster.queue(), "the queue to empty")
     log = (project.folder / "work/logs/orchestrator-job.log").read_text()
-    assert log.count("lower learning rate") == 1
+    assert "lower learning rate" in log
+    assert log.count("rerun it") == 1
     assert run.command("status").stdout.startswith("stopped")
 
 

@@ -230,7 +230,14 @@ def test_allowed_changes_are_recorded_and_the_environment_is_not(project):
     project.run(*changes)
 
     lines = [json.loads(line) for line in (project.folder / "work/changes.jsonl").read_text().splitlines()]
-    keys = ["launch.retries", "launch.setup", "train.epochs", "train.optimizer.lr", "train.shards"]
+    keys = [
+        "launch.orchestrator.setup",
+        "launch.retries",
+        "launch.setup",
+        "train.epochs",
+        "train.optimizer.lr",
+        "train.shards",
+    ]
     assert sorted((line["epoch"], line["key"]) for line in lines) == [(2, key) for key in keys]
     files = [path for path in (project.folder / "work").rglob("*") if path.is_file()]
     assert not any(b"hunter2" in path.read_bytes() for path in files)
@@ -272,7 +279,9 @@ def test_a_holder_on_another_host_is_respected_until_it_freezes_and_then_cannot_
     project, undisturbed, as_if_elsewhere
 ):
     make_many_rounds(project)
-    first = start_and_reach(project, 5, "--set", "launch.worker_lifetime=task", prefix=as_if_elsewhere)
+    first = start_and_reach(
+        project, 5, "--set", "launch.worker_lifetime=task", prefix=as_if_elsewhere
+    )  # slow
     assert "is in use by process 1 on" in project.run(status=2).stderr
     (holder,) = psutil.Process(first.pid).children()
     holder.suspend()

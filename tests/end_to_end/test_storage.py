@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 from faults import cut_short, flip_a_bit, injecting, make_many_rounds, start_and_reach, with_averager
-from harness import BIN, PATIENCE, require, run_program, workers_of
+from harness import BIN, PATIENCE, require, run_program, wait_for, workers_of
 
 damages = pytest.mark.parametrize("damage", [flip_a_bit, cut_short])
 
@@ -96,11 +96,23 @@ def test_a_file_servers_passing_errors_spend_no_retry(project, undisturbed, erro
         f"inject={often}:error={error}:when=3+37",
     ]
     with injecting(project.folder / "calls", pids, "-f", "-e", f"trace={rare},{often}", *faults):
+        wait_for(lambda: project.last_round() > 80 or orchestrator.poll() is not None, "more rounds")
+    assert (orchestrator.communicate(timeout=PATIENCE)[1], orchestrator.returncode) == ("", 0)
+    injected = [line for line in (project.folder / "calls").read_text().splitlines() if "INJECTED" in line]
+    for part in ("commits", "rounds", "pool"):
+        assert any(part in line for line in injected), part
+    assert project.outcome() == undisturbed
+
+
+def test_passing_errors_in_reading_data_spend_no_retry(project, undisturbed):
+    options = ["--set", "launch.retries=0", "--set", "data.prefetch=0"]
+    orchestrator = start_and_reach(make_many_rounds(project), 5, *options)
+    # Each attempt opens the file anew, so these fail a read of samples, and then the opening.
+    fault = ["-P", str(project.folder / "train.h5"), "-e", "inject=pread64:error=ESTALE:when=1..9+2"]
+    with injecting(project.folder / "calls", [workers_of(orchestrator)[0].pid], *fault):
         said = orchestrator.communicate(timeout=PATIENCE)[1]
     assert (orchestrator.returncode, said) == (0, "")
-    injected = [line for line in (project.folder / "calls").read_text().splitlines() if "INJECTED" in line]
-    for part in ("train.h5", "commits", "rounds", "pool"):
-        assert any(part in line for line in injected), part
+    assert (project.folder / "calls").read_text().count("INJECTED") == 5
     assert project.outcome() == undisturbed
 
 

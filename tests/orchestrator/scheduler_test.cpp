@@ -149,6 +149,7 @@ TEST_CASE("an empty queue is told from a query that failed") {
   CHECK_FALSE(lsf->read_query({.errors = "LSF is down. Please wait ..."}));
   CHECK_FALSE(lsf->read_query({.output = R"({"RECORDS":[{"JOBID":"1","STAT":"RU)"}));
   CHECK_FALSE(scheduler_named("sge")->read_query({.output = "<comunication_error></comunication_error>"}));
+  CHECK_FALSE(lsf->read_query({.output = R"({"RECORDS":[{"JOBID":"0","STAT":"RUN"}]})"}));
   CHECK_FALSE(scheduler_named("sge")->read_query({}));
   CHECK_FALSE(scheduler_named("slurm")->read_query({.timed_out = true}));
 }
