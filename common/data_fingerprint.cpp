@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <format>
+#include <span>
 
 namespace shardtrain {
 namespace {
@@ -15,7 +16,7 @@ std::string describe_samples(const DataIndex& index, Range samples) {
 
 }  // namespace
 
-std::vector<Range> probes_of(const DataIndex& index) {
+std::vector<Probe> probes_of(const DataIndex& index) {
   constexpr int64_t most_bytes = 64 << 20;
   constexpr int64_t most_decoded_bytes = 256 << 20;
   constexpr int64_t most_samples = 1 << 20;
@@ -25,10 +26,24 @@ std::vector<Range> probes_of(const DataIndex& index) {
   const int64_t count = std::clamp<int64_t>(
       index.samples() <= affordable ? index.samples() : std::min(chunks, index.samples()), 1, 64);
 
-  std::vector<Range> probes;
+  std::vector<Probe> probes;
   for (int64_t i = 0; i < count; ++i) {
-    Range& probe = probes.emplace_back(even_part(index.samples(), count, i));
-    probe.last = std::min(probe.last, probe.first + std::max<int64_t>(1, divide_up(affordable, count)));
+    const Range part = even_part(index.samples(), count, i);
+    probes.push_back(
+        {{{part.first,
+           std::min(part.last, part.first + std::max<int64_t>(1, divide_up(affordable, count)))}}});
+  }
+  const auto files = std::ssize(index.files);
+  const int64_t rows =
+      std::min<int64_t>(most_decoded_bytes / files / index.columns.back().sample_bytes(), 64);
+  if (index.samples() <= affordable || rows == 0) return probes;
+
+  const int64_t groups = std::min<int64_t>(files, 64);
+  for (int64_t group = 0; group < groups; ++group) {
+    Probe& probe = probes.emplace_back(Probe{.reads_inputs = false});
+    const Range members = even_part(files, groups, group);
+    for (const IndexedFile& file : std::span(index.files).subspan(members.first, members.size()))
+      probe.samples.push_back({file.first_sample, file.first_sample + std::min(rows, file.samples)});
   }
   return probes;
 }
@@ -41,7 +56,9 @@ std::optional<std::string> reconcile(DataFingerprint& known, const DataFingerpri
     earlier.resize(hashes.size());
     for (std::size_t i = 0; i < hashes.size(); ++i) {
       if (earlier[i].empty()) earlier[i] = hashes[i];
-      if (earlier[i] != hashes[i]) return describe_samples(index, probes_of(index).at(i));
+      if (earlier[i] == hashes[i]) continue;
+      const std::vector<Range> runs = probes_of(index).at(i).samples;
+      return describe_samples(index, {runs.front().first, runs.back().last});
     }
   }
   return std::nullopt;

@@ -15,8 +15,14 @@ namespace shardtrain {
 /// bad value, so that mending that is no change.
 using DataFingerprint = std::map<std::string, std::vector<std::string>>;
 
-/// Up to 64 runs of samples, evenly spread. They cover all of a small data set.
-std::vector<Range> probes_of(const DataIndex& index);
+struct Probe {
+  std::vector<Range> samples;
+  bool reads_inputs = true;
+};
+
+/// Up to 64 runs of samples, evenly spread, which cover all of a small data set. For a larger one, up to 64
+/// more probes follow, with the first targets of every file.
+std::vector<Probe> probes_of(const DataIndex& index);
 
 /// Adds to `known` what it lacks of `seen`. Returns where the two disagree, if they do.
 std::optional<std::string> reconcile(DataFingerprint& known, const DataFingerprint& seen, const Setup& setup);

@@ -10,6 +10,7 @@ namespace {
 
 std::atomic<int> received_signal{0};
 std::atomic<bool> received_warning{false};
+std::atomic<bool> is_warning_new{false};
 
 void handle(int signal, void (*handler)(int)) {
   struct sigaction action{};
@@ -31,10 +32,12 @@ void catch_interrupts() {
 
 void catch_warnings() {
   for (const int signal : {SIGUSR1, SIGUSR2, SIGURG, SIGXCPU})
-    handle(signal, [](int) { received_warning = true; });
+    handle(signal, [](int) { received_warning = is_warning_new = true; });
 }
 
 bool was_warned() { return received_warning; }
+
+bool take_warning() { return is_warning_new.exchange(false); }
 
 bool was_interrupted() { return received_signal != 0; }
 

@@ -14,6 +14,8 @@ void catch_interrupts();
 /// Likewise for the signals with which schedulers warn of a time limit, which was_warned() then reports.
 void catch_warnings();
 bool was_warned();
+/// Whether a warning has come since the last call, for whoever saves the work.
+bool take_warning();
 bool was_interrupted();
 void throw_if_interrupted();
 /// Sleeps, but throws Interrupted as soon as a signal has come.

@@ -5,7 +5,6 @@
 
 #include "common/activity.hpp"
 #include "common/error.hpp"
-#include "common/text.hpp"
 #include "loader/hdf5_file.hpp"
 
 namespace shardtrain {
@@ -26,9 +25,12 @@ bool joins(Range rows, int64_t row, int64_t chunk_rows, int64_t sample_bytes) {
 
 }  // namespace
 
-SampleReader::SampleReader(const Setup& setup, Split split) : index_(&setup.index(split)) {
-  for (std::size_t column = 0; column < index_->columns.size(); ++column)
+SampleReader::SampleReader(const Setup& setup, Split split, std::size_t first_column)
+    : index_(&setup.index(split)) {
+  for (std::size_t column = first_column; column < index_->columns.size(); ++column) {
+    columns_.push_back(index_->columns[column]);
     checks_.emplace_back(setup, split, column);
+  }
 }
 
 SampleReader::~SampleReader() = default;
@@ -39,7 +41,7 @@ SampleBuffer SampleReader::read(const std::vector<int64_t>& samples, const std::
   for (const int64_t sample : samples) picks.push_back({sample, std::ssize(picks)});
   std::ranges::sort(picks, {}, &Pick::row);
 
-  SampleBuffer buffer(index_->columns, std::ssize(samples));
+  SampleBuffer buffer(columns_, std::ssize(samples));
   for (std::span<Pick> rest = picks; !rest.empty() && !stop.stop_requested();) {
     const IndexedFile& file = index_->file_holding(rest.front().row);
     const std::span<Pick> in_file(
@@ -49,7 +51,7 @@ SampleBuffer SampleReader::read(const std::vector<int64_t>& samples, const std::
 
     for (std::size_t column = 0; column < checks_.size(); ++column) {
       // Opened for each visit, so that its chunk cache does not stay in memory.
-      const StoredColumn& stored = index_->columns[column];
+      const StoredColumn& stored = columns_[column];
       const Hdf5Dataset dataset = open(file.path).dataset(stored.dataset);
       const bool keeps_type = dataset.column().type == stored.type || stored.type == ElementType::f64;
       if (dataset.rows() != file.samples || dataset.column().shape != stored.shape || !keeps_type) {
@@ -75,7 +77,7 @@ const Hdf5File& SampleReader::open(const std::string& path) {
 
 void SampleReader::read_column(const Hdf5Dataset& dataset, std::size_t column, std::span<const Pick> picks,
                                const SampleBuffer& buffer, const std::stop_token& stop) {
-  const StoredColumn& stored = index_->columns[column];
+  const StoredColumn& stored = columns_[column];
   const int64_t bytes = stored.sample_bytes();
   while (!picks.empty() && !stop.stop_requested()) {
     Range rows{picks.front().row, picks.front().row + 1};
@@ -99,38 +101,6 @@ void SampleReader::read_column(const Hdf5Dataset& dataset, std::size_t column, s
     }
     picks = picks.subspan(count);
   }
-}
-
-DataFingerprint fingerprint_data(const Setup& setup) {
-  DataFingerprint fingerprints;
-  for (const Split split : {Split::train, Split::valid}) {
-    const std::vector<Range> probes = probes_of(setup.index(split));
-    std::vector<int64_t> numbers;
-    for (const Range& probe : probes) {
-      for (int64_t number = probe.first; number < probe.last; ++number) numbers.push_back(number);
-    }
-    if (numbers.empty()) continue;
-    const SampleBuffer samples = SampleReader(setup, split).read(numbers);
-    for (const auto& [slot, fault] : samples.faults()) {
-      if (fault.kind == ValueFault::Kind::label ||
-          (fault.kind == ValueFault::Kind::non_finite && split == Split::valid))
-        throw InputError("{}", fault.message);
-    }
-
-    int64_t first = 0;
-    for (const Range& probe : probes) {
-      std::string hashes;
-      for (std::size_t column = 0; column < samples.columns(); ++column) {
-        hashes += fingerprint({reinterpret_cast<const char*>(samples.at(column, first)),
-                               static_cast<std::size_t>(probe.size() * samples.sample_bytes(column))});
-      }
-      const bool has_fault =
-          samples.faults().lower_bound(first) != samples.faults().lower_bound(first + probe.size());
-      fingerprints[Json(split)].push_back(has_fault ? "" : fingerprint(hashes));
-      first += probe.size();
-    }
-  }
-  return fingerprints;
 }
 
 }  // namespace shardtrain

@@ -6,7 +6,7 @@
 #include <stop_token>
 #include <vector>
 
-#include "common/task.hpp"
+#include "common/setup.hpp"
 #include "loader/sample_buffer.hpp"
 #include "loader/value_check.hpp"
 
@@ -20,8 +20,8 @@ class SampleReader {
  public:
   static constexpr std::size_t most_open_files = 16;
 
-  /// `setup` must outlive this.
-  SampleReader(const Setup& setup, Split split);
+  /// `setup` must outlive this. Its buffers lack the columns before `first_column`.
+  SampleReader(const Setup& setup, Split split, std::size_t first_column = 0);
   SampleReader(const SampleReader&) = delete;
   SampleReader& operator=(const SampleReader&) = delete;
   ~SampleReader();
@@ -41,12 +41,10 @@ class SampleReader {
                    const SampleBuffer& buffer, const std::stop_token& stop);
 
   const DataIndex* index_;
+  std::vector<StoredColumn> columns_;
   std::vector<ValueCheck> checks_;  ///< One for each column.
   std::list<Hdf5File> open_files_;  ///< The last used first.
   std::vector<std::byte> staging_;
 };
-
-/// Throws an InputError for a bad label among the samples that it reads, and for any bad value in validation.
-DataFingerprint fingerprint_data(const Setup& setup);
 
 }  // namespace shardtrain

@@ -136,7 +136,7 @@ DataIndex index_split(const ConfigFile& file, const SplitConfig& split, const st
 }
 
 std::vector<std::string> doubts_about(const CosmoFlowClaims& claims, const Setup& setup) {
-  std::vector<std::string> doubts;
+  std::vector<std::string> doubts = claims.likely_typos;
   for (const IndexedFile& file : setup.train.files) {
     if (claims.samples_per_file.value_or(file.samples) == file.samples) continue;
     doubts.push_back(std::format("frameCnt is {}, but {} holds {}; every sample is used",
@@ -175,7 +175,15 @@ Setup survey(const ConfigFile& file) {
 std::vector<std::string> advice_on(const ConfigFile& config, const Setup& setup) {
   std::vector<std::string> advice;
   if (const auto& claims = config.cosmoflow()) advice = doubts_about(*claims, setup);
-  const int shards = setup.config.train.shards;
+  const TrainConfig& train = setup.config.train;
+  if (const ConfigNode* rate = config.at("train.optimizer").child("lr");
+      rate != nullptr && train.schedule.name == ScheduleName::piecewise &&
+      train.optimizer.lr != train.schedule.values.front()) {
+    advice.push_back(rate->origin +
+                     ": train.optimizer.lr is not used, as the piecewise schedule has rates of its own, "
+                     "train.schedule.values");
+  }
+  const int shards = train.shards;
   if (shards > setup.train.samples()) {
     advice.push_back(std::format("{} for {}: some ranks have nothing to train", counted(shards, "shard"),
                                  counted(setup.train.samples(), "sample")));

@@ -56,7 +56,7 @@ Needs estimate_needs(const Setup& setup) {
           .activations = activation_bytes(network, config.train.batch_size),
           .program = libtorch_bytes,
           // Two rounds are kept while a third is written.
-          .disk = 3 * round + 2 * weights + config.train.keep_epochs * merged,
+          .disk = 3 * round + 2 * weights + (config.train.keep_epochs + (config.data.valid ? 1 : 0)) * merged,
           .written_per_round = round + weights,
           .read_per_round = shards * (result + merged) + outer + parameters + weights,
           .data_per_round =

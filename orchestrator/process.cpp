@@ -134,7 +134,7 @@ void ChildProcess::kill() {
 std::string CommandOutcome::words() const {
   constexpr std::size_t longest = 1000;
   const std::string text = boost::trim_copy(boost::trim_copy(errors) + "\n" + output).substr(0, longest);
-  const std::string ending = timed_out ? "no answer in time" : "it " + status.describe();
+  std::string ending = timed_out ? "no answer in time" : "it " + status.describe();
   if (text.empty()) return ending;
   return boost::replace_all_copy(text, "\n", "; ") + (timed_out ? "; " + ending : "");
 }

@@ -123,7 +123,7 @@ struct ChannelsLastBatchNorm : torch::autograd::Function<ChannelsLastBatchNorm> 
   static at::Tensor forward(AutogradContext* context, const at::Tensor& input, const at::Tensor& weight,
                             const at::Tensor& bias, const BatchNormState* state) {
     const Strips strips(input);
-    const float* x = input.const_data_ptr<float>();
+    const auto* x = input.const_data_ptr<float>();
     const double count = strips.values_per_channel();
     // Measured from a channel's first value, the squares lose nothing to a large mean.
     const Floats origin = strips.spread([&](int64_t channel) { return x[channel]; });
@@ -148,7 +148,7 @@ struct ChannelsLastBatchNorm : torch::autograd::Function<ChannelsLastBatchNorm> 
         strips.spread([&](int64_t c) { return inverse_deviations[c] * weight.const_data_ptr<float>()[c]; });
     const Floats offset = strips.spread([&](int64_t c) { return bias.const_data_ptr<float>()[c]; });
     at::Tensor output = at::empty_like(input, channels_last(input));
-    float* out = output.mutable_data_ptr<float>();
+    auto* out = output.mutable_data_ptr<float>();
     strips.for_each_block([&](int64_t first, int64_t values) {
       normalise(x + first, mean.data(), scale.data(), offset.data(), values, strips.width(), out + first);
     });
@@ -159,11 +159,11 @@ struct ChannelsLastBatchNorm : torch::autograd::Function<ChannelsLastBatchNorm> 
   static variable_list backward(AutogradContext* context, const variable_list& output_gradients) {
     const variable_list saved = context->get_saved_variables();
     const at::Tensor& input = saved[0];
-    const float* weight = saved[1].const_data_ptr<float>();
-    const double* inverse_deviations = saved[3].const_data_ptr<double>();
+    const auto* weight = saved[1].const_data_ptr<float>();
+    const auto* inverse_deviations = saved[3].const_data_ptr<double>();
     const at::Tensor gradient = output_gradients[0].contiguous(channels_last(input));
-    const float* x = input.const_data_ptr<float>();
-    const float* g = gradient.const_data_ptr<float>();
+    const auto* x = input.const_data_ptr<float>();
+    const auto* g = gradient.const_data_ptr<float>();
 
     const Strips strips(input);
     const double count = strips.values_per_channel();
@@ -179,7 +179,7 @@ struct ChannelsLastBatchNorm : torch::autograd::Function<ChannelsLastBatchNorm> 
           strips.spread([&](int64_t c) { return products[c] / count * std::pow(inverse_deviations[c], 2); });
       const Floats scale = strips.spread([&](int64_t c) { return inverse_deviations[c] * weight[c]; });
       input_gradient = at::empty_like(input, channels_last(input));
-      float* out = input_gradient.mutable_data_ptr<float>();
+      auto* out = input_gradient.mutable_data_ptr<float>();
       strips.for_each_block([&](int64_t first, int64_t values) {
         propagate(g + first, mean_gradient.data(), x + first, mean.data(), slope.data(), scale.data(), values,
                   strips.width(), out + first);

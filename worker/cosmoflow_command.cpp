@@ -90,6 +90,18 @@ void append_loss(const char* file, const Tally& tally) {
   if (!out) throw_file_error("write", file);
 }
 
+/// An epoch gets one line, even if it is done again or its process was killed right after the commit.
+void record_losses(const WorkDir& work, const Commit& commit) {
+  const fs::path record = work.recorded_epoch();
+  const int epoch = commit.position.epoch;
+  if (commit.round > 0 && fs::exists(record)) {
+    if (!commit.ends_epoch() || read_json(record) >= epoch) return;
+    append_loss("loss-train.txt", commit.epoch.training);
+    append_loss("loss-valid.txt", commit.epoch.validation);
+  }
+  write_json(record, epoch);
+}
+
 }  // namespace
 
 bool is_cosmoflow_command(const Arguments& arguments) {
@@ -133,12 +145,7 @@ void run_cosmoflow_command(const Arguments& arguments, Group& group) {
 
   AloneOptions extras{.is_disposable = !is_on(given, "checkpoint")};
   choose_start(run, !extras.is_disposable);
-  if (is_on(given, "record_acc")) {
-    extras.after_epoch = [](const Commit& commit) {
-      append_loss("loss-train.txt", commit.epoch.training);
-      append_loss("loss-valid.txt", commit.epoch.validation);
-    };
-  }
+  if (is_on(given, "record_acc")) extras.on_commit = record_losses;
   train_alone(run, group, extras);
 }
 

@@ -143,7 +143,6 @@ class PoolMember {
     int64_t reports = 0;
     Stopwatch since_first;
     Stopwatch since_save;
-    bool has_heeded_warning = false;
   };
 
   bool take_progress(const Task& task, int64_t done, Pace& pace) {
@@ -165,8 +164,7 @@ class PoolMember {
       if (with_budget([&](double now) { return budget_.demands_pause(needed, step_seconds, now); }))
         throw Paused();
     }
-    const bool is_due = pace.since_save.lap(terms_.save_interval) ||
-                        (was_warned() && !std::exchange(pace.has_heeded_warning, true));
+    const bool is_due = pace.since_save.lap(terms_.save_interval) || take_warning();
     if (is_due) post([](Report& report) { report.has_saved = true; }, /*is_urgent=*/false);
     return is_due;
   }

@@ -25,7 +25,7 @@ class ReusingAllocator : public at::Allocator {
     void* block = std::malloc(room);
     TORCH_CHECK(block != nullptr, "out of memory for a tensor of ", bytes, " bytes");
     // The block's own address is kept just before the data, so that a plain pointer is enough to free it.
-    void* data = static_cast<void**>(block) + 1;
+    void* data = static_cast<std::byte*>(block) + sizeof(void*);
     room -= sizeof(void*);
     std::align(alignment, bytes, data, room);
     static_cast<void**>(data)[-1] = block;

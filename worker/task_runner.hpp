@@ -10,6 +10,7 @@ namespace shardtrain {
 
 class Group;
 class Trainer;
+struct TaskFiles;
 
 /// Told how many of a task's samples are done, after each batch. It returns whether to save a partial result
 /// now, and may throw to leave the task. Interrupted and Paused save one on their way out.
@@ -40,6 +41,9 @@ class TaskRunner {
 
  private:
   Trainer& trainer_for(const Task& task);
+  /// Also puts the names of those that it will write into `result`.
+  TaskFiles name_files(const MergeConfig& merge, const Task& task, const std::string& output,
+                       Result& result) const;
   Result run_part(Trainer& trainer, const Task& task, const std::vector<Stretch>& upcoming,
                   const std::string& output, const OnProgress& on_progress) const;
 

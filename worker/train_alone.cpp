@@ -50,7 +50,8 @@ class OwnHands : public Hands {
       const Result result =
           leader_.run(task, upcoming, output, [&, since_save = Stopwatch()](int64_t) mutable {
             throw_if_interrupted();
-            return since_save.lap(run_->setup().config.launch.seconds_between_saves());
+            return !task.joint &&
+                   (since_save.lap(run_->setup().config.launch.seconds_between_saves()) || take_warning());
           });
       write_text(run_->work() / WorkDir::attempt_result(task, attempt), seal(result), Durability::cached);
       return result;
@@ -100,6 +101,7 @@ void train_alone(const RunOptions& options, Group& group, const AloneOptions& ex
   const Setup setup = survey(file);
   options.check_files(setup);
   catch_interrupts();
+  catch_warnings();
   Run run(options.work, setup, options.fresh);
   if (extras.is_disposable) run.make_disposable();
   say(describe_setup(run.setup()));
@@ -107,6 +109,7 @@ void train_alone(const RunOptions& options, Group& group, const AloneOptions& ex
   std::ranges::for_each(run.take_warnings(), show_warning);
   std::ranges::for_each(run.resume_notes(), say);
 
+  extras.on_commit(run.work(), run.last_commit());
   if (run.has_work()) {
     OwnHands hands(run, group);
     play_trial(run, hands);
@@ -114,9 +117,8 @@ void train_alone(const RunOptions& options, Group& group, const AloneOptions& ex
       play_round(run, hands);
       const Commit& commit = run.last_commit();
       if (is_merge_news(run.setup(), commit)) say(describe_merge(run.setup(), commit));
-      if (!commit.ends_epoch()) continue;
-      say(describe_epoch(run.setup(), commit));
-      if (extras.after_epoch) extras.after_epoch(commit);
+      if (commit.ends_epoch()) say(describe_epoch(run.setup(), commit));
+      extras.on_commit(run.work(), commit);
     }
   }
   run.export_model_to(options.output);

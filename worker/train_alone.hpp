@@ -9,7 +9,8 @@ namespace shardtrain {
 
 struct AloneOptions {
   bool is_disposable = false;
-  std::function<void(const Commit&)> after_epoch;
+  /// Called with the commit that the run starts from, and then with each new one.
+  std::function<void(const WorkDir&, const Commit&)> on_commit = [](const WorkDir&, const Commit&) {};
 };
 
 /// Does without an orchestrator what `orchestrate` does, and arrives at the same weights: in this one

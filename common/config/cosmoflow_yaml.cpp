@@ -5,6 +5,7 @@
 
 #include "common/config/rules.hpp"
 #include "common/files.hpp"
+#include "common/text.hpp"
 
 namespace shardtrain {
 namespace {
@@ -65,13 +66,38 @@ Json files_of(const ConfigNode& indices, const ConfigNode& root, const fs::path&
   return files;
 }
 
-/// Replaces the keys of a section that `typed` has.
-void lay_over(ConfigNode& section, const ConfigNode& typed) {
-  if (typed.kind != Kind::mapping) typed.fail("expected a mapping, found {}", typed.describe());
-  for (const ConfigNode& value : typed.children) {
-    std::erase_if(section.children, [&](const ConfigNode& old) { return old.name == value.name; });
-    section.children.push_back(value);
+/// Gives `settings` what `typed` says. An optimizer or schedule of another name inherits nothing.
+void lay_over(ConfigNode& settings, const ConfigNode& typed) {
+  const ConfigNode* name = typed.child("name");
+  const bool is_other = name != nullptr && name->text != settings.closest(name->key).text;
+  if (typed.kind != Kind::mapping || settings.kind != Kind::mapping || is_other) {
+    settings = typed;
+    return;
   }
+  for (const ConfigNode& value : typed.children) {
+    const auto old = std::ranges::find(settings.children, value.name, &ConfigNode::name);
+    lay_over(old != settings.children.end() ? *old : settings.children.emplace_back(), value);
+  }
+}
+
+std::vector<std::string> likely_typos(const ConfigNode& root) {
+  std::vector<std::string> warnings;
+  const auto check = [&](const ConfigNode& parent, const std::vector<std::string>& known,
+                         bool has_other_keys) {
+    for (const ConfigNode& child : parent.children) {
+      if (parent.kind != Kind::mapping || std::ranges::count(known, child.name) > 0) continue;
+      const std::string hint = suggest(child.name, known);
+      if (!has_other_keys || hint.starts_with("did you mean"))
+        warnings.push_back(
+            std::format("{}: the key {} is ignored; {}", child.origin, quote(child.name), hint));
+    }
+  };
+  check(root,
+        {"frameCnt", "numPar", "parNames", "sourceDir", "subDir", "fnameTmpl", "splitIdx", "data", "model",
+         "train", "merge", "launch"},
+        /*has_other_keys=*/true);
+  check(root.closest("splitIdx"), {"train", "val", "test"}, /*has_other_keys=*/false);
+  return warnings;
 }
 
 }  // namespace
@@ -102,9 +128,12 @@ CosmoFlowClaims translate_cosmoflow_yaml(ConfigNode& root, const fs::path& direc
     splits.fail("expected splitIdx to list the indices of files under 'train' or 'test'");
 
   for (ConfigNode& section : config.children) {
-    if (const ConfigNode* typed = given(root, section.name)) lay_over(section, *typed);
+    const ConfigNode* typed = given(root, section.name);
+    if (typed == nullptr) continue;
+    if (section.name == "model" && typed->child("layers") != nullptr) section.children.clear();
+    lay_over(section, *typed);
   }
-  const CosmoFlowClaims claims{count_in(root, "frameCnt"), count_in(root, "numPar")};
+  CosmoFlowClaims claims{count_in(root, "frameCnt"), count_in(root, "numPar"), likely_typos(root)};
   root = std::move(config);
   return claims;
 }

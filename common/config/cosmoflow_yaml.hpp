@@ -11,6 +11,7 @@ namespace shardtrain {
 struct CosmoFlowClaims {
   std::optional<std::int64_t> samples_per_file;
   std::optional<std::int64_t> parameters;
+  std::vector<std::string> likely_typos;  ///< The original ignores unknown keys, so these are only warnings.
 };
 
 bool is_cosmoflow_yaml(const ConfigNode& root);

@@ -106,7 +106,7 @@ Rule lines() {
 Rule arguments() {
   return {"a list of arguments", [](const ConfigNode& node) -> Match {
             const Match items = lines().match(node);
-            if (!items) return items;
+            if (!items) return std::nullopt;
             std::vector<std::string> words;
             for (const std::string item : *items) {
               const bool is_option = item.starts_with('-');

@@ -11,7 +11,7 @@ namespace shardtrain {
 
 bool Commit::stops_early(const TrainConfig& train) const {
   return train.early_stopping && last_gain && ends_epoch() && position.epoch < train.epochs &&
-         position.epoch - last_gain->epoch >= train.early_stopping->patience;
+         last_gain->validations_since >= train.early_stopping->patience;
 }
 
 std::optional<Commit> last_readable_commit(const WorkDir& work) {

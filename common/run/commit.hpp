@@ -31,8 +31,17 @@ SHARDTRAIN_RECORD(EpochRecord, training, validation, seconds, retries, left_out)
 struct BestEpoch {
   int epoch = 0;  ///< From 1.
   double valid_loss = 0;
+  std::string weights;
 };
-SHARDTRAIN_RECORD(BestEpoch, epoch, valid_loss)
+SHARDTRAIN_RECORD(BestEpoch, epoch, valid_loss, weights)
+
+/// The last epoch that early stopping counts as better.
+struct Gain {
+  int epoch = 0;
+  double valid_loss = 0;
+  int validations_since = 0;
+};
+SHARDTRAIN_RECORD(Gain, epoch, valid_loss, validations_since)
 
 /// The whole state of a run after a round. Round 0 holds the initial weights.
 struct Commit {
@@ -46,9 +55,9 @@ struct Commit {
   Tally last_round;
   EpochRecord epoch;  ///< The epoch that the round belonged to.
   std::optional<BestEpoch> best;
-  std::optional<BestEpoch> last_gain;  ///< The last epoch that early stopping counts as better.
-  std::optional<double> first_loss;    ///< Of a typical shard in the first round.
-  bool is_disposable = false;          ///< Made by CosmoFlow's command line without --checkpoint=1.
+  std::optional<Gain> last_gain;
+  std::optional<double> first_loss;  ///< Of a typical shard in the first round.
+  bool is_disposable = false;        ///< Made by CosmoFlow's command line without --checkpoint=1.
 
   [[nodiscard]] bool ends_epoch() const { return round > 0 && position.step == 0; }
   [[nodiscard]] bool stops_early(const TrainConfig& train) const;

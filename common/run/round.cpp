@@ -230,7 +230,8 @@ Commit Round::commit(const std::vector<Result>& validated, double seconds, int r
   if (!next.first_loss) next.first_loss = typical_loss_;
   if (!validated.empty()) {
     const double loss = next.epoch.validation.mean_loss();
-    if (!next.best || loss < next.best->valid_loss) next.best = {end_.epoch, loss};
+    if (!next.best || loss < next.best->valid_loss) next.best = {end_.epoch, loss, next.weights};
+    if (next.last_gain) ++next.last_gain->validations_since;
     const double min_delta = setup_->config.train.early_stopping.value_or(EarlyStopping{}).min_delta;
     if (!next.last_gain || loss < next.last_gain->valid_loss - min_delta) next.last_gain = {end_.epoch, loss};
   }

@@ -17,6 +17,12 @@ int automatic_threads(const Config& config) {
       config.launch.is_local() ? std::max(1, allowed_cpus() / config.train.shards) : 1);
 }
 
+/// Only a reason to look at the values, so clocks need not agree.
+bool has_newer_data(const Setup& setup, fs::file_time_type than) {
+  const auto is_newer = [&](const IndexedFile& file) { return fs::last_write_time(file.path) > than; };
+  return std::ranges::any_of(setup.train.files, is_newer) || std::ranges::any_of(setup.valid.files, is_newer);
+}
+
 }  // namespace
 
 Run::Run(const fs::path& directory, Setup setup, bool fresh)
@@ -63,6 +69,15 @@ void Run::go_on_from(const Commit& commit) {
   }
   last_ = commit;
   publish_outputs();  // the last process may have died right after its commit
+  if (!last_.best || last_.best->weights == last_.weights) return;
+  try {
+    patiently([&] {
+      export_model(work_ / last_.best->weights, work_.best_model(), Durability::synced,
+                   [&] { claim_.require_held(); });
+    });
+  } catch (const InputError& error) {
+    warnings_.push_back(std::format("{} is left as it is: {}", work_.best_model().string(), error.what()));
+  }
 }
 
 bool Run::recover() {
@@ -104,7 +119,10 @@ void Run::resume() {
         "{} holds a run of {}, more than the {} asked for; raise -e, or choose another directory with -w",
         work_.root().string(), counted(last_.position.epoch, "epoch"), setup_.config.train.epochs);
   }
-  if (!is_finished()) {
+  if (is_finished()) {
+    resume_notes_.emplace_back("this run is finished already; a larger -e continues it");
+    doubts_data_ = has_newer_data(setup_, fs::last_write_time(work_.commit(last_.round)));
+  } else {
     resume_notes_.push_back(
         std::format("resuming in epoch {}, after round {}", last_.position.epoch + 1, last_.round));
   }
@@ -112,7 +130,7 @@ void Run::resume() {
   changes_ = compare_setups(before, setup_);
   std::ranges::copy(compare_launches(work_, setup_.config.launch), std::back_inserter(changes_));
   for (const SetupChange& change : changes_) {
-    has_data_moved_ = has_data_moved_ || change.key == data_files_key;
+    doubts_data_ = doubts_data_ || change.key == data_files_key;
     if (change.allows_resume) {
       resume_notes_.push_back("changed " + change.description);
     } else if (refused.size() < most_shown) {
@@ -185,6 +203,7 @@ void Run::commit(Commit next) {
 
   // The round before stays: it holds the start of this round's tasks.
   std::set<std::string> spared(previous.shard_states.begin(), previous.shard_states.end());
+  if (previous.best) spared.insert(previous.best->weights);
   work_.prune(previous.round, spared);
 }
 

@@ -23,8 +23,8 @@ class Run {
   [[nodiscard]] const Claim& claim() const { return claim_; }
   [[nodiscard]] const Commit& last_commit() const { return last_; }
   [[nodiscard]] bool is_finished() const { return last_.finishes(setup_.config.train); }
-  /// Whether workers are needed: to train, or to check that files at new paths are the old data.
-  [[nodiscard]] bool has_work() const { return !is_finished() || has_data_moved_; }
+  /// Whether workers are needed: to train, or to check that moved or touched files are the old data.
+  [[nodiscard]] bool has_work() const { return !is_finished() || doubts_data_; }
   /// Where the run resumes and what has changed since; empty for a new run.
   [[nodiscard]] const std::vector<std::string>& resume_notes() const { return resume_notes_; }
 
@@ -65,7 +65,7 @@ class Run {
   Setup setup_;
   std::string setup_name_;
   Commit last_;
-  bool has_data_moved_ = false;
+  bool doubts_data_ = false;
   bool is_disposable_ = false;
   std::vector<SetupChange> changes_;  ///< Not yet recorded.
   std::vector<std::string> resume_notes_;

@@ -102,7 +102,8 @@ WorkDir WorkDir::create(const fs::path& root) {
     if (!exists(root)) planned.refuse_strangers_files();
     fs::path above;
     for (const fs::path& name : planned.root()) {
-      if (!fs::exists(above /= name)) make_directory(above);
+      above /= name;
+      if (!fs::exists(above)) make_directory(above);
     }
     refuse_if_open_to_all(planned.root());
     if (!exists(root)) write_json(planned / marker, {{"format", format_version}});

@@ -56,6 +56,8 @@ class WorkDir {
   /// Names the scheduler that may hold jobs of this run.
   [[nodiscard]] fs::path scheduler_record() const { return root_ / "jobs/scheduler.json"; }
   [[nodiscard]] fs::path launch_record() const { return root_ / "jobs/launch.json"; }
+  /// The last whose loss CosmoFlow's --record_acc has appended.
+  [[nodiscard]] fs::path recorded_epoch() const { return root_ / "jobs/recorded-epoch.json"; }
   /// Why the last orchestrator that failed did so.
   [[nodiscard]] fs::path failure_record() const { return root_ / "jobs/failure.json"; }
   /// Whether an orchestrator has ended without clearing its workers' jobs.

@@ -24,7 +24,7 @@ Example:
 std::optional<ClaimHolder> stop_orchestrator(const WorkDir& work) {
   constexpr Seconds heartbeats{6};
   constexpr double patience = 90;
-  const std::optional<ClaimHolder> holder = possible_holder(work);
+  std::optional<ClaimHolder> holder = possible_holder(work);
   if (!holder) return std::nullopt;
   // The request stays until it is answered, for an orchestrator that has only stalled.
   Noticeboard reports(work.reports());

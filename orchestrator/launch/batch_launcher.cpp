@@ -118,7 +118,8 @@ void BatchLauncher::start_next_command() {
   if (query_pause_.is_over() && to_explain_.empty())
     return start(queue_.query(), std::bind_front(&BatchLauncher::take_query, this));
   if (next_array_) {
-    const Array array = *std::exchange(next_array_, std::nullopt);
+    const Array array = *next_array_;
+    next_array_.reset();
     const PreparedJob job =
         queue_.prepare_workers(array.name, static_cast<int>(array.jobs.size()), avoided_hosts_);
     queue_.store(job);

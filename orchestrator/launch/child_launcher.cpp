@@ -97,9 +97,10 @@ Command ChildLauncher::command(const LaunchConfig& launch, const fs::path& scrip
 }
 
 std::vector<std::string> ChildLauncher::submit(int count) {
+  static int64_t jobs_started = 0;  // by all launchers of this process, whose logs share a folder
   std::vector<std::string> jobs;
   for (int i = 0; i < count; ++i) {
-    const std::string& job = jobs.emplace_back(std::format("{}-{}", claim_, ++jobs_started_));
+    const std::string& job = jobs.emplace_back(std::format("{}-{}", claim_, ++jobs_started));
     const Child& child = children_.emplace(job, start(job)).first->second;
     changes_.push_back({job, std::to_string(child.process.pid()), JobState::running});
   }

@@ -47,7 +47,6 @@ class ChildLauncher : public Launcher {
   LaunchConfig launch_;
   int64_t claim_;
   fs::path script_;
-  static inline int64_t jobs_started_ = 0;  ///< By all launchers of this process, whose logs share a folder.
   std::map<std::string, Child> children_;
   std::vector<JobStatus> changes_;
   std::vector<std::string> avoided_;

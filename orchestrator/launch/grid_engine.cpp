@@ -52,7 +52,7 @@ QueueEntry read_job(const Xml& job, const Scheduler& grid_engine) {
 std::map<std::string, std::string> read_fields(const std::string& text, char separator) {
   std::map<std::string, std::string> fields;
   std::istringstream lines(text);
-  for (std::string key, value; std::getline(lines, key);) {
+  for (std::string key; std::getline(lines, key);) {
     const std::size_t end = key.find(separator);
     if (end != std::string::npos)
       fields[boost::trim_copy(key.substr(0, end))] = boost::trim_copy(key.substr(end + 1));

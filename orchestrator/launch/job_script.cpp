@@ -95,7 +95,7 @@ std::string worker_commands(const WorkDir& work, const LaunchConfig& launch, con
   return commands(
       work, start,
       std::format("{}\"{}\"{}", bash_word(log.substr(0, job_in_log)), job, log.substr(job_in_log + 1)),
-      std::format("{} --serve {} --job \"{}\" --slot \"{}\" --terms {}{}",
+      std::format(R"({} --serve {} --job "{}" --slot "{}" --terms {}{})",
                   bash_word(sibling_program("shardtrain-worker").string()), bash_word(work.root().string()),
                   job, slot, bash_word(Json(terms_of(launch)).dump()),
                   launch.ranks > 0 ? std::format(" --ranks {}", launch.ranks) : ""),

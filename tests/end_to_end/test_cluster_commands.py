@@ -153,7 +153,8 @@ def test_a_dry_runs_disk_figures_are_those_of_a_real_run(project):
     model = len(project.model_bytes()) / 2**20
     assert float(re.search(r"writes ([\d.]+) MiB", shown)[1]) == pytest.approx(last_round + model, abs=0.1)
     assert float(re.search(r"disk +([\d.]+) MiB", shown)[1]) == pytest.approx(
-        3 * last_round + 2 * model, abs=0.2
+        3 * last_round + 2 * model + 3 * model,  # the best epoch's weights have Adam's state
+        abs=0.2,
     )
 
 

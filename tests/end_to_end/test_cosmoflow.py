@@ -122,9 +122,21 @@ def test_checkpoints_resume_and_three_are_kept(project, cosmoflow):
 
 
 def test_orchestrate_takes_the_yaml_with_sections_of_its_own(project, cosmoflow):
-    edit_yaml(project, "numPar: 4", "numPar: 4\ntrain: {batch_size: 3}\nmerge: {every: 2}")
+    edit_yaml(
+        project, "numPar: 4", "numPar: 4\ntrain: {batch_size: 3, optimizer: {amsgrad: on}}\nmerge: {every: 2}"
+    )
     assert "3 batches of 3; 2 merges" in cosmoflow("-c test.yaml -s 2", program="orchestrate").stdout
     assert "valid_mae" in project.metrics()[0]
+    optimizer = stored_setup(project)["config"]["train"]["optimizer"]
+    assert (optimizer["amsgrad"], optimizer["eps"]) == (True, 1e-7)
+
+
+def test_an_epoch_that_is_done_again_gets_no_second_line(project, cosmoflow):
+    cosmoflow("--epochs=2 --checkpoint=1 --record_acc=1")
+    (project.folder / "work/commits/00000002.json").write_text("damaged")
+    cosmoflow("--epochs=3 --checkpoint=1 --record_acc=1")
+    lines = [float(line) for line in (project.folder / "loss-train.txt").read_text().splitlines()]
+    assert lines == pytest.approx([line["train_loss"] for line in project.metrics()])
 
 
 @pytest.mark.parametrize(
@@ -135,6 +147,13 @@ def test_orchestrate_takes_the_yaml_with_sections_of_its_own(project, cosmoflow)
         ("fnameTmpl: PeterA_2019_05_4parE-rec*.h5", "fnameTmpl: unused.h5", "18 samples in 3 files"),
         ("PeterA_2019_05_4parE-rec*.h5", "PeterA_2019_05_4parE-rec2*.h5", "18 samples in 3 files"),
         ("frameCnt: 6", "frameCnt: 128", "frameCnt is 128, but"),
+        (
+            "numPar: 4",
+            "lanuch: {launcher: slurm}",
+            "test.yaml:2: the key 'lanuch' is ignored; did you mean 'launch'?",
+        ),
+        ("test: [100]", "valid: [23]", "test.yaml:10: the key 'valid' is ignored"),
+        ("numPar: 4", "train: {optimizer: {lr: 0.5}}", "test.yaml:2: train.optimizer.lr is not used"),
     ],
 )
 def test_yaml_that_the_original_takes(project, cosmoflow, old, new, expected):

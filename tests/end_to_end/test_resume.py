@@ -5,6 +5,7 @@ import os
 import shutil
 import signal
 
+import h5py
 import psutil
 import pytest
 from faults import kill_a_busy_worker, make_many_rounds, start_and_reach
@@ -199,8 +200,9 @@ def test_a_second_orchestrator_is_refused(project):
 def test_disk_use_does_not_grow_with_the_rounds(project):
     project.set(merge={"every": 1, "optimizer_state": "keep"}).run("-s", 2)
     assert project.last_round() == 14
-    for folder in ("rounds", "commits"):
-        assert sorted(int(path.stem) for path in (project.folder / "work" / folder).iterdir()) == [13, 14]
+    assert sorted(int(path.stem) for path in (project.folder / "work/commits").iterdir()) == [13, 14]
+    older = [path for path in (project.folder / "work/rounds").glob("*/*") if int(path.parent.name) < 13]
+    assert older == [project.folder / "work/rounds/00000007/merged-1.safetensors"]  # the best, as of round 13
 
 
 def test_divergence_stops_the_run_and_spares_the_last_model(project):
@@ -294,3 +296,29 @@ def test_a_holder_on_another_host_is_respected_until_it_freezes_and_then_cannot_
     assert first.wait(PATIENCE) == 1
     assert sorted((project.folder / "work/commits").iterdir()) == commits
     assert project.outcome() == undisturbed
+
+
+def test_any_replaced_file_of_a_large_data_set_is_noticed(project):
+    def write(index, label):
+        with h5py.File(project.folder / f"part-{index}.h5", "w") as file:
+            file.create_dataset("x", (2, 1, 512, 512), "f4")
+            file["y"] = [label, 0]
+
+    for index in range(100):
+        write(index, 1)
+    project.set(
+        data={"train": "part-*.h5", "valid": None},
+        model={"layers": [{"avg_pool": 512}, "flatten", {"linear": 3}]},
+    )
+    project.run("-e", 1)
+    write(99, 2)
+    assert (
+        "part-99.h5, row 0 to row 1" in project.run("-e", 1, status=2).stderr
+    )  # although the run is finished
+
+
+def test_epochs_without_validation_do_not_use_up_patience(project):
+    project.run("-e", 1)
+    project.run("-e", 4, "--set", "data.valid=null")
+    project.run("-e", 9, "--set", "train.early_stopping={patience: 2, min_delta: 10}")
+    assert len(project.metrics()) == 6

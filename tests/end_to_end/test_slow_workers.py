@@ -3,6 +3,7 @@
 import os
 import re
 import signal
+import time
 
 import pytest
 from faults import flip_a_bit, freeze_a_busy_worker, injecting, make_many_rounds, start_and_reach
@@ -148,3 +149,20 @@ def test_a_host_that_keeps_failing_is_set_aside(on, project, local_outcome, faul
     wait_for(lambda: run.log().count("on spare has joined") == 2, "jobs to go elsewhere")
     run.finish()
     assert project.outcome() == local_outcome
+
+
+@pytest.mark.parametrize("options", [{"program": "shardtrain-worker"}, {"ranks": 2}], ids=["alone", "ranks"])
+def test_without_an_orchestrator_a_warning_saves_the_work_once(project, options):
+    make_one_long_task(project).set(
+        train={"batch_size": 1}, merge={"every": 10 if "ranks" in options else "epoch"}
+    )
+    process = project.start(**options)
+    wait_for(lambda: project.last_round() == 0, "the trial")
+    process.send_signal(signal.SIGUSR1)
+    partial = project.folder / "work/rounds/00000001/train-0.partial.safetensors"
+    wait_for(lambda: partial.exists() or project.last_round() == 1, "the save")
+    time.sleep(0.5)
+    assert process.poll() is None
+    assert project.last_round() == (1 if "ranks" in options else 0)
+    process.terminate()
+    process.wait(PATIENCE)

@@ -209,3 +209,18 @@ def test_a_worker_of_another_build_is_refused(project):
     said = project.run(program=tools / "orchestrate", status=1).stderr
     assert f"this worker is shardtrain {build[:-3]}old, but its orchestrator is {build}" in said
     assert project.last_round() == -1
+
+
+def test_the_best_model_is_that_of_the_commit_which_the_run_goes_on_from(project):
+    best = project.folder / "work/best.safetensors"
+    project.run("-e", 1)
+    of_epoch_1 = best.read_bytes()
+    project.run("-e", 2)
+    assert best.read_bytes() != of_epoch_1
+    cut_short(next((project.folder / "work/rounds/00000002").glob("merged-*")))
+
+    assert "(epoch 1," in project.run("--set", "train.optimizer.lr=5").stdout
+    assert best.read_bytes() == of_epoch_1
+    cut_short(best)
+    project.run("--set", "train.optimizer.lr=5")
+    assert best.read_bytes() == of_epoch_1

@@ -27,10 +27,10 @@ TEST_CASE("each parser accepts or cleanly refuses seeded mutations of good input
     for (std::size_t i = 0; i < 400; ++i) {
       std::string bytes = target.seeds[i % target.seeds.size()];
       for (std::size_t change = 0; change <= i % 3; ++change) bytes = mutate(bytes, random);
-      INFO(name, ": ", bytes);
+      CAPTURE(bytes);
       CHECK_NOTHROW(++verdicts[target.parse(bytes)]);
     }
-    INFO(name);
+    CAPTURE(name);
     CHECK(verdicts.size() == 2);
   }
 }

@@ -117,17 +117,17 @@ std::vector<std::string> task_seeds() {
 }
 
 std::vector<std::string> scheduler_seeds() {
-  return {
-      "18_1|FAILED|768|st-0123456789ab-1-1|NonZeroExitCode|\n19|PENDING|0:0|st-0123456789ab-orchestrator|"
-      "Priority|\n",
-      R"({"RECORDS":[{"JOBID":"18[2]","JOBINDEX":"2","STAT":"EXIT","EXIT_CODE":"137","EXIT_REASON":"TERM_MEMLIMIT","JOB_NAME":"st-x[2]"},)"
-      R"({"JOBID":"1","ERROR":"Job <1> is not found"}]})",
-      "<job_info><queue_info><job_list><JB_job_number>18</JB_job_number><JB_name>st-x</JB_name><state>Eqw</"
-      "state><tasks>3</tasks>"
-      "</job_list></queue_info><job_info/></job_info>",
-      "failed       37  : qmaster enforced h_rt\nexit_status  137\nru_wallclock 61s\nerror reason    1:  "
-      "can't chdir\n",
-      "Job <18> is submitted to queue <q>.\n18.1-8:1\n18;cluster\n"};
+  return {R"(18_1|FAILED|768|st-0123456789ab-1-1|NonZeroExitCode|
+19|PENDING|0:0|st-0123456789ab-orchestrator|Priority|)",
+          R"({"RECORDS":[{"JOBID":"18[2]","JOBINDEX":"2","STAT":"EXIT","EXIT_CODE":"137",
+"EXIT_REASON":"TERM_MEMLIMIT","JOB_NAME":"st-x[2]"},{"JOBID":"1","ERROR":"Job <1> is not found"}]})",
+          R"(<job_info><queue_info><job_list><JB_job_number>18</JB_job_number><JB_name>st-x</JB_name>
+<state>Eqw</state><tasks>3</tasks></job_list></queue_info><job_info/></job_info>)",
+          R"(failed       37  : qmaster enforced h_rt
+exit_status  137
+ru_wallclock 61s
+error reason    1:  can't chdir)",
+          "Job <18> is submitted to queue <q>.\n18.1-8:1\n18;cluster\n"};
 }
 
 }  // namespace

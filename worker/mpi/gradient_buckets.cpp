@@ -41,7 +41,7 @@ void GradientBuckets::begin_step(double weight) {
   for (Slot& slot : slots_) slot.is_filled = false;
 }
 
-void GradientBuckets::fill(Slot& slot, const at::Tensor& gradient) {
+void GradientBuckets::fill(Slot& slot, const at::Tensor& gradient) const {
   const at::NoGradGuard no_gradients;
   if (!gradient.defined()) {
     slot.gradient.zero_();

@@ -33,7 +33,7 @@ class GradientBuckets {
   };
 
   void add_bucket(std::size_t first_slot, int64_t values);
-  void fill(Slot& slot, const at::Tensor& gradient);
+  void fill(Slot& slot, const at::Tensor& gradient) const;
   void send_full_buckets();
 
   Group* group_;

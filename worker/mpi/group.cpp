@@ -55,7 +55,7 @@ struct Group::Requests {
   }
 };
 
-Group::Group() : roll_call_(std::in_place, 0, 1), requests_(std::make_unique<Requests>()) {}
+Group::Group() : roll_call_(std::make_unique<RollCall>(0, 1)), requests_(std::make_unique<Requests>()) {}
 
 Group::~Group() = default;
 
@@ -66,7 +66,7 @@ void Group::connect(int copies) {
   is_connected_ = true;
   MPI_Comm_rank(MPI_COMM_WORLD, &rank_);
   MPI_Comm_size(MPI_COMM_WORLD, &size_);
-  roll_call_.emplace(rank_, size_);
+  roll_call_ = std::make_unique<RollCall>(rank_, size_);
   if (size_ < copies) {
     throw InputError(
         "{} copies were started, but MPI makes this one rank {} of {}, so they are not connected; start them "

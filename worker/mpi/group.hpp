@@ -74,7 +74,7 @@ class Group {
   int size_ = 1;
   int rank_on_host_ = 0;
   int cpus_ = 1;
-  std::optional<RollCall> roll_call_;
+  std::unique_ptr<RollCall> roll_call_;
   std::unique_ptr<Requests> requests_;
   // Lent to MPI, and so not on the stack:
   int64_t number_ = 0;

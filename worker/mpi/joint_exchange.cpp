@@ -32,7 +32,7 @@ class JointExchange : public Exchange {
     return samples;
   }
 
-  bool is_time_to_commit() { return group_->agree(clock_.seconds() >= seconds_ || was_warned()); }
+  bool is_time_to_commit() { return group_->agree(clock_.seconds() >= seconds_ || take_warning()); }
 
   const Setup* setup_;
   Group* group_;

@@ -81,7 +81,8 @@ Result Leader::run(const Task& task, const std::vector<Stretch>& upcoming, const
 }
 
 void follow(Group& group) {
-  catch_warnings();  // which rank 0 acts on
+  catch_warnings();                                               // which rank 0 acts on
+  group.roll_call().set_timeout(LaunchConfig{}.startup_timeout);  // only rank 0 has read the config
   std::optional<TaskRunner> runner;
   try {
     for (Json passed = group.pass_order(); !passed.is_null(); passed = group.pass_order()) {
