@@ -11,6 +11,11 @@ target_link_libraries(shardtrain_common
   PUBLIC Boost::program_options nlohmann_json::nlohmann_json Threads::Threads yaml-cpp::yaml-cpp)
 target_precompile_headers(shardtrain_common PRIVATE ${SHARDTRAIN_HEADERS})
 
+add_library(shardtrain_process STATIC process.cpp)
+target_link_libraries(shardtrain_process PUBLIC shardtrain_common PRIVATE Boost::process)
+# Many clusters run kernels from before pidfd_open.
+target_compile_definitions(shardtrain_process PRIVATE BOOST_PROCESS_V2_DISABLE_PIDFD_OPEN)
+
 # An orchestrator knows the workers of its own build by this hash.
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS
   ../averager/*.?pp ../common/*.?pp ../loader/*.?pp ../orchestrator/*.?pp ../worker/*.?pp)

@@ -2,12 +2,10 @@ add_library(shardtrain_orchestration STATIC
   launch/batch_launcher.cpp launch/child_launcher.cpp launch/grid_engine.cpp launch/job_script.cpp
   launch/lsf.cpp launch/run_queue.cpp launch/scheduler.cpp launch/slurm.cpp
   pool/crew.cpp pool/crew_losses.cpp pool/task_queue.cpp pool/worker_pool.cpp
-  console.cpp needs.cpp process.cpp round_loop.cpp run_averager.cpp)
-target_link_libraries(shardtrain_orchestration PUBLIC shardtrain_loader PRIVATE Boost::process)
+  console.cpp needs.cpp round_loop.cpp run_averager.cpp)
+target_link_libraries(shardtrain_orchestration PUBLIC shardtrain_loader shardtrain_process)
 set_source_files_properties(launch/job_script.cpp PROPERTIES
   COMPILE_DEFINITIONS SHARDTRAIN_MPIEXEC="${MPIEXEC_EXECUTABLE}")
-# Many clusters run kernels from before pidfd_open.
-target_compile_definitions(shardtrain_orchestration PRIVATE BOOST_PROCESS_V2_DISABLE_PIDFD_OPEN)
 
 add_executable(orchestrate
   commands/cancel.cpp commands/dry_run.cpp commands/status.cpp commands/submit.cpp commands/train.cpp main.cpp)

@@ -2,8 +2,8 @@
 
 #include "common/error.hpp"
 #include "common/host.hpp"
+#include "common/process.hpp"
 #include "common/text.hpp"
-#include "orchestrator/process.hpp"
 
 namespace shardtrain {
 

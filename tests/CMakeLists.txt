@@ -17,7 +17,7 @@ add_executable(unit-tests
   common/safetensors_test.cpp common/shard_plan_test.cpp common/text_test.cpp
   fuzz/mutation_test.cpp
   loader/feed_test.cpp loader/prefetcher_test.cpp loader/read_plan_test.cpp loader/sample_order_test.cpp
-  orchestrator/process_test.cpp orchestrator/scheduler_test.cpp orchestrator/task_queue_test.cpp
+  common/process_test.cpp orchestrator/scheduler_test.cpp orchestrator/task_queue_test.cpp
   worker/learning_rate_test.cpp worker/time_budget_test.cpp)
 target_link_libraries(unit-tests PRIVATE
   shardtrain_fuzz_targets shardtrain_merge shardtrain_worker_core

@@ -2,9 +2,9 @@
 
 #include <map>
 
+#include "common/process.hpp"
 #include "common/run/work_dir.hpp"
 #include "orchestrator/launch/launcher.hpp"
-#include "orchestrator/process.hpp"
 
 namespace shardtrain {
 

@@ -6,8 +6,8 @@
 #include <vector>
 
 #include "common/config/config.hpp"
+#include "common/process.hpp"
 #include "orchestrator/launch/launcher.hpp"
-#include "orchestrator/process.hpp"
 
 namespace shardtrain {
 

@@ -1,5 +1,5 @@
 #include "common/text.hpp"
-#include "orchestrator/process.hpp"
+#include "common/process.hpp"
 #include "tests/support/support.hpp"
 
 namespace shardtrain {

@@ -1,4 +1,4 @@
-#include "orchestrator/process.hpp"
+#include "common/process.hpp"
 
 #include <fcntl.h>
 #include <sys/mman.h>

@@ -2,7 +2,7 @@
 #include <thread>
 
 #include "common/host.hpp"
-#include "orchestrator/process.hpp"
+#include "common/process.hpp"
 #include "tests/support/support.hpp"
 
 namespace shardtrain {
