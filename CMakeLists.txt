@@ -14,8 +14,13 @@ add_subdirectory(worker)
 add_subdirectory(orchestrator)
 add_custom_target(programs DEPENDS orchestrate shardtrain-worker shardtrain-averager)
 
+install(TARGETS orchestrate shardtrain-worker shardtrain-averager)
+install(DIRECTORY include/shardtrain TYPE INCLUDE)
+install(FILES python/shardtrain.py DESTINATION share/shardtrain)
+
 if(SHARDTRAIN_TESTS)
   enable_testing()
   add_subdirectory(tests)
   add_subdirectory(bench)
+  add_subdirectory(examples)
 endif()

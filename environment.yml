@@ -13,12 +13,13 @@ dependencies:
   - libboost-devel=1.91
   - hdf5=2.2=nompi*
   - openmpi=5.0
-  - highfive=3.3
+  - liblzf=3.6
   - nlohmann_json=3.12
   - yaml-cpp=0.8
   - xxhash=0.8
   # Tests, benchmarks and example data
   - doctest=2.5
+  - highfive=3.3
   - rapidcheck=2023.4.13
   - python=3.13
   - pytorch=2.14.1=cpu*

@@ -1,14 +1,16 @@
 add_library(shardtrain_common STATIC
-  config/config.cpp config/config_file.cpp config/cosmoflow_yaml.cpp config/launch_schema.cpp config/node.cpp
-  config/rules.cpp config/schema.cpp
+  config/combinations.cpp config/config.cpp config/config_file.cpp config/cosmoflow_yaml.cpp
+  config/data_schema.cpp config/launch_schema.cpp config/node.cpp config/rules.cpp config/schema.cpp
   pool/doorbell.cpp pool/noticeboard.cpp
   run/changes.cpp run/claim.cpp run/commit.cpp run/outputs.cpp run/play_round.cpp run/round.cpp
   run/run.cpp run/run_options.cpp run/work_dir.cpp
-  checksum.cpp cosmoflow.cpp data_fingerprint.cpp element_type.cpp failure.cpp files.cpp host.cpp interrupt.cpp
-  model_fit.cpp network.cpp program.cpp safetensors.cpp setup.cpp shard_plan.cpp task.cpp text.cpp weights.cpp)
+  augmentation.cpp checksum.cpp cosmoflow.cpp data_fingerprint.cpp data_index.cpp element_type.cpp failure.cpp
+  files.cpp host.cpp interrupt.cpp metrics.cpp model_fit.cpp network.cpp plugin_library.cpp preprocessing.cpp
+  program.cpp safetensors.cpp setup.cpp shard_plan.cpp tally.cpp task.cpp text.cpp weights.cpp)
 target_include_directories(shardtrain_common SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR})
 target_link_libraries(shardtrain_common
-  PUBLIC Boost::program_options nlohmann_json::nlohmann_json Threads::Threads yaml-cpp::yaml-cpp)
+  PUBLIC Boost::program_options nlohmann_json::nlohmann_json Threads::Threads yaml-cpp::yaml-cpp
+  PRIVATE ${CMAKE_DL_LIBS})
 target_precompile_headers(shardtrain_common PRIVATE ${SHARDTRAIN_HEADERS})
 
 add_library(shardtrain_process STATIC process.cpp)

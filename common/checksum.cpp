@@ -41,20 +41,19 @@ class Checksum {
 }  // namespace
 
 void verify_checksum(const TensorFile& file) {
-  constexpr int64_t piece_bytes = 256 << 10;
   const auto stated = file.metadata().find(checksum_key);
   if (stated == file.metadata().end()) return;
   Checksum checksum(file.header());
-  std::vector<std::byte> piece;
-  const int64_t size = file.file().size();
-  for (auto done = std::ssize(file.header()); done < size; done += piece_bytes) {
-    piece.resize(std::min(piece_bytes, size - done));
-    file.file().read(done, piece);
-    checksum.add(piece);
-  }
+    file.file().for_each_piece(std::bind_front(&Checksum::add, &checksum), std::ssize(file.header()));
   if (checksum.digits() != stated->second)
     throw InputError("{} is damaged: it does not match the checksum in its metadata, {}",
                      file.file().path().string(), checksum_key);
+}
+
+std::string checksum_of(const fs::path& path) {
+  Checksum checksum("");
+  InputFile(path).for_each_piece(std::bind_front(&Checksum::add, &checksum));
+  return checksum.digits();
 }
 
 TensorFile open_verified(const fs::path& path) {

@@ -12,6 +12,9 @@ void verify_checksum(const TensorFile& file);
 /// Opens and verifies.
 TensorFile open_verified(const fs::path& path);
 
+/// Of any file.
+std::string checksum_of(const fs::path& path);
+
 /// A pending safetensors file that gets its checksum as it is published.
 class WeightsWriter {
  public:

@@ -8,6 +8,7 @@ namespace shardtrain {
 namespace {
 
 std::string describe_samples(const DataIndex& index, Range samples) {
+  samples = {index.stored_number(samples.first), index.stored_number(samples.last - 1) + 1};
   const IndexedFile& first = index.file_holding(samples.first);
   const IndexedFile& last = index.file_holding(samples.last - 1);
   return std::format("{}, row {} to {}row {}", first.path, samples.first - first.first_sample,
@@ -20,7 +21,7 @@ std::vector<Probe> probes_of(const DataIndex& index) {
   constexpr int64_t most_bytes = 64 << 20;
   constexpr int64_t most_decoded_bytes = 256 << 20;
   constexpr int64_t most_samples = 1 << 20;
-  if (index.samples() == 0) return {};
+  if (index.columns.empty()) return {};
   const int64_t affordable = std::min(most_bytes / index.sample_bytes(), most_samples);
   const int64_t chunks = most_decoded_bytes / (index.files.front().chunk_samples * index.sample_bytes());
   const int64_t count = std::clamp<int64_t>(
@@ -40,10 +41,13 @@ std::vector<Probe> probes_of(const DataIndex& index) {
 
   const int64_t groups = std::min<int64_t>(files, 64);
   for (int64_t group = 0; group < groups; ++group) {
-    Probe& probe = probes.emplace_back(Probe{.reads_inputs = false});
+    Probe probe{.reads_inputs = false};
     const Range members = even_part(files, groups, group);
-    for (const IndexedFile& file : std::span(index.files).subspan(members.first, members.size()))
-      probe.samples.push_back({file.first_sample, file.first_sample + std::min(rows, file.samples)});
+    for (const IndexedFile& file : std::span(index.files).subspan(members.first, members.size())) {
+      const Range run{index.samples_before(file.first_sample), index.samples_before(file.first_sample + std::min(rows, file.samples))};
+      if (run.size() > 0) probe.samples.push_back(run);
+    }
+    if (!probe.samples.empty()) probes.push_back(probe);
   }
   return probes;
 }

@@ -11,39 +11,52 @@ namespace shardtrain {
 
 /// How one input or target is stored, in every file.
 struct StoredColumn {
-  std::string dataset;
+  std::vector<std::string> datasets;    ///< Several are stacked.
   ElementType type = ElementType::f32;  ///< In memory; the file's own where possible.
   Shape shape;                          ///< Of one sample.
+  std::vector<std::string> fields;      ///< Of each dataset, if those are tables.
 
   [[nodiscard]] int64_t sample_bytes() const { return element_count(shape) * size_of(type); }
+  /// That of its first field or dataset.
+  [[nodiscard]] const std::string& name() const { return fields.empty() ? datasets.front() : fields.front(); }
 };
-SHARDTRAIN_RECORD(StoredColumn, dataset, type, shape)
+SHARDTRAIN_RECORD(StoredColumn, datasets, type, shape, fields)
 
 struct IndexedFile {
   std::string path;
-  int64_t first_sample = 0;  ///< Samples are numbered through all the files.
+  int64_t first_sample = 0;  ///< Stored samples are numbered through all the files.
   int64_t samples = 0;
   int64_t chunk_samples = 1;  ///< Of its bulkiest dataset; 1 if that is contiguous.
 };
 SHARDTRAIN_RECORD(IndexedFile, path, first_sample, samples, chunk_samples)
 
-/// What is in the files of the training or the validation data.
+/// Validation by fraction. The stored samples are cut into `drawn` even parts, and one is drawn from each.
+struct Holdout {
+  int64_t drawn = 0;
+  int64_t seed = 0;
+  bool takes_drawn = false;  ///< Else the split has all the others.
+};
+SHARDTRAIN_RECORD(Holdout, drawn, seed, takes_drawn)
+
+/// What is in the files of the training or the validation data. A split numbers its own samples from 0.
 struct DataIndex {
   std::vector<IndexedFile> files;
   std::vector<StoredColumn> columns;  ///< The inputs, then the targets.
+  std::optional<Holdout> holdout;
 
-  [[nodiscard]] int64_t samples() const {
+  [[nodiscard]] int64_t samples() const { return samples_before(stored_samples()); }
+  [[nodiscard]] int64_t stored_samples() const {
     return files.empty() ? 0 : files.back().first_sample + files.back().samples;
   }
-  [[nodiscard]] const IndexedFile& file_holding(int64_t sample) const {
-    return *(std::ranges::upper_bound(files, sample, {}, &IndexedFile::first_sample) - 1);
+  [[nodiscard]] int64_t stored_number(int64_t sample) const;
+  /// How many of the split's samples are stored before that one.
+  [[nodiscard]] int64_t samples_before(int64_t stored_number) const;
+  [[nodiscard]] const IndexedFile& file_holding(int64_t stored_number) const {
+    return *(std::ranges::upper_bound(files, stored_number, {}, &IndexedFile::first_sample) - 1);
   }
-  [[nodiscard]] int64_t sample_bytes() const {
-    int64_t bytes = 0;
-    for (const StoredColumn& column : columns) bytes += column.sample_bytes();
-    return bytes;
-  }
+  /// 1 for samples that only worker.command reads.
+  [[nodiscard]] int64_t sample_bytes() const;
 };
-SHARDTRAIN_RECORD(DataIndex, files, columns)
+SHARDTRAIN_RECORD(DataIndex, files, columns, holdout)
 
 }  // namespace shardtrain

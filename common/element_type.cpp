@@ -40,6 +40,12 @@ std::optional<ElementType> element_type_named(std::string_view name) {
   return static_cast<ElementType>(found - traits.begin());
 }
 
+ElementType common_type(ElementType a, ElementType b) {
+  const auto fits_float = [](ElementType type) { return size_of(type) <= 2 || type == ElementType::f32; };
+  if (a == b) return a;
+  return fits_float(a) && fits_float(b) ? ElementType::f32 : ElementType::f64;
+}
+
 void to_json(Json& json, ElementType type) { json = name_of(type); }
 
 void from_json(const Json& json, ElementType& type) {

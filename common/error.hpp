@@ -26,6 +26,12 @@ class NonFiniteDataError : public InputError {
   using InputError::InputError;
 };
 
+/// A user's model has failed. In the trial step that is bad input; later it may be a lack of memory.
+class ModelError : public Error {
+ public:
+  using Error::Error;
+};
+
 /// Training produced non-finite numbers. A task is a pure function, so it would do so again.
 class DivergenceError : public Error {
  public:

@@ -50,6 +50,16 @@ void InputFile::read(std::int64_t offset, std::span<std::byte> out) const {
   }
 }
 
+void InputFile::for_each_piece(const std::function<void(std::span<const std::byte>)>& use, std::int64_t offset,
+                               std::optional<std::int64_t> bytes) const {
+  std::vector<std::byte> piece;
+  for (const std::int64_t end = bytes ? offset + *bytes : size(); offset < end; offset += std::ssize(piece)) {
+    piece.resize(std::min<std::int64_t>(256 << 10, end - offset));
+    read(offset, piece);
+    use(piece);
+  }
+}
+
 PendingFile::PendingFile(fs::path target, Durability durability)
     : target_(std::move(target)),
       temporary_(target_.parent_path() / std::format(".{}{}", unique_token(), temporary_suffix)),

@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -46,6 +47,9 @@ class InputFile {
   [[nodiscard]] std::int64_t size() const;
   /// Fills all of `out`, or throws.
   void read(std::int64_t offset, std::span<std::byte> out) const;
+  /// Reads `bytes` from `offset`, by default to the end, in pieces that fit a CPU's cache.
+  void for_each_piece(const std::function<void(std::span<const std::byte>)>& use, std::int64_t offset = 0,
+                      std::optional<std::int64_t> bytes = std::nullopt) const;
 
  private:
   fs::path path_;

@@ -1,32 +1,37 @@
 #include "common/model_fit.hpp"
 
+#include "common/augmentation.hpp"
 #include "common/shard_plan.hpp"
 #include "common/text.hpp"
 
 namespace shardtrain {
 namespace {
 
-void check_column(const ColumnConfig& column, const StoredColumn& stored, const ConfigNode& place) {
-  if (column.shape &&
-      (!is_plausible(*column.shape) || element_count(*column.shape) != element_count(stored.shape))) {
-    place.fail("samples of {} have the shape {}, which cannot become {}; `shape` leaves out the sample axis",
-               quote(column.dataset), describe(stored.shape), describe(*column.shape));
-  }
-}
-
 void check_columns(const ConfigFile& file, const Setup& setup, Split split, const std::string& key) {
-  const auto& [files, inputs, targets] = setup.columns(split);
-  if (inputs.size() > 1)
-    file.column(key, "inputs", 1).fail("this model takes one input, found {}", inputs.size());
-  if (targets.size() > 1)
-    file.column(key, "targets", 1).fail("this model has one target, found {}", targets.size());
-  check_column(inputs.front(), setup.index(split).columns.front(), file.column(key, "inputs", 0));
-  check_column(targets.front(), setup.index(split).columns.back(), file.column(key, "targets", 0));
-  if (setup.input_shape(split) != setup.input_shape() ||
-      squeezed(setup.target_shape(split)) != squeezed(setup.target_shape())) {
-    file.at(key).fail("has inputs of {} and targets of {}, but training has {} and {}",
-                      describe(setup.input_shape(split)), describe(setup.target_shape(split)),
-                      describe(setup.input_shape()), describe(setup.target_shape()));
+  const bool is_layer_list = setup.config.model.is_layer_list();
+  if (is_layer_list && setup.inputs() > 1) {
+    file.column(key, "inputs", 1)
+        .fail("a layer list takes one input, found {}; {{dataset: [a, b]}} stacks datasets into one", setup.inputs());
+  }
+  if (is_layer_list && setup.targets() > 1) {
+    file.column(key, "targets", 1)
+        .fail("a layer list has one target, found {}; {{dataset: [a, b]}} stacks datasets into one", setup.targets());
+  }
+  for (std::size_t number = 0; number < setup.inputs() + setup.targets(); ++number) {
+    const bool is_input = number < setup.inputs();
+    const ConfigNode& place = is_input ? file.column(key, "inputs", number) : file.column(key, "targets", number - setup.inputs());
+    const StoredColumn& stored = setup.index(split).columns[number];
+    const Shape shape = setup.arranged_shape(split, number);
+    if (!is_plausible(shape) || element_count(shape) != element_count(stored.shape)) {
+      place.fail("samples of {} have the shape {}, which cannot become {}; `shape` leaves out the sample axis",
+                 quote(stored.name()), describe(stored.shape), describe(shape));
+    }
+    if (setup.column(split, number).dtype != "auto" && (is_layer_list || setup.loss_of(number) != nullptr))
+      place.fail("`dtype` is for the inputs and the own loss of model.torchscript and model.plugin");
+    const Shape trained = setup.arranged_shape(Split::train, number);
+    if (is_input ? shape != trained : squeezed(shape) != squeezed(trained)) {
+      file.at(key).fail("has {} of {}, but training has {}", is_input ? "inputs" : "targets", describe(shape), describe(trained));
+    }
   }
 }
 
@@ -34,9 +39,9 @@ const ConfigNode& place_of_layer(const ConfigFile& file, std::size_t index) {
   return file.at(file.config().model.builtin ? "model.builtin" : std::format("model.layers[{}]", index));
 }
 
-Network checked_network(const ConfigFile& file, const Setup& setup) {
+Network checked_network(const ConfigFile& file, const Setup& setup, Split split) {
   try {
-    return setup.network();
+    return setup.network(split);
   } catch (const LayerError& error) {
     place_of_layer(file, error.index).fail("{}", error.what());
   } catch (const InputError& error) {
@@ -44,29 +49,42 @@ Network checked_network(const ConfigFile& file, const Setup& setup) {
   }
 }
 
-void check_loss(const ConfigFile& file, const Setup& setup, const Network& network) {
-  const Shape& output = network.output();
-  const Shape target = setup.target_shape();
-  const ConfigNode& place = file.at("train.loss");
-  const Loss loss = setup.config.train.loss;
-  if (loss == Loss::cross_entropy && output.front() < 2) {
-    place.fail(
+void check_output(const LossConfig& loss, const Shape& output, const Shape& target) {
+  const bool has_classes = loss.name == Loss::cross_entropy;
+  const int64_t channels = output.empty() ? 1 : output.front();
+  if (has_classes && channels < 2) {
+    throw InputError(
         "cross_entropy needs one output per class, and the model gives {}; for one yes-or-no output use "
         "bce_with_logits",
         describe(output));
   }
-  const Shape wanted = setup.classes() ? Shape(output.begin() + 1, output.end()) : output;
+  const bool has_numbers = has_classes && squeezed(output) != squeezed(target);
+  const Shape wanted = has_numbers ? Shape(output.begin() + 1, output.end()) : output;
   if (squeezed(target) != squeezed(wanted)) {
-    place.fail("the model's output of {} needs {} of {}, found {}{}", describe(output),
-               setup.classes() ? "class numbers" : "targets", describe(wanted), describe(target),
-               output.size() > target.size() + 1 ? "; is a flatten layer missing?" : "");
+    throw InputError("the model's output of {} needs {} of {}, found {}{}", describe(output),
+                     has_numbers ? "class numbers" : "targets", describe(wanted), describe(target),
+                     output.size() > target.size() + 1 ? "; is a flatten layer missing?" : "");
+  }
+  if (loss.ignore_index && !has_numbers) throw InputError("ignore_index needs class numbers, found probabilities");
+  for (const auto& [key, weights] : {std::pair{"weight", &loss.weight}, {"pos_weight", &loss.pos_weight}}) {
+    if (weights->size() > 1 && std::ssize(*weights) != channels)
+      throw InputError("{}: expected {}, as the model's output is {}; found {}", key, counted(channels, "number"), describe(output), weights->size());
+  }
+}
+
+void check_loss(const ConfigFile& file, const Setup& setup, Split split, const Network& network) {
+  try {
+    check_outputs(setup, split, {network.output()});
+  } catch (const InputError& error) {
+    file.at("train.loss").fail("{}", error.what());
   }
   // Both losses apply the function themselves; applied twice, it trains badly without any error.
+  const Loss loss = setup.config.train.loss.front().name;
   const LayerKind last = network.layers.back().kind;
   if ((loss == Loss::cross_entropy && last == LayerKind::softmax) ||
       (loss == Loss::bce_with_logits && last == LayerKind::sigmoid)) {
     place_of_layer(file, network.layers.size() - 1)
-        .fail("{} takes raw scores; remove this last layer", place.text);
+        .fail("{} takes raw scores; remove this last layer", loss == Loss::cross_entropy ? "cross_entropy" : "bce_with_logits");
   }
 }
 
@@ -84,7 +102,36 @@ void check_batch_norm(const ConfigFile& file, const Setup& setup, const Network&
   }
 }
 
+void check_layer_list(const ConfigFile& file, const Setup& setup) {
+  const Network network = checked_network(file, setup, Split::train);
+  if (network.parameter_count() == 0) file.at("model").fail("the model has no parameters to train");
+  check_loss(file, setup, Split::train, network);
+  check_batch_norm(file, setup, network);
+  if (!setup.config.data.valid) return;
+  const Network uncropped = checked_network(file, setup, Split::valid);
+  if (uncropped.tensors() != network.tensors())
+    file.at("data.augment").fail("the model takes only crops, so it needs `crop_validation: true`");
+  check_loss(file, setup, Split::valid, uncropped);
+}
+
 }  // namespace
+
+void check_outputs(const Setup& setup, Split split, const std::vector<Shape>& outputs) {
+  if (setup.config.train.has_own_loss()) return;
+  if (outputs.size() != setup.targets()) {
+    throw InputError("the model gives {} for {}; expected one for each, or a loss of its own with `train.loss: model`",
+                     counted(std::ssize(outputs), "output"), counted(static_cast<int64_t>(setup.targets()), "target"));
+  }
+  for (std::size_t i = 0; i < outputs.size(); ++i) {
+    const std::size_t column = setup.inputs() + i;
+    try {
+      check_output(setup.config.train.loss[i], outputs[i], setup.shape_for_model(split, column));
+    } catch (const InputError& error) {
+      if (outputs.size() == 1) throw;
+      throw InputError("target {}: {}", quote(setup.train.columns[column].name()), error.what());
+    }
+  }
+}
 
 void check_model_fit(const ConfigFile& file, const Setup& setup) {
   // Ranks come with the allocation, so an empty one merely takes part with weight zero.
@@ -95,10 +142,12 @@ void check_model_fit(const ConfigFile& file, const Setup& setup) {
               counted(setup.train.samples(), "training sample"));
   check_columns(file, setup, Split::train, "data.train");
   if (setup.config.data.valid) check_columns(file, setup, Split::valid, "data.valid");
-  const Network network = checked_network(file, setup);
-  if (network.parameter_count() == 0) file.at("model").fail("the model has no parameters to train");
-  check_loss(file, setup, network);
-  check_batch_norm(file, setup, network);
+  try {
+    (void)Augmentation(setup);
+  } catch (const InputError& error) {
+    file.at("data.augment").fail("{}", error.what());
+  }
+  if (setup.config.model.is_layer_list()) check_layer_list(file, setup);
 }
 
 }  // namespace shardtrain

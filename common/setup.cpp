@@ -2,27 +2,55 @@
 
 #include <algorithm>
 
+#include "common/augmentation.hpp"
+
 namespace shardtrain {
 
 const SplitConfig& Setup::columns(Split split) const {
   return split == Split::valid && config.data.valid ? *config.data.valid : config.data.train;
 }
 
-Shape Setup::input_shape(Split split) const {
-  return shape_seen_by_model(columns(split).inputs.front(), index(split).columns.front().shape);
+const ColumnConfig& Setup::column(Split split, std::size_t number) const {
+  return number < inputs() ? columns(split).inputs.at(number) : columns(split).targets.at(number - inputs());
 }
 
-Shape Setup::target_shape(Split split) const {
-  return shape_seen_by_model(columns(split).targets.back(), index(split).columns.back().shape);
+Shape Setup::arranged_shape(Split split, std::size_t number) const {
+  const ColumnConfig& options = column(split, number);
+  Shape stored = index(split).columns.at(number).shape;
+  if (options.shape) return *options.shape;
+  if (options.channels == "last" && !stored.empty()) std::ranges::rotate(stored, stored.end() - 1);
+  return stored;
 }
 
-Network Setup::network() const { return plan_network(config.model, input_shape(), target_shape()); }
+Shape Setup::shape_for_model(Split split, std::size_t column) const {
+  return Augmentation(*this).cropped(arranged_shape(split, column), split, column);
+}
 
-std::optional<int64_t> Setup::classes() const {
-  if (config.train.loss != Loss::cross_entropy) return std::nullopt;
-  const Shape output = network().output();
-  if (squeezed(output) == squeezed(target_shape())) return std::nullopt;  // one probability per class
+Network Setup::network(Split split) const {
+  return plan_network(config.model, shape_for_model(split, 0), shape_for_model(split, inputs()));
+}
+
+const LossConfig* Setup::loss_of(std::size_t column) const {
+  return column < inputs() || config.train.has_own_loss() ? nullptr : &config.train.loss.at(column - inputs());
+}
+
+std::optional<int64_t> Setup::classes(std::size_t column) const {
+  const LossConfig* loss = loss_of(column);
+  if (loss == nullptr || loss->name != Loss::cross_entropy) return std::nullopt;
+  const Shape& output = outputs.at(column - inputs());
+  if (squeezed(output) == squeezed(shape_for_model(Split::train, column))) return std::nullopt;  // one probability per class
   return output.front();
+}
+
+bool Setup::is_integer(std::size_t number) const {
+  if (loss_of(number) != nullptr) return classes(number).has_value();
+  const ColumnConfig& options = column(Split::train, number);
+  if (options.dtype != "auto") return options.dtype == "int64";
+  return number >= inputs() && options.keeps_values() && !is_floating(train.columns.at(number).type);
+}
+
+bool Setup::lacks_statistics() const {
+  return statistics.empty() && std::ranges::any_of(config.data.train.inputs, &ColumnConfig::standardize);
 }
 
 Json Setup::as_json() const {
@@ -30,17 +58,11 @@ Json Setup::as_json() const {
   stored.launch = {};
   stored.launch.threads = config.launch.threads;
   stored.launch.device = config.launch.device;
-  return {{"config", stored.as_json()}, {"train", train}, {"valid", valid}};
+  return {{"config", stored.as_json()}, {"train", train}, {"valid", valid}, {"model_checksum", model_checksum}, {"statistics", statistics}};
 }
 
 Setup Setup::from(const Json& json) {
-  return {Config::from(json.at("config")), json.at("train"), json.at("valid")};
-}
-
-Shape shape_seen_by_model(const ColumnConfig& column, Shape stored) {
-  if (column.shape) return *column.shape;
-  if (column.channels == "last" && !stored.empty()) std::ranges::rotate(stored, stored.end() - 1);
-  return stored;
+  return {Config::from(json.at("config")), json.at("train"), json.at("valid"), json.at("model_checksum"), json.at("statistics")};
 }
 
 Shape squeezed(Shape shape) {

@@ -30,7 +30,9 @@ std::vector<Range> cut_into_blocks(const DataIndex& index, const DataConfig& dat
       const int64_t parts = divide_up(rows, largest);
       for (int64_t part = 0; part < parts; ++part) {
         const Range range = even_part(rows, parts, part);
-        blocks.push_back({file.first_sample + row + range.first, file.first_sample + row + range.last});
+        const Range block{index.samples_before(file.first_sample + row + range.first),
+                          index.samples_before(file.first_sample + row + range.last)};
+        if (block.size() > 0) blocks.push_back(block);
       }
     }
   }
@@ -80,11 +82,15 @@ Range even_part(int64_t total, int64_t parts, int64_t part) {
   return {start(part), start(part + 1)};
 }
 
-Range even_part_holding(int64_t total, int64_t parts, int64_t position) {
+int64_t even_part_number(int64_t total, int64_t parts, int64_t position) {
   const int64_t small = total / parts;
   const int64_t larger_parts = total % parts;
   const bool in_larger = position < larger_parts * (small + 1);
-  return even_part(total, parts, in_larger ? position / (small + 1) : (position - larger_parts) / small);
+  return in_larger ? position / (small + 1) : (position - larger_parts) / small;
+}
+
+Range even_part_holding(int64_t total, int64_t parts, int64_t position) {
+  return even_part(total, parts, even_part_number(total, parts, position));
 }
 
 int64_t Batches::count() const {

@@ -21,6 +21,7 @@ struct Range {
 /// Part `part` of `total` things cut into `parts`. Sizes differ by at most one, the larger ones first.
 Range even_part(int64_t total, int64_t parts, int64_t part);
 /// The part of that cut which holds `position`.
+int64_t even_part_number(int64_t total, int64_t parts, int64_t position);
 Range even_part_holding(int64_t total, int64_t parts, int64_t position);
 
 /// A shard's batches. The last may be short; a leftover of one sample joins the batch before it.

@@ -66,13 +66,4 @@ std::string Task::describe() const {
 
 std::string Task::id() const { return fingerprint(Json(*this).dump()); }
 
-Tally& Tally::operator+=(const Tally& other) {
-  samples += other.samples;
-  loss += other.loss;
-  metric += other.metric;
-  seconds += other.seconds;
-  data_wait_seconds += other.data_wait_seconds;
-  return *this;
-}
-
 }  // namespace shardtrain

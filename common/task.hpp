@@ -5,6 +5,7 @@
 #include "common/data_fingerprint.hpp"
 #include "common/setup.hpp"
 #include "common/shard_plan.hpp"
+#include "common/tally.hpp"
 
 namespace shardtrain {
 
@@ -69,6 +70,8 @@ struct Task {
   std::string optimizer_state;      ///< Empty: a fresh optimizer.
   std::optional<JointTerms> joint;  ///< With this, `samples` are those of shard 0.
 
+  bool can_pause = true;  ///< Whether its worker is able to save a partial result.
+
   [[nodiscard]] int shard() const { return samples.stream.shard; }
   [[nodiscard]] bool yields_weights() const { return kind == TaskKind::train || weights.empty(); }
   /// Throws an InputError unless a run of `of` could have made this task.
@@ -82,23 +85,10 @@ struct Task {
   /// Equal for equal tasks, in any process.
   [[nodiscard]] std::string id() const;
 };
-SHARDTRAIN_RECORD(Task, kind, round, setup, samples, earlier_steps, weights, optimizer_state, joint)
+SHARDTRAIN_RECORD(Task, kind, round, setup, samples, earlier_steps, weights, optimizer_state, joint, can_pause)
 
 /// Faults are InputErrors.
 Task read_task(const fs::path& file);
-
-/// Sums over samples, so that tasks add up to rounds, and rounds to epochs.
-struct Tally {
-  int64_t samples = 0;
-  double loss = 0;
-  double metric = 0;  ///< Accuracy or absolute error; in validation only.
-  double seconds = 0;
-  double data_wait_seconds = 0;
-
-  Tally& operator+=(const Tally& other);
-  [[nodiscard]] double mean_loss() const { return loss / static_cast<double>(samples); }
-};
-SHARDTRAIN_RECORD(Tally, samples, loss, metric, seconds, data_wait_seconds)
 
 struct Result {
   std::string task_id;
@@ -107,7 +97,10 @@ struct Result {
   std::string weights;  ///< Empty if the task has no weights to hand back.
   std::string host;
   int gpus = 0;                      ///< How many the worker could choose from.
-  DataFingerprint data_fingerprint;  ///< From a trial.
+  // From a trial:
+  DataFingerprint data_fingerprint;
+  std::vector<Statistics> statistics;  ///< If the setup lacked them.
+  std::vector<std::string> warnings;
 
   std::string fault;  ///< Why training gave no weights, under `merge.bad_shards: skip`.
 
@@ -117,7 +110,7 @@ struct Result {
   std::string outer_state;
   std::vector<std::string> shard_states;
 };
-SHARDTRAIN_RECORD(Result, task_id, shard, tally, weights, host, gpus, data_fingerprint, fault, end_step,
+SHARDTRAIN_RECORD(Result, task_id, shard, tally, weights, host, gpus, data_fingerprint, statistics, warnings, fault, end_step,
                   parts, outer_state, shard_states)
 
 }  // namespace shardtrain

@@ -3,7 +3,10 @@
 #define XXH_INLINE_ALL
 #include <xxhash.h>
 
+#include <fnmatch.h>
+
 #include <algorithm>
+#include <cstring>
 #include <array>
 #include <cctype>
 #include <cmath>
@@ -37,6 +40,20 @@ std::string join(const std::vector<std::string>& parts, std::string_view separat
     text += part;
   }
   return text;
+}
+
+std::string list_some(const std::vector<std::string>& names) {
+  constexpr std::size_t most = 8;
+  if (names.size() <= most) return join(names);
+  return std::format("{} and {} more", join({names.begin(), names.begin() + most}), names.size() - most);
+}
+
+bool matches_glob(const std::string& name, const std::string& pattern) {
+  return name == pattern || ::fnmatch(pattern.c_str(), name.c_str(), 0) == 0;
+}
+
+void sort_naturally(std::vector<std::string>& names) {
+  std::ranges::sort(names, [](const std::string& a, const std::string& b) { return ::strverscmp(a.c_str(), b.c_str()) < 0; });
 }
 
 std::string shell_quote(std::string_view text) {

@@ -9,6 +9,13 @@ namespace shardtrain {
 
 std::string join(const std::vector<std::string>& parts, std::string_view separator = ", ");
 
+/// "a, b, c and 17 more"
+std::string list_some(const std::vector<std::string>& names);
+/// A name with * or [ in it also matches itself.
+bool matches_glob(const std::string& name, const std::string& pattern);
+/// "part-2" comes before "part-10".
+void sort_naturally(std::vector<std::string>& names);
+
 /// `text` as one word of a POSIX shell.
 std::string shell_quote(std::string_view text);
 std::string shell_command(const std::vector<std::string>& words);

@@ -3,27 +3,81 @@
 #include <algorithm>
 
 #include "common/checksum.hpp"
+#include "common/error.hpp"
+#include "common/text.hpp"
 
 namespace shardtrain {
+namespace {
+
+void export_part(const fs::path& weights, bool takes_optimizer_state, const fs::path& target, Durability durability,
+                 const std::function<void()>& before_publishing) {
+  const TensorFile source = open_verified(weights);
+  std::vector<TensorEntry> tensors = source.tensors();
+  std::erase_if(tensors, [&](const TensorEntry& tensor) { return is_optimizer_state(tensor.name) != takes_optimizer_state; });
+
+  WeightsWriter out(target, tensors, source.metadata(), durability);
+  for (const TensorEntry& tensor : tensors)
+    source.file().for_each_piece([&](std::span<const std::byte> piece) { out.append(piece); }, tensor.offset, tensor.bytes());
+  before_publishing();
+  out.publish();
+}
+
+bool is_excluded(const StartWeights& start, const std::string& tensor) {
+  return std::ranges::any_of(start.exclude, [&](const std::string& pattern) { return is_named_by(tensor, pattern); });
+}
+
+void check_exclusions(const StartWeights& start, const TensorFile& file, std::vector<TensorEntry> tensors) {
+  tensors.insert(tensors.end(), file.tensors().begin(), file.tensors().end());
+  for (const std::string& pattern : start.exclude) {
+    if (std::ranges::none_of(tensors, [&](const TensorEntry& tensor) { return is_named_by(tensor.name, pattern); }))
+      throw InputError("exclude: {} names no tensor of the model or of {}", quote(pattern), start.file);
+  }
+}
+
+}  // namespace
 
 void export_model(const fs::path& weights, const fs::path& target, Durability durability,
                   const std::function<void()>& before_publishing) {
-  constexpr int64_t piece_bytes = 1 << 20;
-  const TensorFile source = open_verified(weights);
-  std::vector<TensorEntry> tensors = source.tensors();
-  std::erase_if(tensors, [](const TensorEntry& tensor) { return is_optimizer_state(tensor.name); });
+  export_part(weights, /*takes_optimizer_state=*/false, target, durability, before_publishing);
+}
 
-  WeightsWriter out(target, tensors, source.metadata(), durability);
-  std::vector<std::byte> piece;
-  for (const TensorEntry& tensor : tensors) {
-    for (int64_t done = 0; done < tensor.bytes(); done += piece_bytes) {
-      piece.resize(std::min(piece_bytes, tensor.bytes() - done));
-      source.file().read(tensor.offset + done, piece);
-      out.append(piece);
+void export_optimizer_state(const fs::path& weights, const fs::path& target) {
+  export_part(weights, /*takes_optimizer_state=*/true, target, Durability::synced, [] {});
+}
+
+fs::path optimizer_file_beside(fs::path model) {
+  if (model.extension() == ".safetensors") model.replace_extension();
+  return model += ".optimizer.safetensors";
+}
+
+bool is_named_by(const std::string& tensor, const std::string& pattern) {
+  return matches_glob(tensor, pattern) || matches_glob(tensor, pattern + ".*");
+}
+
+std::set<std::string> choose_start_weights(const StartWeights& start, const TensorFile& file,
+                                           const std::vector<TensorEntry>& wanted, std::vector<std::string>& warnings) {
+  check_exclusions(start, file, wanted);
+  std::set<std::string> chosen;
+  std::vector<std::string> unfit;
+  for (const TensorEntry& tensor : wanted) {
+    if (is_excluded(start, tensor.name)) continue;
+    const TensorEntry* found = start.strict ? &file.require(tensor, "the model") : file.find(tensor.name);
+    if (found != nullptr && found->shape == tensor.shape) {
+      chosen.insert(tensor.name);
+    } else {
+      unfit.push_back(tensor.name);
     }
   }
-  before_publishing();
-  out.publish();
+  for (const TensorEntry& tensor : file.tensors()) {
+    if (start.strict && !chosen.contains(tensor.name) && !is_optimizer_state(tensor.name) && !is_excluded(start, tensor.name))
+      throw InputError("{} has tensor {}, which the model lacks", start.file, quote(tensor.name));
+  }
+  if (chosen.empty()) throw InputError("nothing of {} is left that has a name and shape of the model's", start.file);
+  if (!unfit.empty()) {
+    warnings.push_back(std::format("model.weights has no match for {}, which start anew: {}",
+                                   counted(std::ssize(unfit), "tensor"), list_some(unfit)));
+  }
+  return chosen;
 }
 
 }  // namespace shardtrain

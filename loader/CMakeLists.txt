@@ -1,5 +1,9 @@
 add_library(shardtrain_loader STATIC
-  feed.cpp hdf5_file.cpp prefetcher.cpp probe.cpp read_plan.cpp sample_buffer.cpp sample_order.cpp
-  sample_reader.cpp survey.cpp value_check.cpp)
-target_link_libraries(shardtrain_loader PUBLIC shardtrain_common PRIVATE HighFive::HighFive)
+  hdf5/array.cpp hdf5/contents.cpp hdf5/fields.cpp hdf5/file.cpp hdf5/library.cpp hdf5/links.cpp
+  hdf5/output.cpp hdf5/packing.cpp hdf5/samples.cpp
+  advice.cpp column.cpp data_file.cpp feed.cpp indexer.cpp plugin_file.cpp prediction_survey.cpp
+  prefetcher.cpp probe.cpp read_plan.cpp sample_buffer.cpp sample_order.cpp sample_reader.cpp statistics.cpp
+  survey.cpp value_check.cpp)
+target_include_directories(shardtrain_loader SYSTEM PRIVATE ${LZF_INCLUDE_DIR})
+target_link_libraries(shardtrain_loader PUBLIC shardtrain_common HDF5::HDF5 PRIVATE ${LZF_LIBRARY})
 target_precompile_headers(shardtrain_loader PRIVATE ${SHARDTRAIN_HEADERS})

@@ -32,9 +32,10 @@ void add_hashes(const Setup& setup, Split split, bool reads_inputs, DataFingerpr
   }
   if (numbers.empty()) return;
 
-  const SampleBuffer samples =
-      SampleReader(setup, split, reads_inputs ? 0 : setup.index(split).columns.size() - 1).read(numbers);
+  const auto columns = std::ssize(setup.index(split).columns);
+  const SampleBuffer samples = SampleReader(setup, split, Range{reads_inputs ? 0 : columns - 1, columns}).read(numbers);
   for (const auto& [slot, fault] : samples.faults()) {
+    if (setup.config.worker) break;  // which deals with the values itself
     if (fault.kind == ValueFault::Kind::label ||
         (fault.kind == ValueFault::Kind::non_finite && split == Split::valid))
       throw InputError("{}", fault.message);

@@ -17,6 +17,7 @@ struct ValueFault {
   };
   Kind kind;
   std::string message;
+  std::size_t column = 0;  ///< In its buffer.
 };
 
 /// Samples in the types of their files, each column in one array. Its pages are its own, so they go back to

@@ -5,7 +5,7 @@
 
 #include "common/activity.hpp"
 #include "common/error.hpp"
-#include "loader/hdf5_file.hpp"
+#include "loader/column.hpp"
 
 namespace shardtrain {
 namespace {
@@ -25,20 +25,20 @@ bool joins(Range rows, int64_t row, int64_t chunk_rows, int64_t sample_bytes) {
 
 }  // namespace
 
-SampleReader::SampleReader(const Setup& setup, Split split, std::size_t first_column)
-    : index_(&setup.index(split)) {
-  for (std::size_t column = first_column; column < index_->columns.size(); ++column) {
+SampleReader::SampleReader(const Setup& setup, Split split, std::optional<Range> columns)
+    : data_(&setup.config.data), index_(&setup.index(split)) {
+  const Range wanted = columns.value_or(Range{0, std::ssize(index_->columns)});
+  for (int64_t column = wanted.first; column < wanted.last; ++column) {
+    configs_.push_back(setup.column(split, column));
     columns_.push_back(index_->columns[column]);
     checks_.emplace_back(setup, split, column);
   }
 }
 
-SampleReader::~SampleReader() = default;
-
 SampleBuffer SampleReader::read(const std::vector<int64_t>& samples, const std::stop_token& stop) {
   std::vector<Pick> picks;
   picks.reserve(samples.size());
-  for (const int64_t sample : samples) picks.push_back({sample, std::ssize(picks)});
+  for (const int64_t sample : samples) picks.push_back({index_->stored_number(sample), std::ssize(picks)});
   std::ranges::sort(picks, {}, &Pick::row);
 
   SampleBuffer buffer(columns_, std::ssize(samples));
@@ -52,43 +52,42 @@ SampleBuffer SampleReader::read(const std::vector<int64_t>& samples, const std::
     for (std::size_t column = 0; column < checks_.size(); ++column) {
       // Opened for each visit, so that its chunk cache does not stay in memory.
       const StoredColumn& stored = columns_[column];
-      const Hdf5Dataset dataset = open(file.path).dataset(stored.dataset);
-      const bool keeps_type = dataset.column().type == stored.type || stored.type == ElementType::f64;
-      if (dataset.rows() != file.samples || dataset.column().shape != stored.shape || !keeps_type) {
-        throw InputError("{} has changed since the run began", dataset.label());
-      }
-      read_column(dataset, column, in_file, buffer, stop);
+      const std::unique_ptr<Samples> source = open_column(open(file.path), configs_[column], stored);
+      const Samples::Layout& found = source->layout();
+      if (found.rows != file.samples || found.shape != stored.shape || common_type(found.type, stored.type) != stored.type)
+        throw InputError("{} has changed since the run began", found.label);
+      read_column(*source, column, in_file, buffer, stop);
     }
     open(file.path).require_whole();
   }
   return buffer;
 }
 
-const Hdf5File& SampleReader::open(const std::string& path) {
-  const auto found = std::ranges::find(open_files_, path, &Hdf5File::path);
+const DataFile& SampleReader::open(const std::string& path) {
+  const auto found = std::ranges::find(open_files_, path, &DataFile::path);
   if (found != open_files_.end()) {
     open_files_.splice(open_files_.begin(), open_files_, found);
   } else {
     if (open_files_.size() == most_open_files) open_files_.pop_back();
-    open_files_.emplace_front(path);
+    open_files_.push_front(open_data_file(*data_, path));
   }
-  return open_files_.front();
+  return *open_files_.front();
 }
 
-void SampleReader::read_column(const Hdf5Dataset& dataset, std::size_t column, std::span<const Pick> picks,
+void SampleReader::read_column(Samples& source, std::size_t column, std::span<const Pick> picks,
                                const SampleBuffer& buffer, const std::stop_token& stop) {
   const StoredColumn& stored = columns_[column];
   const int64_t bytes = stored.sample_bytes();
   while (!picks.empty() && !stop.stop_requested()) {
     Range rows{picks.front().row, picks.front().row + 1};
     std::size_t count = 1;
-    for (; count < picks.size() && joins(rows, picks[count].row, dataset.chunk_rows(), bytes); ++count) {
+    for (; count < picks.size() && joins(rows, picks[count].row, source.layout().chunk_rows, bytes); ++count) {
       rows.last = picks[count].row + 1;
     }
     // A lone sample, as a large one always is, goes straight to its slot.
     if (count > 1) staging_.resize(std::max<std::size_t>(staging_.size(), rows.size() * bytes));
     std::byte* const landing = count > 1 ? staging_.data() : buffer.at(column, picks.front().slot);
-    dataset.read(rows, stored.type, landing);
+    source.read(rows, stored.type, landing);
     note_activity();
 
     for (const Pick& pick : picks.first(count)) {
@@ -96,7 +95,7 @@ void SampleReader::read_column(const Hdf5Dataset& dataset, std::size_t column, s
       if (const auto fault = checks_[column].fault_in(sample))
         buffer.faults().emplace(
             pick.slot, ValueFault{fault->kind,
-                                  std::format("{}, row {}: {}", dataset.label(), pick.row, fault->message)});
+                                  std::format("{}, row {}: {}", source.layout().label, pick.row, fault->message), column});
       if (count > 1) std::memcpy(buffer.at(column, pick.slot), sample, bytes);
     }
     picks = picks.subspan(count);

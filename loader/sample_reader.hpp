@@ -7,24 +7,19 @@
 #include <vector>
 
 #include "common/setup.hpp"
+#include "loader/data_file.hpp"
 #include "loader/sample_buffer.hpp"
 #include "loader/value_check.hpp"
 
 namespace shardtrain {
-
-class Hdf5Dataset;
-class Hdf5File;
 
 /// Reads any samples of a split, in file order and with each chunk decoded once. For one thread at a time.
 class SampleReader {
  public:
   static constexpr std::size_t most_open_files = 16;
 
-  /// `setup` must outlive this. Its buffers lack the columns before `first_column`.
-  SampleReader(const Setup& setup, Split split, std::size_t first_column = 0);
-  SampleReader(const SampleReader&) = delete;
-  SampleReader& operator=(const SampleReader&) = delete;
-  ~SampleReader();
+  /// `setup` must outlive this. Its buffers hold the columns in `columns`, by default all.
+  SampleReader(const Setup& setup, Split split, std::optional<Range> columns = std::nullopt);
 
   /// The samples with these numbers, in this order; unfinished if `stop` is requested.
   /// Values that cannot be trained on are among the buffer's faults, with file and row.
@@ -36,14 +31,16 @@ class SampleReader {
     int64_t slot;
   };
 
-  const Hdf5File& open(const std::string& path);
-  void read_column(const Hdf5Dataset& dataset, std::size_t column, std::span<const Pick> picks,
+  const DataFile& open(const std::string& path);
+  void read_column(Samples& source, std::size_t column, std::span<const Pick> picks,
                    const SampleBuffer& buffer, const std::stop_token& stop);
 
+  const DataConfig* data_;
   const DataIndex* index_;
+  std::vector<ColumnConfig> configs_;  ///< One for each column, as the next two have.
   std::vector<StoredColumn> columns_;
-  std::vector<ValueCheck> checks_;  ///< One for each column.
-  std::list<Hdf5File> open_files_;  ///< The last used first.
+  std::vector<ValueCheck> checks_;
+  std::list<std::unique_ptr<DataFile>> open_files_;  ///< The last used first.
   std::vector<std::byte> staging_;
 };
 

@@ -1,8 +1,5 @@
 #pragma once
 
-#include <string>
-#include <vector>
-
 #include "common/config/config_file.hpp"
 #include "common/setup.hpp"
 
@@ -12,7 +9,9 @@ namespace shardtrain {
 /// Faults are InputErrors that name the line of the config.
 Setup survey(const ConfigFile& file);
 
-/// Things about a valid setup that will make it slower or worse than its user expects.
-std::vector<std::string> advice_on(const ConfigFile& config, const Setup& setup);
+/// Makes the globs that a split has inherited stand for what they do in training, whatever the order in its own files.
+SplitConfig with_names_of_training(SplitConfig valid, const Setup& setup);
+/// Empty for a layer list.
+std::string checksum_of_model(const ConfigFile& file);
 
 }  // namespace shardtrain

@@ -27,19 +27,20 @@ bool all_within(const T* values, int64_t count, float above, float most) {
 }  // namespace
 
 ValueCheck::ValueCheck(const Setup& setup, Split split, std::size_t column)
-    : type_(setup.index(split).columns[column].type),
-      values_(element_count(setup.index(split).columns[column].shape)) {
-  const auto& [files, inputs, targets] = setup.columns(split);
-  const bool is_target = column >= inputs.size();
-  config_ = is_target ? targets[column - inputs.size()] : inputs[column];
+    : config_(setup.column(split, column)),
+      type_(setup.index(split).columns[column].type),
+      values_(element_count(setup.index(split).columns[column].shape)),
+      classes_(setup.classes(column)),
+      is_integer_(setup.is_integer(column)) {
   const bool takes_logarithm = config_.transform == "log1p";
   highest_usual_ = static_cast<float>(
       takes_logarithm ? largest
                       : std::min(largest, (extreme + std::abs(config_.offset)) / std::abs(config_.scale)));
   lowest_usual_ = takes_logarithm ? -1 : -highest_usual_;
-  if (!is_target) return;
-  classes_ = setup.classes();
-  holds_probabilities_ = !classes_ && is_classification(setup.config.train.loss);
+  if (const LossConfig* loss = setup.loss_of(column)) {
+    holds_probabilities_ = !classes_ && loss->classifies();
+    ignored_class_ = loss->ignore_index;
+  }
 }
 
 std::optional<ValueFault> ValueCheck::fault_in(const std::byte* sample) const {
@@ -49,11 +50,15 @@ std::optional<ValueFault> ValueCheck::fault_in(const std::byte* sample) const {
       const auto* values = reinterpret_cast<const T*>(sample);
       const bool cannot_be_wrong =
           std::is_unsigned_v<T> || (std::is_integral_v<T> && config_.transform != "log1p");
-      if (!classes_ && !holds_probabilities_ &&
-          (cannot_be_wrong || all_within(values, values_, lowest_usual_, highest_usual_)))
+      if (!is_integer_ && !holds_probabilities_ && (cannot_be_wrong || all_within(values, values_, lowest_usual_, highest_usual_)))
+        return;
+      if (std::is_integral_v<T> && (is_integer_ || holds_probabilities_) && config_.keeps_values() &&
+          all_within(values, values_, -1, is_integer_ && !classes_ ? largest : static_cast<float>(classes_.value_or(2) - 1)))
         return;
       for (int64_t i = 0; i < values_ && (!worst || worst->kind == ValueFault::Kind::extreme); ++i) {
-        const auto value = static_cast<double>(values[i]);
+        auto value = static_cast<double>(values[i]);
+        if (std::isnan(value) && config_.missing == "mean") continue;
+        if (std::isnan(value) && config_.missing.is_number()) value = config_.missing;
         if (auto fault = fault_in_value(value)) worst = std::move(fault);
         if (!worst && std::abs(value) > highest_usual_)
           worst = {ValueFault::Kind::extreme, std::format("holds {:g}", value)};
@@ -65,6 +70,8 @@ std::optional<ValueFault> ValueCheck::fault_in(const std::byte* sample) const {
 
 std::optional<ValueFault> ValueCheck::fault_in_value(double value) const {
   using Kind = ValueFault::Kind;
+  if (std::isnan(value))
+    return ValueFault{Kind::non_finite, "expected finite numbers, found nan or a _FillValue; `missing` can name a number for those"};
   if (!(std::abs(value) <= largest))
     return ValueFault{Kind::non_finite,
                       std::format("expected finite numbers that fit 32-bit floats, found {}", value)};
@@ -80,7 +87,9 @@ std::optional<ValueFault> ValueCheck::fault_in_value(double value) const {
             "this loss needs targets from 0 to 1, found {}; the target's `scale` and `offset` can map them",
             label)};
   }
-  if (!classes_) return std::nullopt;
+  if (is_integer_ && !classes_ && std::trunc(label) != label)
+    return ValueFault{Kind::label, std::format("expected whole numbers for int64, found {}", label)};
+  if (!classes_ || label == ignored_class_) return std::nullopt;
   const auto classes = static_cast<double>(*classes_);
   if (label >= 0 && label < classes && std::trunc(label) == label) return std::nullopt;
   return ValueFault{

@@ -27,7 +27,9 @@ class ValueCheck {
   float lowest_usual_;  ///< As stored, and exclusive.
   float highest_usual_;
   std::optional<int64_t> classes_;
+  std::optional<int64_t> ignored_class_;
   bool holds_probabilities_ = false;
+  bool is_integer_;
 };
 
 }  // namespace shardtrain

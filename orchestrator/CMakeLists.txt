@@ -8,7 +8,8 @@ set_source_files_properties(launch/job_script.cpp PROPERTIES
   COMPILE_DEFINITIONS SHARDTRAIN_MPIEXEC="${MPIEXEC_EXECUTABLE}")
 
 add_executable(orchestrate
-  commands/cancel.cpp commands/dry_run.cpp commands/status.cpp commands/submit.cpp commands/train.cpp main.cpp)
+  commands/cancel.cpp commands/dry_run.cpp commands/inspect.cpp commands/starter_config.cpp
+  commands/status.cpp commands/submit.cpp commands/train.cpp main.cpp)
 target_link_libraries(orchestrate PRIVATE shardtrain_orchestration)
 
 shardtrain_reuse_headers(shardtrain_orchestration orchestrate)

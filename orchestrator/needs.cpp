@@ -27,14 +27,32 @@ double activation_bytes(const Network& network, int64_t batch_size) {
   return (values + 3 * largest) * float_bytes * static_cast<double>(batch_size);
 }
 
+struct ModelSize {
+  double parameters = 0;
+  double weights = 0;
+  double activations = 0;
+};
+
+/// Of a model other than a layer list, only files can tell anything before it runs.
+ModelSize measure_model(const Setup& setup) {
+  const ModelConfig& model = setup.config.model;
+  if (!model.is_layer_list()) {
+    std::error_code missing;
+    const std::uintmax_t bytes = fs::file_size(model.torchscript.value_or(model.weights ? model.weights->file : ""), missing);
+    return missing ? ModelSize{} : ModelSize{static_cast<double>(bytes), static_cast<double>(bytes)};
+  }
+  const Network network = setup.network();
+  ModelSize size{.parameters = float_bytes * static_cast<double>(network.parameter_count()),
+                 .activations = activation_bytes(network, setup.config.train.batch_size)};
+  for (const TensorEntry& tensor : network.tensors()) size.weights += static_cast<double>(tensor.bytes());
+  return size;
+}
+
 }  // namespace
 
 Needs estimate_needs(const Setup& setup) {
   const Config& config = setup.config;
-  const Network network = setup.network();
-  const double parameters = float_bytes * static_cast<double>(network.parameter_count());
-  double weights = 0;
-  for (const TensorEntry& tensor : network.tensors()) weights += static_cast<double>(tensor.bytes());
+  const auto [parameters, weights, activations] = measure_model(setup);
   const double state = parameters * state_per_parameter(config.train.optimizer);
 
   const MergeConfig& merge = config.merge;
@@ -51,10 +69,9 @@ Needs estimate_needs(const Setup& setup) {
   const int64_t steps = steps_per_epoch(setup, config.train.shards);
   const auto rounds_per_epoch =
       static_cast<double>(merge.uses_mpi() ? 1 : divide_up(steps, merge.every.value_or(steps)));
-  return {.buffers = static_cast<double>(buffer_budget(setup)),
+  return {.buffers = config.worker ? 0 : static_cast<double>(buffer_budget(setup)),
           .model = weights + parameters + state + (merge.uses_mpi() ? exchange : 0),
-          .activations = activation_bytes(network, config.train.batch_size),
-          .program = libtorch_bytes,
+          .activations = activations, .program = libtorch_bytes,
           // Two rounds are kept while a third is written.
           .disk = 3 * round + 2 * weights + (config.train.keep_epochs + (config.data.valid ? 1 : 0)) * merged,
           .written_per_round = round + weights,
@@ -64,12 +81,14 @@ Needs estimate_needs(const Setup& setup) {
 }
 
 std::string describe(const Needs& needs) {
+  if (needs.model == 0)
+    return std::format("memory {} a worker for buffers; the model's size, and so the disk that it takes, shows only when it runs", describe_bytes(needs.buffers));
   return std::format(
       "memory about {} a worker: buffers {}, model and optimizer {}, activations {}, LibTorch {}\n"
       "disk   {} in the work directory, and logs\n"
       "round  writes {} and reads {} of weights, and reads {} of data",
       describe_bytes(needs.worker_memory()), describe_bytes(needs.buffers), describe_bytes(needs.model),
-      describe_bytes(needs.activations), describe_bytes(needs.program), describe_bytes(needs.disk),
+      needs.activations > 0 ? describe_bytes(needs.activations) : "not included", describe_bytes(needs.program), describe_bytes(needs.disk),
       describe_bytes(needs.written_per_round), describe_bytes(needs.read_per_round),
       describe_bytes(needs.data_per_round));
 }

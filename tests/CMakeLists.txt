@@ -1,5 +1,6 @@
 find_package(doctest REQUIRED)
 find_package(rapidcheck REQUIRED)
+find_package(HighFive 3 REQUIRED)
 
 add_library(shardtrain_fuzz_targets STATIC fuzz/fuzzer.cpp fuzz/targets.cpp)
 target_link_libraries(shardtrain_fuzz_targets PUBLIC shardtrain_loader shardtrain_orchestration)

@@ -1,13 +1,16 @@
 # What needs no LibTorch, and so is quick to compile and to test.
-add_library(shardtrain_worker_core STATIC learning_rate.cpp partial_result.cpp pool_member.cpp time_budget.cpp)
-target_link_libraries(shardtrain_worker_core PUBLIC shardtrain_common)
+add_library(shardtrain_worker_core STATIC
+  command/command_learner.cpp command/conversation.cpp command/draft.cpp
+  learning_rate.cpp partial_result.cpp pool_member.cpp time_budget.cpp)
+target_link_libraries(shardtrain_worker_core PUBLIC shardtrain_loader shardtrain_process)
 
 add_library(shardtrain_group STATIC mpi/group.cpp mpi/roll_call.cpp)
 target_link_libraries(shardtrain_group PUBLIC shardtrain_common PRIVATE MPI::MPI_CXX)
 
 add_library(shardtrain_training STATIC
+  models/batch_norm.cpp models/layer_list.cpp models/model.cpp models/plugin_model.cpp models/script_model.cpp
   mpi/gradient_buckets.cpp mpi/joint_exchange.cpp mpi/rank_merge.cpp
-  batch_maker.cpp batch_norm.cpp model.cpp objective.cpp optimizer.cpp runtime.cpp scorekeeper.cpp
+  batch_maker.cpp objective.cpp optimizer.cpp predict.cpp prediction_writer.cpp runtime.cpp scorekeeper.cpp
   task_runner.cpp tensor_io.cpp trainer.cpp)
 target_link_libraries(shardtrain_training
   PUBLIC shardtrain_group shardtrain_loader shardtrain_merge shardtrain_worker_core

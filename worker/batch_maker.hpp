@@ -1,17 +1,17 @@
 #pragma once
 
-#include <ATen/ATen.h>
-
 #include <cstddef>
 #include <vector>
 
+#include "common/augmentation.hpp"
 #include "common/setup.hpp"
+#include "worker/tensor_io.hpp"
 
 namespace shardtrain {
 
 struct Batch {
-  at::Tensor input;
-  at::Tensor target;
+  Tensors inputs;
+  Tensors targets;
 };
 
 /// Turns samples as they are stored into what the model and the loss take. They reach the device in the
@@ -21,19 +21,29 @@ class BatchMaker {
   /// `setup` must outlive this.
   BatchMaker(const Setup& setup, at::Device device);
 
-  /// `columns` point to `count` samples each, which the batch neither changes nor keeps.
-  [[nodiscard]] Batch make(Split split, const std::vector<std::byte*>& columns, int64_t count) const;
+  /// `columns` point to `count` samples each, which the batch neither changes nor keeps; the targets may be left out.
+  /// `random` decides the augmentation of training samples.
+  [[nodiscard]] Batch make(Split split, const std::vector<std::byte*>& columns, int64_t count, Random random) const;
 
  private:
-  [[nodiscard]] at::Tensor arranged(const ColumnConfig& config, const StoredColumn& stored, std::byte* values,
-                                    int64_t count, const Shape& shape) const;
-  [[nodiscard]] at::Tensor converted(const ColumnConfig& config, const at::Tensor& values) const;
+  struct Recipe {
+    ColumnConfig config;
+    StoredColumn stored;
+    Shape shape;
+    bool is_integer;
+    at::Tensor mean;  ///< Undefined unless standardized, as is the next.
+    at::Tensor deviation;
+  };
+
+  [[nodiscard]] at::Tensor arranged(const Recipe& recipe, std::byte* values, int64_t count) const;
+  [[nodiscard]] at::Tensor distorted(const at::Tensor& batch, std::size_t column, const std::vector<Distortion>& distortions) const;
+  [[nodiscard]] at::Tensor converted(const Recipe& recipe, const at::Tensor& values) const;
+  static at::Tensor transform_in_place(const Recipe& recipe, const at::Tensor& values);
 
   const Setup* setup_;
   at::Device device_;
-  bool has_class_numbers_;
-  Shape input_shape_;
-  Shape target_shape_;
+  Augmentation augmentation_;
+  std::map<Split, std::vector<Recipe>> recipes_;
 };
 
 }  // namespace shardtrain

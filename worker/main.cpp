@@ -9,6 +9,7 @@
 #include "common/text.hpp"
 #include "worker/cosmoflow_command.hpp"
 #include "worker/mpi/leader.hpp"
+#include "worker/predict.hpp"
 #include "worker/serve_options.hpp"
 #include "worker/train_alone.hpp"
 
@@ -21,10 +22,12 @@ constexpr std::string_view usage =
 Usage: shardtrain-worker -c CONFIG [-s SHARDS] [-e EPOCHS] [-w WORK_DIR]    train alone, in one process
        mpirun -n SHARDS shardtrain-worker -c CONFIG ...                     train with a rank for each shard
        shardtrain-worker --task FILE [-o WEIGHTS]                           rerun one task; publishes nothing
+       shardtrain-worker -c CONFIG --weights FILE --predict OUT.h5 [--data FILE...]
 
 Examples:
   gdb --args shardtrain-worker -c configs/demo.yaml -e 1 -w work/debug
   shardtrain-worker --task work/rounds/00000003/train-0.task.json
+  shardtrain-worker -c config.yaml --weights work/best.safetensors --predict out.h5 --data test-*.h5
   mpirun -n 4 shardtrain-worker --epochs=3 --batch_size=4 --config=test.yaml
 
 )";
@@ -79,7 +82,15 @@ void work(const Arguments& arguments, Group& group) {
   po::options_description options("Options", 110);
   RunOptions run(options);
   std::string task_file;
-  options.add_options()("task", po::value(&task_file)->value_name("FILE"), "rerun this task");
+  PredictOptions prediction;
+  // clang-format off
+  options.add_options()
+      ("task", po::value(&task_file)->value_name("FILE"), "rerun this task")
+      ("predict", po::value(&prediction.output)->value_name("OUT.h5"), "write predictions here instead of training")
+      ("weights", po::value(&prediction.weights)->value_name("FILE"), "the weights to predict with")
+      ("data", po::value(&prediction.data)->value_name("FILE...")->multitoken(),
+       "the files or globs to predict (default: those of data.valid, else data.train)");
+  // clang-format on
   po::options_description for_jobs("For the job scripts of `orchestrate`", 110);
   const ServeOptions serving(for_jobs);
   options.add(for_jobs);
@@ -89,6 +100,11 @@ void work(const Arguments& arguments, Group& group) {
     throw InputError("expected either -c CONFIG or --task FILE (see --help)");
   }
 
+  if (given->contains("predict") || given->contains("weights") || given->contains("data")) {
+    if (prediction.output.empty() || prediction.weights.empty() || !given->contains("config"))
+      throw InputError("expected -c CONFIG, --weights FILE and --predict OUT.h5 together; to train from weights, set model.weights");
+    return predict(run.read_config(), prediction);
+  }
   if (given->contains("config")) return train_alone(run, group);
   for (const char* flag : {"shards", "epochs", "work-dir", "set"}) {
     if (given->contains(flag)) throw InputError("--{} goes with -c; a task brings its own settings", flag);

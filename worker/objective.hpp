@@ -1,14 +1,47 @@
 #pragma once
 
-#include <ATen/ATen.h>
-
-#include "common/config/config.hpp"
+#include "common/tally.hpp"
+#include "worker/models/model.hpp"
 
 namespace shardtrain {
 
-/// The mean loss of a batch. `target` holds class numbers, or has the output's shape.
-at::Tensor batch_loss(Loss loss, const at::Tensor& output, const at::Tensor& target);
-/// The accuracy of a batch for a classification loss, and its mean absolute error for the others.
-at::Tensor batch_metric(Loss loss, const at::Tensor& output, const at::Tensor& target);
+/// What an output says about its target.
+enum class Meaning : std::uint8_t { class_scores, yes_or_no_scores, values, unknown };
+
+/// The losses and the metrics of all targets. Nothing is ever broadcast.
+class Objective {
+ public:
+  /// `setup` and `model` must outlive this.
+  Objective(const Setup& setup, Model& model, at::Device device);
+
+  /// The mean loss of a batch.
+  [[nodiscard]] at::Tensor loss(const Tensors& outputs, const Tensors& targets) const;
+  /// For each target.
+  [[nodiscard]] std::vector<Score> score(const Tensors& outputs, const Tensors& targets) const;
+  /// With a loss of the model's own, this goes by the target's type and shape.
+  [[nodiscard]] Meaning meaning(std::size_t target) const;
+
+ private:
+  struct Term {
+    LossConfig config;
+    at::Tensor weight;  ///< Undefined if there is none, as is the next.
+    at::Tensor pos_weight;
+  };
+  /// An output with a channel axis, and its target in the shape that the losses take.
+  struct Pair {
+    at::Tensor output;
+    at::Tensor target;
+  };
+
+  [[nodiscard]] Pair pair(std::size_t number, const Tensors& outputs, const Tensors& targets) const;
+  static at::Tensor mean_loss(const Term& term, const Pair& pair);
+  /// What that mean divides by.
+  static at::Tensor loss_weight(const Term& term, const Pair& pair);
+
+  const Setup* setup_;
+  Model* model_;
+  std::vector<Term> terms_;
+  std::vector<Meaning> meanings_;
+};
 
 }  // namespace shardtrain

@@ -34,28 +34,39 @@ Optimizer::Optimizer(const TrainConfig& config, const NamedTensors& parameters)
 void Optimizer::step(double learning_rate) {
   const at::NoGradGuard no_gradients;
   // Autograd gives each gradient its parameter's strides.
-  std::vector<at::Tensor> gradients;
-  gradients.reserve(parameters_.size());
-  for (const at::Tensor& parameter : parameters_)
-    gradients.push_back(std::exchange(parameter.mutable_grad(), {}));
+  Tensors gradients;
+  // As in PyTorch, a parameter that the step has not used is left alone.
+  const auto used = [&](const Tensors& all) {
+    Tensors some;
+    for (std::size_t i = 0; i < all.size(); ++i) {
+      if (parameters_[i].grad().defined()) some.push_back(all[i]);
+    }
+    return some;
+  };
+  const Tensors parameters = used(parameters_);
+  const Tensors first = used(first_moments_);
+  const Tensors second = used(second_moments_);
+  const Tensors largest = used(largest_second_moments_);
+  for (const at::Tensor& parameter : parameters) gradients.push_back(std::exchange(parameter.mutable_grad(), {}));
+  if (gradients.empty()) return;
   clip(gradients);
 
   const OptimizerConfig& options = config_.optimizer;
   const int64_t step = ++*steps_.mutable_data_ptr<int64_t>();
   if (options.name == OptimizerName::sgd) {
-    at::_fused_sgd_(parameters_, gradients, first_moments_, options.weight_decay, options.momentum,
+    at::_fused_sgd_(parameters, gradients, first, options.weight_decay, options.momentum,
                     learning_rate, options.dampening, options.nesterov, /*maximize=*/false,
                     /*is_first_step=*/step == 1);
     return;
   }
-  const std::vector<at::Tensor> steps(parameters_.size(), device_steps_.fill_(step));
+  const std::vector<at::Tensor> steps(parameters.size(), device_steps_.fill_(step));
   const auto [beta1, beta2] = options.betas;
   if (options.name == OptimizerName::adam) {
-    at::_fused_adam_(parameters_, gradients, first_moments_, second_moments_, largest_second_moments_, steps,
+    at::_fused_adam_(parameters, gradients, first, second, largest, steps,
                      learning_rate, beta1, beta2, options.weight_decay, options.eps, options.amsgrad,
                      /*maximize=*/false);
   } else {
-    at::_fused_adamw_(parameters_, gradients, first_moments_, second_moments_, largest_second_moments_, steps,
+    at::_fused_adamw_(parameters, gradients, first, second, largest, steps,
                       learning_rate, beta1, beta2, options.weight_decay, options.eps, options.amsgrad,
                       /*maximize=*/false);
   }

@@ -151,7 +151,7 @@ class PoolMember {
     if (task.joint) return false;  // the ranks decide together when to stop
     if (latest_order_ > current_order_) throw Superseded();
     if (is_orphaned_ || is_disowned_) throw Paused();
-    if (task.kind != TaskKind::train) return false;
+    if (task.kind != TaskKind::train || !task.can_pause) return false;
 
     if (!pace.first_done) {
       pace.first_done = done;

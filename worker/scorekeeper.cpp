@@ -15,24 +15,22 @@ std::vector<double> take_values(std::vector<at::Tensor>& scalars) {
 
 }  // namespace
 
-void Scorekeeper::add(int64_t samples, const at::Tensor& loss, const at::Tensor& metric) {
+void Scorekeeper::add(int64_t samples, const at::Tensor& loss, std::vector<Score> scores) {
   constexpr std::size_t steps_per_fetch = 128;
   sizes_.push_back(samples);
   losses_.push_back(loss.detach());
-  if (metric.defined()) metrics_.push_back(metric);
+  tally_ += {.scores = std::move(scores)};
   if (sizes_.size() == steps_per_fetch) fetch();
 }
 
 const Tally& Scorekeeper::fetch() {
   const std::vector<double> losses = take_values(losses_);
-  const std::vector<double> metrics = take_values(metrics_);
   for (std::size_t i = 0; i < sizes_.size(); ++i, ++first_step_) {
     if (!std::isfinite(losses[i]))
       throw DivergenceError("the loss of batch {} is {}", first_step_ + 1, std::abs(losses[i]));
     const auto samples = static_cast<double>(sizes_[i]);
     tally_ += {.samples = sizes_[i],
-               .loss = losses[i] * samples,
-               .metric = metrics.empty() ? 0 : metrics[i] * samples};
+               .loss = losses[i] * samples};
   }
   sizes_.clear();
   return tally_;

@@ -8,13 +8,13 @@
 
 namespace shardtrain {
 
-/// Sums losses and metrics. They are fetched many at a time, so that a step need not wait for the device.
+/// Sums losses and scores. Losses are fetched many at a time, so that a step need not wait for the device.
 /// Fetching throws a DivergenceError for a loss that is not finite.
 class Scorekeeper {
  public:
   Scorekeeper(int64_t first_step, const Tally& so_far) : first_step_(first_step), tally_(so_far) {}
 
-  void add(int64_t samples, const at::Tensor& loss, const at::Tensor& metric = {});
+  void add(int64_t samples, const at::Tensor& loss, std::vector<Score> scores = {});
   /// Fetches what is still on the device.
   const Tally& fetch();
   /// The first whose loss has not been found finite.
@@ -24,7 +24,6 @@ class Scorekeeper {
   int64_t first_step_;  ///< Of those not yet fetched.
   std::vector<int64_t> sizes_;
   std::vector<at::Tensor> losses_;
-  std::vector<at::Tensor> metrics_;
   Tally tally_;
 };
 

@@ -6,6 +6,8 @@
 #include "common/run/commit.hpp"
 #include "loader/probe.hpp"
 #include "loader/read_plan.hpp"
+#include "loader/statistics.hpp"
+#include "worker/command/command_learner.hpp"
 #include "worker/mpi/group.hpp"
 #include "worker/runtime.hpp"
 #include "worker/trainer.hpp"
@@ -36,32 +38,39 @@ void TaskRunner::require_gpu() const { choose_device("cuda", slot_); }
 
 Result TaskRunner::run(const Task& task, const std::vector<Stretch>& upcoming, const std::string& output,
                        const OnProgress& on_progress) {
+  const auto fail = [&](const std::string& message) {
+    Failure{task.kind == TaskKind::trial ? FailureKind::input : FailureKind::other, message}.raise();
+  };
+  Result result;
   try {
-    Trainer& trainer = trainer_for(task);
-    const at::OptionalDeviceGuard on_device(trainer.device());
+    Learner& learner = learner_for(task, on_progress);
     setup_name_.clear();
-    task.check(trainer.setup());
-    const Result result = run_part(trainer, task, upcoming, task.yields_weights() ? output : "", on_progress);
+    task.check(learner.setup());
+    result = run_part(learner, task, upcoming, task.yields_weights() ? output : "", on_progress);
     if (result.fault.empty()) setup_name_ = task.setup;
-    return result;
   } catch (const c10::Error& error) {
-    if (task.kind == TaskKind::trial) throw InputError("LibTorch: {}", error.what_without_backtrace());
-    throw Error("LibTorch: {}", error.what_without_backtrace());
+    fail(std::format("LibTorch: {}", error.what_without_backtrace()));
+  } catch (const ModelError& error) {
+    fail(error.what());
   }
+  return result;
 }
 
-Trainer& TaskRunner::trainer_for(const Task& task) {
+Learner& TaskRunner::learner_for(const Task& task, const OnProgress& on_progress) {
   // A trial must see the files as they are now, and HDF5 may not be safe beside an old trainer's reader
   // thread.
-  if (task.setup == setup_name_ && task.kind != TaskKind::trial) return *trainer_;
+  if (task.setup == setup_name_ && task.kind != TaskKind::trial) return *learner_;
   setup_name_.clear();
-  trainer_.reset();
+  learner_.reset();
   Setup setup = read_setup(work_, task.setup);
+  if (setup.config.worker) return *(learner_ = std::make_unique<CommandLearner>(std::move(setup), slot_));
+
   require_room_for_buffers(setup, host_memory(), host_name());
   at::set_num_threads(setup.config.launch.threads.value_or(1));
   const at::Device device = choose_device(setup.config.launch.device, slot_);
-  trainer_ = std::make_unique<Trainer>(std::move(setup), device, *group_);
-  return *trainer_;
+  if (auto& script = setup.config.model.torchscript) script = work_ / WorkDir::model_file(setup.model_checksum);
+  if (setup.lacks_statistics()) setup.statistics = measure_inputs(setup, [&] { on_progress(0); });
+  return *(learner_ = std::make_unique<Trainer>(std::move(setup), device, *group_));
 }
 
 TaskFiles TaskRunner::name_files(const MergeConfig& merge, const Task& task, const std::string& output,
@@ -90,12 +99,11 @@ TaskFiles TaskRunner::name_files(const MergeConfig& merge, const Task& task, con
   return files;
 }
 
-Result TaskRunner::run_part(Trainer& trainer, const Task& task, const std::vector<Stretch>& upcoming,
+Result TaskRunner::run_part(Learner& learner, const Task& task, const std::vector<Stretch>& upcoming,
                             const std::string& output, const OnProgress& on_progress) const {
-  const Setup& setup = trainer.setup();
+  const Setup& setup = learner.setup();
   const int rank = group_->rank();
   Result result{.task_id = task.id(), .shard = task.shard(), .host = node_name()};
-  result.gpus = trainer.device().is_cpu() ? 0 : visible_gpus();
   if (task.kind == TaskKind::trial && rank == 0) result.data_fingerprint = fingerprint_data(setup);
   const TaskFiles files = name_files(setup.config.merge, task, output, result);
 
@@ -105,7 +113,7 @@ Result TaskRunner::run_part(Trainer& trainer, const Task& task, const std::vecto
     for (Stretch& stretch : later) stretch = stretch.of_shard(setup, rank);
   }
   try {
-    const TaskProgress end = trainer.run(task, task.joint ? task.samples.of_shard(setup, rank) : task.samples,
+    const TaskProgress end = learner.run(task, task.joint ? task.samples.of_shard(setup, rank) : task.samples,
                                          files, later, on_progress);
     result.tally = end.tally;
     result.end_step = end.step;
@@ -115,6 +123,11 @@ Result TaskRunner::run_part(Trainer& trainer, const Task& task, const std::vecto
     if (!may_skip || !is_about_bad_numbers(error)) throw;
     result.fault = error.what();
     if (task.kind == TaskKind::train) result.weights.clear();
+  }
+  result.gpus = learner.gpus();
+  if (task.kind == TaskKind::trial) {
+    result.statistics = setup.statistics;
+    result.warnings = learner.warnings();
   }
   return result;
 }

@@ -9,7 +9,7 @@
 namespace shardtrain {
 
 class Group;
-class Trainer;
+class Learner;
 struct TaskFiles;
 
 /// Told how many of a task's samples are done, after each batch. It returns whether to save a partial result
@@ -40,18 +40,18 @@ class TaskRunner {
              const OnProgress& on_progress);
 
  private:
-  Trainer& trainer_for(const Task& task);
+  Learner& learner_for(const Task& task, const OnProgress& on_progress);
   /// Also puts the names of those that it will write into `result`.
   TaskFiles name_files(const MergeConfig& merge, const Task& task, const std::string& output,
                        Result& result) const;
-  Result run_part(Trainer& trainer, const Task& task, const std::vector<Stretch>& upcoming,
+  Result run_part(Learner& learner, const Task& task, const std::vector<Stretch>& upcoming,
                   const std::string& output, const OnProgress& on_progress) const;
 
   WorkDir work_;
   int slot_;
   Group* group_;
-  std::string setup_name_;  ///< Of the trainer; empty once that has failed, as it may hold half a step.
-  std::unique_ptr<Trainer> trainer_;
+  std::string setup_name_;  ///< Of the learner; empty once that has failed, as it may hold half a step.
+  std::unique_ptr<Learner> learner_;
 };
 
 }  // namespace shardtrain

@@ -14,6 +14,7 @@ struct NamedTensor {
   at::Tensor tensor;
 };
 using NamedTensors = std::vector<NamedTensor>;
+using Tensors = std::vector<at::Tensor>;
 
 at::ScalarType scalar_type(ElementType type);
 TensorEntry entry_for(const NamedTensor& named);

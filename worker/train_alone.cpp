@@ -8,6 +8,7 @@
 #include "common/run/outputs.hpp"
 #include "common/run/play_round.hpp"
 #include "common/text.hpp"
+#include "loader/advice.hpp"
 #include "loader/survey.hpp"
 #include "worker/mpi/leader.hpp"
 
@@ -71,6 +72,7 @@ ConfigFile config_for(const RunOptions& options, const Group& group) {
   const ConfigFile typed = options.read_config();
   const Config& config = typed.config();
   const std::string origin = "the MPI launcher";
+  if (config.worker && group.is_connected()) typed.at("worker").fail("worker.command hands back files, so it cannot be an MPI rank");
   // One process has no ranks to merge with, and merging files gives the same bits.
   if (!group.is_connected() && config.merge.mode != MergeMode::mpi_gradients)
     return options.read_config({{"merge.mode", "files", origin}});

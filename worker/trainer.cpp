@@ -8,11 +8,13 @@
 #include "common/activity.hpp"
 #include "common/checksum.hpp"
 #include "common/interrupt.hpp"
+#include "common/metrics.hpp"
+#include "common/model_fit.hpp"
+#include "common/preprocessing.hpp"
 #include "common/random.hpp"
 #include "common/weights.hpp"
 #include "worker/learning_rate.hpp"
 #include "worker/mpi/joint_exchange.hpp"
-#include "worker/objective.hpp"
 #include "worker/runtime.hpp"
 
 namespace shardtrain {
@@ -20,15 +22,22 @@ namespace shardtrain {
 Trainer::Trainer(Setup setup, at::Device device, Group& group)
     : setup_(std::move(setup)),
       device_(device),
-      model_(setup_.network(), device),
-      optimizer_(setup_.config.train, model_.parameters()),
-      exchange_(make_exchange(setup_, group, model_, optimizer_)),
+      model_(make_model(setup_, device)),
+ objective_(setup_, *model_, device),
+      optimizer_(setup_.config.train, model_->parameters()),
+      exchange_(make_exchange(setup_, group, *model_, optimizer_)),
       batch_maker_(setup_, device),
-      feed_(setup_) {}
+      feed_(setup_), metadata_(column_facts_as_metadata(setup_)), warnings_(model_->warnings()) {
+  check_outputs(setup_, Split::train, setup_.outputs);
+  metadata_.insert({{"format", "pt"}, {buffers_key, Json(model_->buffer_names()).dump()}});
+}
+
+int Trainer::gpus() const { return device_.is_cpu() ? 0 : visible_gpus(); }
 
 TaskProgress Trainer::run(const Task& task, Stretch samples, const TaskFiles& files,
                           const std::vector<Stretch>& upcoming, const OnProgress& on_progress) {
   const Stopwatch clock;
+  const at::OptionalDeviceGuard on_device(device_);
   const Batches batches(samples.stream.size(setup_), setup_.config.train.batch_size);
   const Range steps = task.samples.steps(setup_);
   std::optional<PartialResult> partial = open_partial_result(files.partial, task);
@@ -36,13 +45,15 @@ TaskProgress Trainer::run(const Task& task, Stretch samples, const TaskFiles& fi
   samples.positions.first = batches.start(start.step);
   feed_.begin(samples, upcoming);
   if (partial) {
-    load_tensors(partial->file, joined(model_.state(), optimizer_.state()));
+    load_tensors(partial->file, joined(model_->state(), optimizer_.state()));
     partial.reset();
     std::cerr << std::format("{}: continuing after batch {}\n", task.describe(), start.step);
+  } else if (files.weights.empty()) {
+    start_run(files);
   } else {
     load_start(task, files);
   }
-  if (task.kind == TaskKind::trial) save(files.output, model_.state());
+  if (task.kind == TaskKind::trial) rehearse_validation();
   if (task.kind != TaskKind::validate) exchange_->begin(task, files);
 
   Attempt attempt{
@@ -66,17 +77,35 @@ TaskProgress Trainer::run(const Task& task, Stretch samples, const TaskFiles& fi
   return progress_of(attempt);
 }
 
-void Trainer::load_start(const Task& task, const TaskFiles& files) {
-  const fs::path weights =
-      files.weights.empty() ? fs::path(setup_.config.model.weights.value_or("")) : files.weights;
-  const bool needs_state = task.kind != TaskKind::validate;
-  const bool has_state_within = needs_state && !weights.empty() && files.optimizer_state == weights;
-  if (weights.empty()) {
-    model_.initialise(setup_.config.train.seed);
-  } else {
-    load_tensors(open_verified(weights),
-                 has_state_within ? joined(model_.state(), optimizer_.state()) : model_.state());
+void Trainer::rehearse_validation() {
+  const Config& config = setup_.config;
+  if (!config.data.valid || config.model.is_layer_list()) return;
+  const at::NoGradGuard no_gradients;
+  const Tensors outputs = model_->rehearse(setup_, Split::valid);
+  check_outputs(setup_, Split::valid, sample_shapes(outputs));
+  const Range targets{static_cast<int64_t>(setup_.inputs()), std::ssize(setup_.valid.columns)};
+  const Metrics metrics = metrics_of(setup_, {.samples = 1, .scores = objective_.score(outputs, zeros_for(setup_, Split::valid, targets, device_))});
+  for (const char* name : {"accuracy", "dice", "recall", "mae"}) {
+    if (config.train.asks_for(name) && !metrics.contains(name))
+      throw InputError("{} needs an output that fits the target of its number, whose dtype is {}", name, name == std::string_view("mae") ? "float32" : "int64");
   }
+}
+
+void Trainer::start_run(const TaskFiles& files) {
+  const ModelConfig& config = setup_.config.model;
+  model_->initialise(setup_.config.train.seed);
+  if (config.weights) std::ranges::copy(model_->load(*config.weights), std::back_inserter(warnings_));
+  if (!config.optimizer_state) return save(files.output, model_->state());
+
+  const TensorFile state = open_verified(*config.optimizer_state);
+  load_tensors(state, optimizer_.state());
+  save(files.output, joined(model_->state(), optimizer_.state()));
+}
+
+void Trainer::load_start(const Task& task, const TaskFiles& files) {
+  const bool needs_state = task.kind != TaskKind::validate;
+  const bool has_state_within = needs_state && files.optimizer_state == files.weights;
+  load_tensors(open_verified(files.weights), has_state_within ? joined(model_->state(), optimizer_.state()) : model_->state());
   if (!needs_state || has_state_within) return;
   if (files.optimizer_state.empty()) {
     optimizer_.reset();
@@ -119,8 +148,11 @@ Batch Trainer::next_batch(const Attempt& attempt) {
     throw_if_interrupted();
     if (std::exchange(seen, activity_count) != activity_count) (void)report_progress(attempt);
   };
+  const auto& [split, epoch, shards, shard] = attempt.stream;
+  const int64_t seed = setup_.config.train.seed;
+  seed_generator(device_, Random(seed, RandomUse::step, {epoch, shard, step}).next());
   try {
-    return batch_maker_.make(attempt.stream.split, feed_.next(size, while_waiting), size);
+    return batch_maker_.make(split, feed_.next(size, while_waiting), size, Random(seed, RandomUse::augment, {epoch, shard, step}));
   } catch (const NonFiniteDataError& error) {
     throw NonFiniteDataError("batch {}: {}", step + 1, error.what());
   }
@@ -130,10 +162,11 @@ void Trainer::validate_step(Attempt& attempt) {
   const int64_t size = attempt.batches.size(attempt.steps.first);
   if (size == 0) return;
   const at::NoGradGuard no_gradients;
-  const Loss loss = setup_.config.train.loss;
   const Batch batch = next_batch(attempt);
-  const at::Tensor output = model_.forward(batch.input, /*training=*/false);
-  attempt.scores.add(size, batch_loss(loss, output, batch.target), batch_metric(loss, output, batch.target));
+  const Tensors outputs = model_->forward(batch.inputs, /*training=*/false);
+  const at::Tensor loss = objective_.loss(outputs, batch.targets);
+  attempt.scores.add(size, loss, objective_.score(outputs, batch.targets));
+  model_->settle();
 }
 
 void Trainer::train_step(Attempt& attempt) {
@@ -145,13 +178,12 @@ void Trainer::train_step(Attempt& attempt) {
   exchange_->before_backward(step);
   if (const int64_t size = attempt.batches.size(step); size > 0) {
     const Batch batch = next_batch(attempt);
-    seed_generator(device_, Random(config.seed, RandomUse::step, {stream.epoch, stream.shard, step}).next());
-    const at::Tensor loss =
-        batch_loss(config.loss, model_.forward(batch.input, /*training=*/true), batch.target);
+    const at::Tensor loss = objective_.loss(model_->forward(batch.inputs, /*training=*/true), batch.targets);
     attempt.scores.add(size, loss);
     // Once NaN has spread to all ranks, nothing tells which one it came from.
     if (setup_.config.merge.mode == MergeMode::mpi_gradients) attempt.scores.fetch();
     loss.backward();
+    model_->settle();
     epoch_done = static_cast<double>(attempt.batches.start(step)) / static_cast<double>(stream.size(setup_));
   }
   if (const std::optional<double> together = exchange_->after_backward()) epoch_done = together;
@@ -162,7 +194,8 @@ void Trainer::train_step(Attempt& attempt) {
 
 void Trainer::vouch(Attempt& attempt) const {
   attempt.scores.fetch();
-  for (const auto& [name, tensor] : joined(model_.state(), optimizer_.state())) {
+  for (const auto& [name, tensor] : joined(model_->state(), optimizer_.state())) {
+    if (!tensor.is_floating_point() || tensor.numel() == 0 || model_->is_mask(name)) continue;
     // The extremes carry any NaN or infinity, and are quicker to find than a mask.
     const auto [lowest, highest] = at::aminmax(tensor.detach());
     if (!std::isfinite(lowest.item<double>()) || !std::isfinite(highest.item<double>()))
@@ -178,14 +211,14 @@ TaskProgress Trainer::progress_of(Attempt& attempt) const {
 
 void Trainer::save(const fs::path& path, NamedTensors tensors, Metadata metadata) const {
   if (path.empty()) return;
-  metadata.insert({{"format", "pt"}, {buffers_key, Json(model_.buffer_names()).dump()}});
+  metadata.insert(metadata_.begin(), metadata_.end());
   save_tensors(path, std::move(tensors), metadata);
 }
 
 void Trainer::save_partial_result(Attempt& attempt) const {
   if (attempt.files.partial.empty()) return;
   vouch(attempt);
-  save(attempt.files.partial, joined(model_.state(), optimizer_.state()),
+  save(attempt.files.partial, joined(model_->state(), optimizer_.state()),
        describe_progress(attempt.task, progress_of(attempt)));
 }
 
@@ -193,7 +226,7 @@ void Trainer::save_outcome(const Task& task, const TaskFiles& files) const {
   const MergeConfig& merge = setup_.config.merge;
   const bool with_state =
       task.joint ? merge.shares_optimizer_state() : merge.optimizer_state != OptimizerStateRule::reset;
-  save(files.output, with_state ? joined(model_.state(), optimizer_.state()) : model_.state());
+  save(files.output, with_state ? joined(model_->state(), optimizer_.state()) : model_->state());
   save(files.optimizer_state_output, optimizer_.state());
   if (std::error_code none; !files.partial.empty()) fs::remove(files.partial, none);
 }

@@ -5,27 +5,24 @@
 #include "common/clock.hpp"
 #include "loader/feed.hpp"
 #include "worker/batch_maker.hpp"
-#include "worker/exchange.hpp"
-#include "worker/model.hpp"
+#include "worker/learner.hpp"
+#include "worker/objective.hpp"
 #include "worker/optimizer.hpp"
-#include "worker/partial_result.hpp"
 #include "worker/scorekeeper.hpp"
-#include "worker/task_runner.hpp"
 
 namespace shardtrain {
 
-/// Trains and validates one setup on one device, in every merge mode. Each task starts from its files alone,
-/// so nothing that an earlier task left here can change a result.
-class Trainer {
+/// Trains and validates one setup on one device, in every merge mode.
+class Trainer : public Learner {
  public:
   /// `group` must outlive this.
   Trainer(Setup setup, at::Device device, Group& group);
 
-  [[nodiscard]] const Setup& setup() const { return setup_; }
-  [[nodiscard]] at::Device device() const { return device_; }
-  /// Does this process's part of `task`, which reads `samples`.
-  TaskProgress run(const Task& task, Stretch samples, const TaskFiles& files,
-                   const std::vector<Stretch>& upcoming, const OnProgress& on_progress);
+  [[nodiscard]] const Setup& setup() const override { return setup_; }
+  TaskProgress run(const Task& task, Stretch samples, const TaskFiles& files, const std::vector<Stretch>& upcoming,
+                   const OnProgress& on_progress) override;
+  [[nodiscard]] int gpus() const override;
+  [[nodiscard]] std::vector<std::string> warnings() const override { return warnings_; }
 
  private:
   /// A task under way.
@@ -40,6 +37,9 @@ class Trainer {
     Stopwatch clock;
   };
 
+  /// Finds the faults of a user's model that only validation would show.
+  void rehearse_validation();
+  void start_run(const TaskFiles& files);
   void load_start(const Task& task, const TaskFiles& files);
   void run_steps(Attempt& attempt);
   /// Returns whether a partial result is due.
@@ -57,11 +57,14 @@ class Trainer {
 
   Setup setup_;
   at::Device device_;
-  Model model_;
+  std::unique_ptr<Model> model_;
+  Objective objective_;
   Optimizer optimizer_;
   std::unique_ptr<Exchange> exchange_;
   BatchMaker batch_maker_;
   Feed feed_;
+  Metadata metadata_;  ///< Of every weights file.
+  std::vector<std::string> warnings_;
 };
 
 }  // namespace shardtrain

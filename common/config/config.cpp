@@ -1,5 +1,6 @@
 #include "common/config/config.hpp"
 
+#include <algorithm>
 #include <regex>
 
 #include "common/text.hpp"
@@ -10,7 +11,7 @@ NLOHMANN_JSON_SERIALIZE_ENUM(Loss, {{Loss::cross_entropy, "cross_entropy"},
                                     {Loss::mse, "mse"},
                                     {Loss::mae, "mae"},
                                     {Loss::huber, "huber"},
-                                    {Loss::bce_with_logits, "bce_with_logits"}})
+                                    {Loss::bce_with_logits, "bce_with_logits"}, {Loss::model, "model"}})
 NLOHMANN_JSON_SERIALIZE_ENUM(OptimizerName, {{OptimizerName::sgd, "sgd"},
                                              {OptimizerName::adam, "adam"},
                                              {OptimizerName::adamw, "adamw"}})
@@ -27,14 +28,19 @@ NLOHMANN_JSON_SERIALIZE_ENUM(WorkerLifetime, {{WorkerLifetime::run, "run"},
                                               {WorkerLifetime::epoch, "epoch"},
                                               {WorkerLifetime::task, "task"}})
 
-SHARDTRAIN_RECORD(ColumnConfig, dataset, channels, shape, transform, scale, offset)
-SHARDTRAIN_RECORD(SplitConfig, files, inputs, targets)
-SHARDTRAIN_RECORD(DataConfig, train, valid, shuffle, reshard, buffer_samples, prefetch)
-SHARDTRAIN_RECORD(ModelConfig, layers, builtin, weights)
+SHARDTRAIN_RECORD(ColumnConfig, dataset, fields, exclude, sample_axis, missing, channels, shape, transform, scale, offset, standardize, dtype, spatial)
+SHARDTRAIN_RECORD(SplitConfig, files, inputs, targets, fraction, samples)
+SHARDTRAIN_RECORD(PluginConfig, file, options)
+SHARDTRAIN_RECORD(AugmentConfig, flip, rotate, crop, crop_validation)
+SHARDTRAIN_RECORD(DataConfig, train, valid, shuffle, reshard, buffer_samples, prefetch, plugin, augment)
+SHARDTRAIN_RECORD(StartWeights, file, strict, exclude)
+SHARDTRAIN_RECORD(ModelConfig, layers, builtin, torchscript, plugin, weights, optimizer_state, freeze)
+SHARDTRAIN_RECORD(WorkerConfig, command, directory, gets_learning_rates)
+SHARDTRAIN_RECORD(LossConfig, name, factor, weight, pos_weight, ignore_index)
 SHARDTRAIN_RECORD(OptimizerConfig, name, lr, weight_decay, betas, eps, amsgrad, momentum, dampening, nesterov)
 SHARDTRAIN_RECORD(ScheduleConfig, name, warmup_steps, boundaries, values)
 SHARDTRAIN_RECORD(EarlyStopping, patience, min_delta)
-SHARDTRAIN_RECORD(TrainConfig, shards, epochs, batch_size, loss, optimizer, schedule, clip_grad_norm,
+SHARDTRAIN_RECORD(TrainConfig, shards, epochs, batch_size, loss, metrics, monitor, optimizer, schedule, clip_grad_norm,
                   clip_grad_value, seed, keep_epochs, early_stopping)
 SHARDTRAIN_RECORD(OuterConfig, lr, momentum)
 SHARDTRAIN_RECORD(MergeConfig, mode, every, optimizer_state, outer, bad_shards)
@@ -48,7 +54,11 @@ NLOHMANN_DEFINE_DERIVED_TYPE_NON_INTRUSIVE_WITH_DEFAULT(LaunchConfig, JobConfig,
                                                         command_timeout, file_grace, startup_timeout,
                                                         worker_timeout, orphan_timeout, script_as_argument,
                                                         sge)
-SHARDTRAIN_RECORD(Config, data, model, train, merge, launch)
+SHARDTRAIN_RECORD(Config, data, model, train, merge, launch, worker)
+
+bool TrainConfig::asks_for(std::string_view metric) const {
+  return monitor == metric || std::ranges::count(metrics, metric) > 0;
+}
 
 bool JobConfig::has_gpu_in_scheduler_args() const {
   static const std::regex request(

@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -16,22 +17,45 @@ namespace shardtrain {
 
 constexpr int most_shards = 10'000;
 
-/// An input or a target: a dataset, and the steps between the file and the model.
+/// An input or a target: its datasets, and the steps between the file and the model.
 struct ColumnConfig {
-  std::string dataset;
+  std::vector<std::string> dataset;  ///< Names or globs, as are the next two.
+  std::vector<std::string> fields;
+  std::vector<std::string> exclude;
+  std::string sample_axis = "first";
+  Json missing = "error";  ///< Or "mean", or a number.
   std::string channels = "first";
   std::optional<Shape> shape;
   std::string transform = "none";
   double scale = 1;
   double offset = 0;
+  bool standardize = false;
+  std::string dtype = "auto";
+  std::optional<bool> spatial;
 
-  [[nodiscard]] bool keeps_values() const { return transform == "none" && scale == 1 && offset == 0; }
+  [[nodiscard]] bool keeps_values() const {
+    return transform == "none" && scale == 1 && offset == 0 && !standardize && missing == "error";
+  }
 };
 
 struct SplitConfig {
   std::vector<std::string> files;  ///< Names or globs, as typed.
   std::vector<ColumnConfig> inputs;
   std::vector<ColumnConfig> targets;
+  std::optional<double> fraction;
+  std::optional<int64_t> samples;  ///< In place of files, for a worker that reads its own data.
+};
+
+struct PluginConfig {
+  std::string file;
+  std::map<std::string, std::string> options;
+};
+
+struct AugmentConfig {
+  Json flip = false;  ///< Or true, or a list of axes; as is the next.
+  Json rotate = false;
+  Shape crop;
+  std::optional<bool> crop_validation;
 };
 
 struct DataConfig {
@@ -41,18 +65,49 @@ struct DataConfig {
   bool reshard = true;
   std::optional<int64_t> buffer_samples;
   int prefetch = 2;
+  std::optional<PluginConfig> plugin;
+  std::optional<AugmentConfig> augment;
+};
+
+struct StartWeights {
+  std::string file;
+  bool strict = true;
+  std::vector<std::string> exclude;
 };
 
 struct ModelConfig {
   std::vector<Layer> layers;
   std::optional<std::string> builtin;
-  std::optional<std::string> weights;
+  std::optional<std::string> torchscript;
+  std::optional<PluginConfig> plugin;
+  std::optional<StartWeights> weights;
+  std::optional<std::string> optimizer_state;
+  std::vector<std::string> freeze;
+
+  /// Whether its shapes and tensors are known without running it.
+  [[nodiscard]] bool is_layer_list() const { return !layers.empty() || builtin; }
 };
 
-enum class Loss : std::uint8_t { cross_entropy, mse, mae, huber, bce_with_logits };
-constexpr bool is_classification(Loss loss) {
-  return loss == Loss::cross_entropy || loss == Loss::bce_with_logits;
-}
+struct WorkerConfig {
+  std::string command;  ///< Shell code.
+  // Not keys:
+  std::string directory;
+  bool gets_learning_rates = false;
+};
+
+enum class Loss : std::uint8_t { cross_entropy, mse, mae, huber, bce_with_logits, model };
+
+struct LossConfig {
+  Loss name = Loss::cross_entropy;
+  double factor = 1;
+  std::vector<double> weight;
+  std::vector<double> pos_weight;
+  std::optional<int64_t> ignore_index;
+
+  [[nodiscard]] bool classifies() const {
+    return name == Loss::cross_entropy || name == Loss::bce_with_logits;
+  }
+};
 
 enum class OptimizerName : std::uint8_t { sgd, adam, adamw };
 enum class ScheduleName : std::uint8_t { constant, cosine, piecewise };
@@ -85,7 +140,9 @@ struct TrainConfig {
   int shards = 1;
   int epochs = 10;
   int64_t batch_size = 64;
-  Loss loss = Loss::cross_entropy;
+  std::vector<LossConfig> loss;  ///< One for each target, or the model's own alone; none for worker.command.
+  std::vector<std::string> metrics;
+  std::string monitor = "loss";
   OptimizerConfig optimizer;
   ScheduleConfig schedule;
   std::optional<double> clip_grad_norm;
@@ -93,6 +150,9 @@ struct TrainConfig {
   int64_t seed = 0;
   int keep_epochs = 0;
   std::optional<EarlyStopping> early_stopping;
+
+  [[nodiscard]] bool has_own_loss() const { return loss.empty() || loss.front().name == Loss::model; }
+  [[nodiscard]] bool asks_for(std::string_view metric) const;
 };
 
 enum class MergeMode : std::uint8_t { files, mpi_weights, mpi_gradients };
@@ -165,6 +225,8 @@ struct LaunchConfig : JobConfig {
   std::string mpi_command;  ///< Shell code.
   int ranks = 0;            ///< Not a key. In an MPI mode, the orchestrator sets how many a job has.
 
+  bool runs_command = false;  ///< Not a key. The device is then worker.command's to check.
+
   double save_interval = 300;
   double poll_interval = 5;
   double command_timeout = 60;
@@ -192,6 +254,7 @@ struct Config {
   TrainConfig train;
   MergeConfig merge;
   LaunchConfig launch;
+  std::optional<WorkerConfig> worker;
 
   [[nodiscard]] Json as_json() const;
   static Config from(const Json& json);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdlib>
 
+#include "common/config/combinations.hpp"
 #include "common/config/schema.hpp"
 #include "common/text.hpp"
 
@@ -17,19 +18,19 @@ ConfigFile::ConfigFile(const fs::path& path, const std::vector<Override>& overri
   complete_splits(settings["data"]);
   if (settings.contains("launch")) complete_orchestrator_job(settings["launch"]);
   config_ = Config::from(settings);
-  check_combinations();
+  check_combinations(*this);
+  complete_losses();
+  complete_paths();
+  if (config_.worker) {
+    config_.worker->gets_learning_rates = has("train.optimizer.lr") || config_.train.schedule.name == ScheduleName::piecewise;
+  }
 
   LaunchConfig& launch = config_.launch;
-  check_job(launch, "launch");
-  check_job(launch.orchestrator, "launch.orchestrator");
+  launch.runs_command = config_.worker.has_value();
   // A job that has asked for a GPU must not quietly train without one.
   if (launch.device == "auto" && (launch.gpus > 0 || launch.has_gpu_in_scheduler_args()))
     launch.device = "cuda";
-  if (auto& weights = config_.model.weights) {
-    const auto [directory, rest] = split_path(*weights);
-    weights = directory / rest;
   }
-}
 
 const ConfigNode& ConfigFile::column(const std::string& split, const std::string& role,
                                      std::size_t index) const {
@@ -47,6 +48,7 @@ std::pair<fs::path, std::string> ConfigFile::split_path(const std::string& typed
 
 /// Gives each split its own inputs and targets. Validation inherits every option that it does not set.
 void ConfigFile::complete_splits(Json& data) const {
+  if (data["train"].contains("samples")) return;
   for (const std::string role : {"inputs", "targets"}) {
     if (data.contains(role) == data["train"].contains(role)) {
       at("data." + role)
@@ -75,43 +77,28 @@ void ConfigFile::complete_orchestrator_job(Json& launch) {
   }
 }
 
-void ConfigFile::check_job(const JobConfig& job, const std::string& key) const {
-  if (!job.warn_signal) return;
-  const ConfigNode& place = at(key + ".warn_signal");
-  if (job.time && job.warn_signal->seconds >= *job.time) {
-    place.fail("would come {} before a time limit of only {}", describe_seconds(job.warn_signal->seconds),
-               describe_seconds(*job.time));
+void ConfigFile::complete_losses() {
+  std::vector<LossConfig>& losses = config_.train.loss;
+  for (LossConfig& loss : losses) {
+    // A single weight favours no class, only its target.
+    if (loss.weight.size() == 1) loss.factor *= std::exchange(loss.weight, {}).front();
   }
-  if (config_.launch.launcher == "sge" && (!job.time || job.warn_signal->signal != "USR1")) {
-    place.fail("Grid Engine can warn only with USR1, and only if `time` is set");
-  }
+  if (losses.size() == 1 && !config_.train.has_own_loss())
+    losses.assign(config_.data.train.targets.size(), LossConfig(losses.front()));
 }
 
-void ConfigFile::check_combinations() const {
-  const ModelConfig& model = config_.model;
-  if (model.layers.empty() != model.builtin.has_value()) {
-    at("model").fail("expected one of 'layers' and 'builtin', found {}", model.builtin ? "both" : "neither");
-  }
-
-  if (config_.train.early_stopping && !config_.data.valid)
-    at("train.early_stopping").fail("needs validation data, data.valid");
-  if (config_.merge.skips_bad_shards() && config_.merge.uses_mpi())
-    at("merge.bad_shards").fail("MPI ranks cannot be left out; expected stop");
-
-  const OptimizerConfig& optimizer = config_.train.optimizer;
-  if (optimizer.nesterov && (optimizer.momentum == 0 || optimizer.dampening != 0)) {
-    at("train.optimizer.nesterov").fail("needs a momentum above 0, and no dampening");
-  }
-
-  const ScheduleConfig& schedule = config_.train.schedule;
-  if (schedule.name == ScheduleName::piecewise && schedule.values.size() != schedule.boundaries.size() + 1) {
-    at("train.schedule.values")
-        .fail("expected {} values, one more than the boundaries; found {}", schedule.boundaries.size() + 1,
-              schedule.values.size());
-  }
-  if (std::ranges::adjacent_find(schedule.boundaries, std::greater_equal{}) != schedule.boundaries.end()) {
-    at("train.schedule.boundaries").fail("expected rising numbers, found {}", describe(schedule.boundaries));
-  }
+void ConfigFile::complete_paths() {
+  const auto complete = [&](std::string& typed) {
+    const auto [directory, rest] = split_path(typed);
+    typed = directory / rest;
+  };
+  ModelConfig& model = config_.model;
+  if (model.weights) complete(model.weights->file);
+  if (model.optimizer_state) complete(*model.optimizer_state);
+  if (model.torchscript) complete(*model.torchscript);
+  if (model.plugin) complete(model.plugin->file);
+  if (config_.data.plugin) complete(config_.data.plugin->file);
+  if (config_.worker) config_.worker->directory = directory_;
 }
 
 }  // namespace shardtrain

@@ -20,7 +20,9 @@ class ConfigFile {
   [[nodiscard]] const std::optional<CosmoFlowClaims>& cosmoflow() const { return cosmoflow_; }
   /// Where the user set `key`, so that later checks can name file and line too.
   [[nodiscard]] const ConfigNode& at(std::string_view key) const { return root_.closest(key); }
-  /// Likewise for entry `index` of the "inputs" or "targets" that "data.train" or "data.valid" has or
+  [[nodiscard]] bool has(std::string_view key) const {
+ return at(key).key == key && at(key).kind != ConfigNode::Kind::empty; }
+  /// Like at(), for entry `index` of the "inputs" or "targets" that "data.train" or "data.valid" has or
   /// inherits.
   [[nodiscard]] const ConfigNode& column(const std::string& split, const std::string& role,
                                          std::size_t index) const;
@@ -30,8 +32,8 @@ class ConfigFile {
  private:
   void complete_splits(Json& data) const;
   static void complete_orchestrator_job(Json& launch);
-  void check_combinations() const;
-  void check_job(const JobConfig& job, const std::string& key) const;
+  void complete_losses();
+  void complete_paths();
 
   fs::path directory_;
   ConfigNode root_;

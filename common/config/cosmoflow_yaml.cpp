@@ -130,7 +130,9 @@ CosmoFlowClaims translate_cosmoflow_yaml(ConfigNode& root, const fs::path& direc
   for (ConfigNode& section : config.children) {
     const ConfigNode* typed = given(root, section.name);
     if (typed == nullptr) continue;
-    if (section.name == "model" && typed->child("layers") != nullptr) section.children.clear();
+    for (const char* other_model : {"layers", "torchscript", "plugin"}) {
+      if (section.name == "model" && typed->child(other_model) != nullptr) section.children.clear();
+    }
     lay_over(section, *typed);
   }
   CosmoFlowClaims claims{count_in(root, "frameCnt"), count_in(root, "numPar"), likely_typos(root)};

@@ -84,16 +84,6 @@ Rule warning() {
           }};
 }
 
-/// Text is shell code as typed; the items of a list are words that stay as they are.
-Rule command_prefix() {
-  return {"a command, or a list of its words", [](const ConfigNode& node) -> Match {
-            const Match words = list_of(text()).match(node);
-            if (words) return shell_command(*words);
-            const Match code = text().match(node);
-            return code ? Match(boost::trim_copy(code->get<std::string>())) : std::nullopt;
-          }};
-}
-
 Rule lines() {
   return {"text, or a list of it", [](const ConfigNode& node) {
             return node.kind == ConfigNode::Kind::list ? list_of(text()).match(node)
@@ -138,12 +128,21 @@ Keys job_keys() {
       {"warn_signal", warning()},
       {"max_jobs", integer(1, 1'000'000)},
       {"setup", lines()},
-      {"prefix", command_prefix()},
+      {"prefix", shell_code()},
       {"scheduler_args", arguments()},
   };
 }
 
 }  // namespace
+
+Rule shell_code() {
+  return {"a command, or a list of its words", [](const ConfigNode& node) -> Match {
+            const Match words = list_of(text()).match(node);
+            if (words) return shell_command(*words);
+            const Match code = text().match(node);
+            return code ? Match(boost::trim_copy(code->get<std::string>())) : std::nullopt;
+          }};
+}
 
 Rule launch_section() {
   Keys keys{
@@ -154,7 +153,7 @@ Rule launch_section() {
       {"worker_lifetime", choice({"run", "epoch", "task"})},
       {"retries", integer(0, 1000)},
       {"orchestrator", mapping(job_keys())},
-      {"mpi_command", command_prefix()},
+      {"mpi_command", shell_code()},
       {"save_interval", duration()},
       {"poll_interval", duration()},
       {"command_timeout", duration()},

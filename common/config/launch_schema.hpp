@@ -6,5 +6,7 @@ namespace shardtrain {
 
 /// The config's `launch` section. Its output reads as a LaunchConfig.
 rules::Rule launch_section();
+/// Text is shell code as typed; the items of a list are words that stay as they are.
+rules::Rule shell_code();
 
 }  // namespace shardtrain

@@ -169,9 +169,9 @@ Rule list_of(const Rule& item, std::size_t least, std::size_t most) {
           }};
 }
 
-Rule one_or_more(const Rule& item) {
+Rule one_or_more(const Rule& item, std::size_t most) {
   return {item.expected + ", or a list of such",
-          [item, list = list_of(item, 1)](const ConfigNode& node) -> Match {
+          [item, list = list_of(item, 1, most)](const ConfigNode& node) -> Match {
             if (node.kind == Kind::list) return list.match(node);
             const Match single = item.match(node);
             return single ? Match(Json::array({*single})) : std::nullopt;
@@ -205,7 +205,7 @@ Rule named(const std::map<std::string, Keys>& variants, const std::string& usual
   return {name.expected + ", or a mapping with that as 'name'", [=](const ConfigNode& typed) -> Match {
             const ConfigNode node = spelled_out(typed, "name");
             const ConfigNode* given = node.child("name");
-            if (given != nullptr && given->kind != Kind::scalar) return std::nullopt;
+            if (given != nullptr ? given->kind != Kind::scalar : usual.empty()) return std::nullopt;
             Keys keys =
                 given != nullptr ? variant_named(given->text, variants, *given, "name") : variants.at(usual);
             keys.insert(keys.begin(), {"name", name, usual});

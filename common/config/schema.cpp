@@ -3,6 +3,7 @@
 #include <limits>
 
 #include "common/config/config.hpp"
+#include "common/config/data_schema.hpp"
 #include "common/config/launch_schema.hpp"
 
 namespace shardtrain {
@@ -14,32 +15,6 @@ constexpr int64_t billion = 1'000'000'000;
 constexpr int64_t largest_size = 1 << 24;
 
 Rule size() { return integer(1, largest_size); }
-
-Rule data_section() {
-  const Rule columns = one_or_more(mapping_or_first({
-      required("dataset", text()),
-      {"channels", choice({"first", "last"})},
-      {"shape", list_of(integer(1, billion), 1, 8)},
-      {"transform", choice({"none", "log1p"})},
-      {"scale", number()},
-      {"offset", number()},
-  }));
-  const Rule split = mapping_or_first({
-      required("files", one_or_more({"a file name or glob", text().match})),
-      {"inputs", columns},
-      {"targets", columns},
-  });
-  return mapping({
-      required("train", split),
-      {"valid", split},
-      {"inputs", columns},
-      {"targets", columns},
-      {"shuffle", boolean()},
-      {"reshard", boolean()},
-      {"buffer_samples", auto_or(integer(1, billion))},
-      {"prefetch", integer(0, 64)},
-  });
-}
 
 Rule layer() {
   const Rule sizes = one_or_more(size());
@@ -86,7 +61,11 @@ Rule model_section() {
   return mapping({
       {"layers", list_of(layer(), 1, 10'000)},
       {"builtin", choice({"cosmoflow", "cosmoflow_mlperf"})},
-      {"weights", text()},
+      {"torchscript", text()},
+      {"plugin", plugin()},
+      {"weights", mapping_or_first({required("file", text()), {"strict", boolean()}, {"exclude", one_or_more(text())}})},
+      {"optimizer_state", text()},
+      {"freeze", one_or_more(text())},
   });
 }
 
@@ -119,9 +98,33 @@ Rule schedule() {
       "constant");
 }
 
+Rule loss() {
+  const Key factor{"factor", non_negative()};
+  const Key plain_weight{"weight", one_or_more(non_negative(), /*most=*/1)};
+  const Key weights{"weight", one_or_more(non_negative())};
+  return named({{"cross_entropy", {factor, weights, {"ignore_index", integer(-billion, billion)}}},
+                {"bce_with_logits", {factor, weights, {"pos_weight", one_or_more(non_negative())}}},
+                {"mse", {factor, plain_weight}},
+                {"mae", {factor, plain_weight}},
+                {"huber", {factor, plain_weight}},
+                {"model", {}}},
+               /*usual=*/"");
+}
+
+/// One of `names`, perhaps written as in metrics.jsonl.
+Rule metric(const std::vector<std::string>& names) {
+  const Rule name = choice(names);
+  return {name.expected, [name](ConfigNode node) {
+            if (constexpr std::string_view prefix = "valid_"; node.text.starts_with(prefix)) node.text.erase(0, prefix.size());
+            return name.match(node);
+          }};
+}
+
 Rule train_section() {
   return mapping({
-      required("loss", choice({"cross_entropy", "mse", "mae", "huber", "bce_with_logits"})),
+      {"loss", one_or_more(loss())},
+      {"metrics", one_or_more(metric({"accuracy", "mae", "dice", "recall"}))},
+      {"monitor", metric({"loss", "accuracy", "mae", "dice", "recall"})},
       {"shards", integer(1, most_shards)},
       {"epochs", integer(1, 1'000'000)},
       {"batch_size", size()},
@@ -151,8 +154,9 @@ Rule merge_section() {
 Rule config_schema() {
   return mapping({
       required("data", data_section()),
-      required("model", model_section()),
-      required("train", train_section()),
+      {"model", model_section()},
+      {"train", train_section()},
+      {"worker", mapping({required("command", shell_code())})},
       {"merge", merge_section()},
       {"launch", launch_section()},
   });

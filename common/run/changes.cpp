@@ -12,15 +12,18 @@ namespace {
 constexpr std::array changeable_keys{
     "data.prefetch",  "train.shards",      "train.epochs",         "train.optimizer.lr",
     "train.schedule", "train.keep_epochs", "train.early_stopping", "merge.bad_shards",
-    "merge.mode",     "merge.every",       "merge.outer",          "launch",
+    "merge.mode",     "merge.every",       "merge.outer",          "launch", "train.metrics", "worker", "data.plugin.file",
 };
 
 /// What identifies a run. Files may move, so their names are left out.
 Json identity(const Setup& setup) {
   Json json = setup.as_json();
   Json settings = json["config"];
-  if (const auto& weights = setup.config.model.weights)
-    settings["model"]["weights"] = fs::path(*weights).filename().string();
+  for (const char* key : {"/weights/file", "/optimizer_state", "/torchscript", "/plugin/file"}) {
+    const Json::json_pointer file("/model" + std::string(key));
+    if (settings.contains(file) && settings[file].is_string()) settings[file] = fs::path(settings[file].get<std::string>()).filename().string();
+  }
+  settings["the model file's checksum"] = setup.model_checksum;
   for (const std::string split : {"train", "valid"}) {
     if (settings["data"][split].is_object()) settings["data"][split].erase("files");
     for (Json& file : json[split]["files"]) {

@@ -30,18 +30,18 @@ SHARDTRAIN_RECORD(EpochRecord, training, validation, seconds, retries, left_out)
 
 struct BestEpoch {
   int epoch = 0;  ///< From 1.
-  double valid_loss = 0;
+  double value = 0;  ///< Of `train.monitor`.
   std::string weights;
 };
-SHARDTRAIN_RECORD(BestEpoch, epoch, valid_loss, weights)
+SHARDTRAIN_RECORD(BestEpoch, epoch, value, weights)
 
 /// The last epoch that early stopping counts as better.
 struct Gain {
   int epoch = 0;
-  double valid_loss = 0;
+  double value = 0;  ///< Of `train.monitor`.
   int validations_since = 0;
 };
-SHARDTRAIN_RECORD(Gain, epoch, valid_loss, validations_since)
+SHARDTRAIN_RECORD(Gain, epoch, value, validations_since)
 
 /// The whole state of a run after a round. Round 0 holds the initial weights.
 struct Commit {

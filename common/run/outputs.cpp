@@ -3,6 +3,8 @@
 #include <cmath>
 #include <sstream>
 
+#include "common/metrics.hpp"
+#include "common/preprocessing.hpp"
 #include "common/run/round.hpp"
 #include "common/text.hpp"
 #include "common/weights.hpp"
@@ -10,16 +12,13 @@
 namespace shardtrain {
 namespace {
 
-double mean_metric(const Tally& tally) { return tally.metric / static_cast<double>(tally.samples); }
-
-nlohmann::ordered_json metrics_of(const Setup& setup, const Commit& commit) {
+nlohmann::ordered_json line_of(const Setup& setup, const Commit& commit) {
   const auto& [training, validation, seconds, retries, left_out] = commit.epoch;
   nlohmann::ordered_json line{
       {"epoch", commit.position.epoch}, {"samples", training.samples}, {"train_loss", training.mean_loss()}};
   if (validation.samples > 0) {
-    line["valid_loss"] = validation.mean_loss();
-    line[is_classification(setup.config.train.loss) ? "valid_accuracy" : "valid_mae"] =
-        mean_metric(validation);
+    const Metrics metrics = metrics_of(setup, validation);
+    for (const auto& [name, value] : metrics.items()) line["valid_" + name] = value;
   }
   line["seconds"] = seconds;
   line["data_wait_fraction"] = training.data_wait_seconds / training.seconds;
@@ -38,12 +37,26 @@ void write_metrics(const WorkDir& work, const Setup& setup, const Commit& commit
     if (metrics.contains("epoch") && metrics["epoch"] < commit.position.epoch) text += line + "\n";
   }
   PendingFile file(work.metrics());
-  file.append(text + metrics_of(setup, commit).dump() + "\n");
+  file.append(text + line_of(setup, commit).dump() + "\n");
   require_claim();
   file.publish();
 }
 
+std::string describe_model(const Setup& setup) {
+  const Config& config = setup.config;
+  if (config.worker) return "trained by " + quote(config.worker->command);
+  std::vector<std::string> inputs;
+  for (std::size_t i = 0; i < setup.inputs(); ++i) inputs.push_back(describe(setup.shape_for_model(Split::train, i)));
+  if (!config.model.is_layer_list()) {
+    const fs::path file = config.model.plugin ? config.model.plugin->file : config.model.torchscript.value();
+    return std::format("{} -> {}", join(inputs), file.filename().string());
+  }
+  const Network network = setup.network();
+  return std::format("{} -> {}, {}", inputs.front(), describe(network.output()), counted(network.parameter_count(), "parameter"));
+}
+
 std::string describe_index(const DataIndex& index) {
+  if (index.columns.empty()) return counted(index.samples(), "sample");
   return std::format("{} in {} ({})", counted(index.samples(), "sample"),
                      counted(std::ssize(index.files), "file"),
                      describe_bytes(static_cast<double>(index.samples() * index.sample_bytes())));
@@ -82,22 +95,14 @@ void write_outputs(const WorkDir& work, const Setup& setup, const Commit& commit
 }
 
 void write_preprocessing(const WorkDir& work, const Setup& setup) {
-  Json columns = setup.config.as_json()["data"]["train"];
-  columns.erase("files");
-  columns["order"] = {"channels", "shape", "transform", "scale", "offset"};
-  write_json(work.preprocessing(), columns);
+  write_json(work.preprocessing(), describe_preprocessing(setup));
 }
 
 std::string describe_epoch(const Setup& setup, const Commit& commit) {
   const auto& [training, validation, seconds, retries, left_out] = commit.epoch;
   std::string line = std::format("epoch {}/{}  train loss {}", commit.position.epoch,
                                  setup.config.train.epochs, figure(training.mean_loss()));
-  if (validation.samples > 0) {
-    line += std::format("  valid loss {}", figure(validation.mean_loss()));
-    line += is_classification(setup.config.train.loss)
-                ? std::format("  accuracy {:.2f}%", 100 * mean_metric(validation))
-                : std::format("  MAE {}", figure(mean_metric(validation)));
-  }
+  if (validation.samples > 0) line += "  valid " + describe_metrics(metrics_of(setup, validation));
   line += std::format("  {}  {} samples/s", describe_seconds(seconds),
                       with_commas(std::llround(static_cast<double>(training.samples) / seconds)));
   if (left_out > 0) line += std::format("  left out {}", left_out);
@@ -119,13 +124,10 @@ bool is_merge_news(const Setup& setup, const Commit& commit) {
 
 std::string describe_setup(const Setup& setup) {
   const TrainConfig& train = setup.config.train;
-  const Network network = setup.network();
   const int64_t steps = steps_per_epoch(setup, train.shards);
   std::string data = describe_index(setup.train);
   if (setup.config.data.valid) data += ", validated on " + describe_index(setup.valid);
-  return std::format("data   {}\nmodel  {} -> {}, {}\nplan   {} of {}, each of up to {} batches of {}; {}",
-                     data, describe(setup.input_shape()), describe(network.output()),
-                     counted(network.parameter_count(), "parameter"), counted(train.epochs, "epoch"),
+  return std::format("data   {}\nmodel  {}\nplan   {} of {}, each of up to {} batches of {}; {}", data, describe_model(setup), counted(train.epochs, "epoch"),
                      counted(train.shards, "shard"), with_commas(steps), train.batch_size,
                      describe_merging(setup.config.merge, steps));
 }
@@ -133,12 +135,11 @@ std::string describe_setup(const Setup& setup) {
 std::string describe_outcome(const WorkDir& work, const Setup& setup, const Commit& commit) {
   std::string text;
   if (commit.last_gain && commit.stops_early(setup.config.train))
-    text = std::format("stopped early: the validation loss has not improved since epoch {}\n",
+    text = std::format("stopped early: the validation {} has not improved since epoch {}\n", setup.config.train.monitor,
                        commit.last_gain->epoch);
   text += std::format("model  {} ({})", shown(work.model()), counted(commit.position.epoch, "epoch"));
   if (commit.best) {
-    text += std::format("\nbest   {} (epoch {}, valid loss {})", shown(work.best_model()), commit.best->epoch,
-                        figure(commit.best->valid_loss));
+    text += std::format("\nbest   {} (epoch {}, valid {})", shown(work.best_model()), commit.best->epoch, describe_metrics({{setup.config.train.monitor, commit.best->value}}));
   }
   return text;
 }

@@ -49,6 +49,7 @@ class Results {
 
 Result play_trial(Run& run, Hands& hands) {
   const Result trial = hands.run({run.trial_task()}, run.next_round().reads_after(TaskKind::trial)).front();
+  for (const std::string& warning : trial.warnings) hands.warn(warning);
   run.accept_trial(trial);
   return trial;
 }

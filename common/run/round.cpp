@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "common/metrics.hpp"
 #include "common/run/work_dir.hpp"
 #include "common/text.hpp"
 
@@ -33,6 +34,18 @@ double lower_median(const std::map<int, double>& losses) {
   for (const auto& [shard, loss] : losses) values.push_back(loss);
   std::ranges::sort(values);
   return values[(values.size() - 1) / 2];
+}
+
+/// Notes whether the epoch is the best so far, and a gain for early stopping.
+void judge_epoch(Commit& commit, const Setup& setup) {
+  const TrainConfig& train = setup.config.train;
+  const int epoch = commit.position.epoch;
+  if (commit.last_gain) ++commit.last_gain->validations_since;
+  const std::optional<double> value = monitored(train, metrics_of(setup, commit.epoch.validation));
+  if (!value) return;
+  if (!commit.best || gain(train, *value, commit.best->value) > 0) commit.best = {epoch, *value, commit.weights};
+  const double min_delta = train.early_stopping.value_or(EarlyStopping{}).min_delta;
+  if (!commit.last_gain || gain(train, *value, commit.last_gain->value) > min_delta) commit.last_gain = {epoch, *value};
 }
 
 }  // namespace
@@ -103,8 +116,8 @@ std::vector<Stretch> Round::reads_after(TaskKind kind) const {
 std::string Round::optimizer_state_of(int shard) const {
   const MergeConfig& merge = setup_->config.merge;
   const std::vector<std::string>& kept = previous_.shard_states;
-  if (merge.optimizer_state == OptimizerStateRule::average)
-    return previous_.round > 0 ? previous_.weights : "";
+  if (previous_.round == 0) return setup_->config.model.optimizer_state ? previous_.weights : "";
+  if (merge.optimizer_state == OptimizerStateRule::average) return previous_.weights;
   if (kept.empty() || (merge.optimizer_state == OptimizerStateRule::reset && !merge.shares_optimizer_state()))
     return "";
   return kept[merge.shares_optimizer_state() ? 0 : shard % kept.size()];  // an added shard borrows another's
@@ -115,7 +128,7 @@ std::vector<Task> Round::training_tasks() const {
   std::vector<Task> tasks;
   for (const Stretch& samples : training_reads(start_)) {
     tasks.emplace_back(TaskKind::train, number(), setup_name_, samples, start_.earlier_steps,
-                       previous_.weights, optimizer_state_of(samples.stream.shard));
+                       previous_.weights, optimizer_state_of(samples.stream.shard), std::nullopt, !config.worker);
   }
   if (!is_joint()) return tasks;
 
@@ -138,7 +151,8 @@ std::vector<std::string> Round::take_results(const std::vector<Result>& trained)
   const double limit = std::max(10 * typical_loss_, 2 * previous_.first_loss.value_or(0));
   std::map<int, std::string> faults;
   for (const auto& [shard, loss] : losses) {
-    if (loss > limit)
+    // A model's own loss may be negative, which leaves no ratio to judge by.
+    if (loss > limit && typical_loss_ >= 0)
       faults[shard] =
           std::format("its loss is {}, against {} for a typical shard", figure(loss), figure(typical_loss_));
   }
@@ -228,13 +242,7 @@ Commit Round::commit(const std::vector<Result>& validated, double seconds, int r
   next.epoch.retries += retries;
   next.epoch.left_out += left_out_;
   if (!next.first_loss) next.first_loss = typical_loss_;
-  if (!validated.empty()) {
-    const double loss = next.epoch.validation.mean_loss();
-    if (!next.best || loss < next.best->valid_loss) next.best = {end_.epoch, loss, next.weights};
-    if (next.last_gain) ++next.last_gain->validations_since;
-    const double min_delta = setup_->config.train.early_stopping.value_or(EarlyStopping{}).min_delta;
-    if (!next.last_gain || loss < next.last_gain->valid_loss - min_delta) next.last_gain = {end_.epoch, loss};
-  }
+  if (!validated.empty()) judge_epoch(next, *setup_);
   return next;
 }
 

@@ -2,8 +2,10 @@
 
 #include <ranges>
 
+#include "common/checksum.hpp"
 #include "common/host.hpp"
 #include "common/patience.hpp"
+#include "common/preprocessing.hpp"
 #include "common/run/outputs.hpp"
 #include "common/text.hpp"
 #include "common/weights.hpp"
@@ -19,7 +21,10 @@ int automatic_threads(const Config& config) {
 
 /// Only a reason to look at the values, so clocks need not agree.
 bool has_newer_data(const Setup& setup, fs::file_time_type than) {
-  const auto is_newer = [&](const IndexedFile& file) { return fs::last_write_time(file.path) > than; };
+  const auto is_newer = [&](const IndexedFile& file) {
+    std::error_code no_file;  // a plugin's source need not be one
+    return fs::last_write_time(file.path, no_file) > than;
+  };
   return std::ranges::any_of(setup.train.files, is_newer) || std::ranges::any_of(setup.valid.files, is_newer);
 }
 
@@ -31,6 +36,17 @@ Run::Run(const fs::path& directory, Setup setup, bool fresh)
   work_.remove_temporaries();
   if (work_.last_commit() && !fresh) resume();
   store_setup();
+  store_model_file();
+}
+
+void Run::store_model_file() const {
+  const std::optional<std::string>& source = setup_.config.model.torchscript;
+  if (!source) return;
+  const fs::path copy = work_ / WorkDir::model_file(setup_.model_checksum);
+  if (fs::exists(copy) && checksum_of(copy) == setup_.model_checksum) return;
+  PendingFile file(copy);
+  InputFile(*source).for_each_piece([&](std::span<const std::byte> piece) { file.append(piece); });
+  file.publish();
 }
 
 void Run::store_setup() {
@@ -106,6 +122,10 @@ void Run::resume() {
   try {
     before = read_setup(work_, last_.setup);
   } catch (const std::exception& error) {
+    if (setup_.lacks_statistics()) {
+      for (const ColumnFacts& facts : column_facts_in(TensorFile(work_ / last_.weights))) setup_.statistics.push_back(facts.statistics);
+      setup_.statistics.resize(setup_.inputs());
+    }
     store_setup();  // which restores it, if nothing has changed
     if (setup_name_ != last_.setup)
       throw Error("{}; the command that last ran here, unchanged, restores it", error.what());
@@ -113,6 +133,8 @@ void Run::resume() {
     before = setup_;
   }
   if (!setup_.config.launch.threads) setup_.config.launch.threads = before.config.launch.threads;
+
+  setup_.statistics = before.statistics;
 
   if (last_.position.epoch > setup_.config.train.epochs) {
     throw InputError(
@@ -159,7 +181,10 @@ Task Run::trial_task() const {
 void Run::accept_trial(const Result& trial) {
   if (last_.weights.empty()) {
     claim_.require_held();
-    work_.clear({setup_name_, trial.weights, WorkDir::task(trial_task())});
+    const std::string tried = setup_name_;
+    setup_.statistics = trial.statistics;
+    store_setup();
+    work_.clear({tried, setup_name_, WorkDir::model_file(setup_.model_checksum), trial.weights, WorkDir::task(trial_task())});
     commit({.setup = setup_name_, .data_fingerprint = trial.data_fingerprint, .weights = trial.weights});
   }
   if (const auto place = reconcile(last_.data_fingerprint, trial.data_fingerprint, setup_))
@@ -208,8 +233,10 @@ void Run::commit(Commit next) {
 }
 
 void Run::export_model_to(const fs::path& output) const {
-  if (!output.empty())
-    patiently([&] { export_model(work_ / last_.weights, output, Durability::synced, [] {}); });
+  if (output.empty()) return;
+  patiently([&] { export_model(work_ / last_.weights, output, Durability::synced, [] {}); });
+  const std::string& state = last_.shard_states.empty() ? last_.weights : last_.shard_states.front();
+  if (!state.empty()) patiently([&] { export_optimizer_state(work_ / state, optimizer_file_beside(output)); });
 }
 
 }  // namespace shardtrain

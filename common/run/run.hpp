@@ -48,12 +48,13 @@ class Run {
   void commit(Commit next);
   /// Lets the next start of CosmoFlow's command line discard this run.
   void make_disposable() { is_disposable_ = true; }
-  /// Copies the latest model to `output`, unless that is empty.
+  /// Copies the latest model to `output`, unless that is empty, and its optimizer state to a file beside it.
   void export_model_to(const fs::path& output) const;
 
  private:
   void resume();
   void store_setup();
+  void store_model_file() const;
   /// The last commit that is whole, with a warning for each later one.
   Commit find_intact_commit();
   void go_on_from(const Commit& commit);

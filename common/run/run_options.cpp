@@ -9,15 +9,16 @@
 namespace shardtrain {
 namespace {
 
-void check_start_weights(const fs::path& path, const Network& network) {
+void check_start_weights(const StartWeights& start, const Setup& setup) {
+  const TensorFile file = open_verified(start.file);
+  std::vector<std::string> warnings;  // the trial step gives them
+  if (setup.config.model.is_layer_list()) choose_start_weights(start, file, setup.network().tensors(), warnings);
+}
+
+void check_optimizer_state(const std::string& path) {
   const TensorFile file = open_verified(path);
-  std::set<std::string> names;
-  for (const TensorEntry& tensor : network.tensors()) names.insert(file.require(tensor, "the model").name);
-  for (const TensorEntry& tensor : file.tensors()) {
-    if (!names.contains(tensor.name) && !is_optimizer_state(tensor.name)) {
-      throw InputError("{} has tensor {}, which the model lacks", path.string(), quote(tensor.name));
-    }
-  }
+  if (std::ranges::none_of(file.tensors(), is_optimizer_state, &TensorEntry::name))
+    throw InputError("{} holds no optimizer state; -o writes that beside the model, as NAME.optimizer.safetensors", path);
 }
 
 }  // namespace
@@ -28,7 +29,7 @@ RunOptions::RunOptions(po::options_description& options) {
   add_setting(options, "epochs,e", "N", "train.epochs");
   options.add_options()                                                                                    //
       ("work-dir,w", po::value(&work)->value_name("DIR"), "where the run is kept (default: work)")         //
-      ("output,o", po::value(&output)->value_name("FILE"), "also write the final model here")              //
+      ("output,o", po::value(&output)->value_name("FILE"), "also write the final model here, and its optimizer state beside it")              //
       ("set", po::value(&assignments)->value_name("KEY=VALUE"), "override a config key; may be repeated")  //
       ("fresh", po::bool_switch(&fresh), "discard the run in the work directory instead of resuming it");
 }
@@ -56,19 +57,20 @@ ConfigFile RunOptions::read_config(const std::vector<Override>& forced) const {
 void RunOptions::check_files(const Setup& setup) const {
   if (work.empty()) throw InputError("-w needs a directory");
   const bool resumes = !fresh && WorkDir::exists(work) && WorkDir::open(work).last_commit();
-  if (const auto& weights = setup.config.model.weights; weights && !resumes) {
+  const auto check_start = [&](const char* key, const std::string& file, const std::function<void()>& check) {
     try {
-      check_start_weights(*weights, setup.network());
+      check();
     } catch (const InputError& error) {
-      throw InputError("model.weights: {}", error.what());
+      throw InputError("{}: {}", key, error.what());
     }
-    if (WorkDir::exists(work) && WorkDir::open(work).would_clear(*weights)) {
-      throw InputError(
-          "model.weights: a new run in {} would delete {}; copy it elsewhere, or choose another "
-          "directory with -w",
-          work, *weights);
+    if (WorkDir::exists(work) && WorkDir::open(work).would_clear(file)) {
+      throw InputError("{}: a new run in {} would delete {}; copy it elsewhere, or choose another directory with -w", key, work, file);
     }
-  }
+  };
+  if (const auto& start = setup.config.model.weights; start && !resumes)
+    check_start("model.weights", start->file, [&] { check_start_weights(*start, setup); });
+  if (const auto& state = setup.config.model.optimizer_state; state && !resumes)
+    check_start("model.optimizer_state", *state, [&] { check_optimizer_state(*state); });
   if (!output.empty()) check_output(setup);
 }
 
@@ -79,6 +81,8 @@ void RunOptions::check_output(const Setup& setup) const {
       throw InputError("-o: the model would overwrite {}, an input of the run", input);
   };
   refuse_if_same(config);
+  if (const auto& script = setup.config.model.torchscript) refuse_if_same(*script);
+  if (const auto& plugin = setup.config.model.plugin) refuse_if_same(plugin->file);
   for (const Split split : {Split::train, Split::valid}) {
     for (const IndexedFile& file : setup.index(split).files) refuse_if_same(file.path);
   }

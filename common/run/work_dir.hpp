@@ -67,6 +67,8 @@ class WorkDir {
   [[nodiscard]] fs::path orchestrator_log() const { return root_ / "logs/orchestrator-job.log"; }
 
   static std::string setup(const std::string& fingerprint);
+  /// The run's copy of a TorchScript file.
+  static std::string model_file(const std::string& checksum) { return "setups/" + checksum + ".pt"; }
   static std::string round(int64_t round);
   static std::string task(const Task& task);
   static std::string attempt_weights(const Task& task, const std::string& attempt);

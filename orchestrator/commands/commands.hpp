@@ -14,6 +14,7 @@ void submit_command(const Arguments& arguments);
 void run_submitted_command(const Arguments& arguments);
 void status_command(const Arguments& arguments);
 void cancel_command(const Arguments& arguments);
+void inspect_command(const Arguments& arguments);
 
 /// A run that the user has asked for, checked as far as a login node can.
 struct RunRequest {

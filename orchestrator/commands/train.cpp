@@ -5,6 +5,7 @@
 #include "common/host.hpp"
 #include "common/interrupt.hpp"
 #include "common/run/outputs.hpp"
+#include "loader/advice.hpp"
 #include "loader/survey.hpp"
 #include "orchestrator/commands/commands.hpp"
 #include "orchestrator/launch/child_launcher.hpp"
@@ -21,6 +22,7 @@ Usage: orchestrate -c CONFIG [-s SHARDS] [-e EPOCHS] [-p AT_ONCE] [-w WORK_DIR] 
        orchestrate submit ...the same options      run the orchestrator itself as a batch job
        orchestrate status [-w WORK_DIR] [--json]   show a run's progress and jobs
        orchestrate cancel [-w WORK_DIR]            end a run's orchestrator and jobs
+       orchestrate inspect FILE.h5...              show what is in it, and a config to start from
 
 Example: eight shards for ten epochs as Slurm jobs, merged every 50 batches
   orchestrate -c configs/fashion-mnist.yaml -s 8 -e 10 --launcher slurm --set merge.every=50

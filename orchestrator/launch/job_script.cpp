@@ -15,7 +15,7 @@ Membership terms_of(const LaunchConfig& launch) {
   const double heartbeat = launch.is_local() ? 0.25 : 2 * launch.poll_interval;
   Membership terms{.build = build_name(),
                    .has_doorbell = has_doorbell(launch),
-                   .needs_gpu = !launch.is_local() && launch.device == "cuda",
+                   .needs_gpu = !launch.is_local() && launch.device == "cuda" && !launch.runs_command,
                    .heartbeat = std::min({heartbeat, launch.worker_timeout / 4, launch.orphan_timeout / 4}),
                    .file_grace = launch.file_grace,
                    // The orchestrator's own heartbeat must fit in a few times.

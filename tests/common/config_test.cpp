@@ -123,7 +123,7 @@ TEST_CASE("an override may add to a value that the file gives in its short form"
                                                         parse_override("data.inputs[0].scale=2")});
   CHECK(config.train.optimizer.name == OptimizerName::sgd);
   CHECK(config.train.optimizer.lr == 0.5);
-  CHECK(config.data.train.inputs.at(0).dataset == "x");
+  CHECK(config.data.train.inputs.at(0).dataset.at(0) == "x");
   CHECK(config.data.train.inputs.at(0).scale == 2);
   CHECK(load(clean, {parse_override("train.optimizer.lr=0.5")}).train.optimizer.lr == 0.5);
   CHECK_THROWS_WITH_AS(load(clean, {parse_override("train.loss.name=mae")}),

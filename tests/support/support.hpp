@@ -57,10 +57,10 @@ struct FileSize {
 /// A regression on files that need not exist, whose samples hold `values` floats and one target.
 inline Setup setup_with(const std::vector<FileSize>& files, int64_t values = 3) {
   Setup setup;
-  setup.config.data.train = {.inputs = {{"x"}}, .targets = {{"y"}}};
+  setup.config.data.train = {.inputs = {{.dataset = {"x"}}}, .targets = {{.dataset = {"y"}}}};
   setup.config.model.layers = {{.kind = LayerKind::linear, .out = 1}};
-  setup.config.train.loss = Loss::mse;
-  setup.train.columns = {{"x", ElementType::f32, {values}}, {"y", ElementType::f32, {}}};
+  setup.config.train.loss = {{Loss::mse}};
+  setup.train.columns = {{{"x"}, ElementType::f32, {values}}, {{"y"}, ElementType::f32, {}}};
   for (const FileSize& file : files)
     setup.train.files.push_back({"", setup.train.samples(), file.samples, file.chunk_samples});
   return setup;

@@ -3,7 +3,7 @@
 #include <memory>
 
 #include "worker/exchange.hpp"
-#include "worker/model.hpp"
+#include "worker/models/model.hpp"
 #include "worker/mpi/group.hpp"
 #include "worker/optimizer.hpp"
 

@@ -1,11 +1,11 @@
-#include "worker/model.hpp"
+#include "worker/models/layer_list.hpp"
 
 #include <ATen/CPUGeneratorImpl.h>
 #include <ATen/core/grad_mode.h>
 
 #include <cmath>
 
-#include "worker/batch_norm.hpp"
+#include "worker/models/batch_norm.hpp"
 #include "worker/runtime.hpp"
 
 namespace shardtrain {
@@ -40,7 +40,7 @@ at::Tensor adaptive_avg_pool(const at::Tensor& x, const PlacedLayer& layer) {
 
 }  // namespace
 
-Model::Model(const Network& network, at::Device device) : initialisation_(network.initialisation) {
+LayerList::LayerList(const Network& network, at::Device device) : initialisation_(network.initialisation) {
   for (const PlacedLayer& layer : network.layers) {
     const std::string prefix = std::to_string(stages_.size()) + ".";
     const auto add = [&](NamedTensors& list, const char* name, const at::Tensor& tensor) {
@@ -54,10 +54,10 @@ Model::Model(const Network& network, at::Device device) : initialisation_(networ
     if (!layer.weight.empty()) {
       const at::Tensor weights =
           layer.kernel.empty() ? vector(layer.weight) : empty_in_fast_layout(layer.weight, device);
-      stage.weights = add(parameters_, "weight", weights.requires_grad_());
+      stage.weights = add(weights_, "weight", weights.requires_grad_());
     }
     if (!layer.bias_shape.empty())
-      stage.biases = add(parameters_, "bias", vector(layer.bias_shape).requires_grad_());
+      stage.biases = add(weights_, "bias", vector(layer.bias_shape).requires_grad_());
     if (layer.kind == LayerKind::batch_norm) {
       stage.running_mean = add(buffers_, "running_mean", vector({layer.input[0]}));
       stage.running_var = add(buffers_, "running_var", vector({layer.input[0]}));
@@ -68,7 +68,7 @@ Model::Model(const Network& network, at::Device device) : initialisation_(networ
   streamline();
 }
 
-void Model::streamline() {
+void LayerList::streamline() {
   for (std::size_t i = 1; i < stages_.size(); ++i) {
     // ReLU commutes with a maximum, and after pooling has a fraction of the values to look at.
     if (stages_[i - 1].kind == LayerKind::relu && stages_[i].kind == LayerKind::max_pool)
@@ -80,7 +80,7 @@ void Model::streamline() {
   }
 }
 
-void Model::initialise(int64_t seed) {
+void LayerList::initialise(int64_t seed) {
   const at::NoGradGuard no_gradients;
   const at::Generator generator = at::detail::createCPUGenerator(seed);
   for (const Stage& stage : stages_) {
@@ -107,18 +107,13 @@ void Model::initialise(int64_t seed) {
   }
 }
 
-at::Tensor Model::forward(at::Tensor batch, bool training) const {
+Tensors LayerList::forward(const Tensors& inputs, bool training) {
+  at::Tensor batch = inputs.front();
   for (const Stage& stage : stages_) batch = apply(stage, std::move(batch), training);
-  return batch;
+  return {batch};
 }
 
-std::set<std::string> Model::buffer_names() const {
-  std::set<std::string> names;
-  for (const NamedTensor& buffer : buffers_) names.insert(buffer.name);
-  return names;
-}
-
-at::Tensor Model::apply(const Stage& stage, at::Tensor x, bool training) {
+at::Tensor LayerList::apply(const Stage& stage, at::Tensor x, bool training) {
   if (!stage.extra_zeros.empty()) x = at::constant_pad_nd(x, stage.extra_zeros);
   switch (stage.kind) {
     case LayerKind::conv1d:

@@ -1,4 +1,4 @@
-#include "worker/batch_norm.hpp"
+#include "worker/models/batch_norm.hpp"
 
 #include <ATen/Parallel.h>
 #include <torch/csrc/autograd/custom_function.h>

@@ -1,0 +1,85 @@
+#include "loader/advice.hpp"
+
+#include <set>
+#include <span>
+
+#include "common/shard_plan.hpp"
+#include "common/text.hpp"
+
+namespace shardtrain {
+namespace {
+
+std::vector<std::string> doubts_about(const CosmoFlowClaims& claims, const Setup& setup) {
+  std::vector<std::string> doubts = claims.likely_typos;
+  for (const IndexedFile& file : setup.train.files) {
+    if (claims.samples_per_file.value_or(file.samples) == file.samples) continue;
+    doubts.push_back(std::format("frameCnt is {}, but {} holds {}; every sample is used",
+                                 claims.samples_per_file.value_or(0), file.path,
+                                 counted(file.samples, "sample")));
+    break;
+  }
+  if (const int64_t found = element_count(setup.train.columns.back().shape); claims.parameters.value_or(found) != found) {
+    doubts.push_back(std::format("numPar is {}, but the files hold {}; all are predicted",
+                                 claims.parameters.value_or(0), counted(found, "parameter")));
+  }
+  if (setup.columns(Split::train).files == setup.columns(Split::valid).files && setup.config.data.valid)
+    doubts.emplace_back("splitIdx gives validation the files that are trained on");
+  return doubts;
+}
+
+/// A glob over a table easily takes in the column that is to be predicted.
+std::optional<std::string> find_leaked_target(const Setup& setup) {
+  const auto parts_of = [](const StoredColumn& column) {
+    std::set<std::string> parts;
+    for (const std::string& dataset : column.datasets) {
+      if (column.fields.empty()) parts.insert(quote(dataset));
+      for (const std::string& field : column.fields) parts.insert(quote(field) + " of " + quote(dataset));
+    }
+    return parts;
+  };
+  const std::span columns(setup.train.columns);
+  for (const StoredColumn& input : columns.first(setup.inputs())) {
+    for (const StoredColumn& target : columns.subspan(setup.inputs())) {
+      const std::set<std::string> given = parts_of(input);
+      const std::set<std::string> wanted = parts_of(target);
+      const auto shared = std::ranges::find_first_of(given, wanted);
+      if (given != wanted && shared != given.end()) return *shared;  // an autoencoder's are equal
+    }
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+std::vector<std::string> advice_on(const ConfigFile& config, const Setup& setup) {
+  std::vector<std::string> advice;
+  if (const auto& claims = config.cosmoflow()) advice = doubts_about(*claims, setup);
+  if (const auto leaked = find_leaked_target(setup))
+    advice.push_back(*leaked + " is a target, and also among the inputs; `exclude` takes it out of those");
+  const TrainConfig& train = setup.config.train;
+  if (const ConfigNode* rate = config.at("train.optimizer").child("lr");
+      rate != nullptr && train.schedule.name == ScheduleName::piecewise &&
+      train.optimizer.lr != train.schedule.values.front()) {
+    advice.push_back(rate->origin +
+                     ": train.optimizer.lr is not used, as the piecewise schedule has rates of its own, "
+                     "train.schedule.values");
+  }
+  const int shards = train.shards;
+  if (shards > setup.train.samples()) {
+    advice.push_back(std::format("{} for {}: some ranks have nothing to train", counted(shards, "shard"),
+                                 counted(setup.train.samples(), "sample")));
+  }
+  constexpr int64_t noticeable_bytes = int64_t{1} << 30;
+  const auto& file = std::ranges::max(setup.train.files, {}, &IndexedFile::chunk_samples);
+  const int64_t parts = divide_up(file.chunk_samples, largest_block(setup.train, setup.config.data, shards));
+  if (setup.config.data.shuffle && parts > 1 &&
+      setup.train.samples() * setup.train.sample_bytes() > noticeable_bytes) {
+    advice.push_back(
+        std::format("{} has chunks of {}, too large to mix whole, so each is read up to {} times an epoch; "
+                    "use smaller chunks or a larger data.buffer_samples",
+                    file.path, counted(file.chunk_samples, "sample"), parts));
+  }
+  return advice;
+}
+
+}  // namespace shardtrain

@@ -1,0 +1,111 @@
+#include <iostream>
+
+#include "common/text.hpp"
+#include "orchestrator/commands/commands.hpp"
+#include "orchestrator/commands/starter_config.hpp"
+
+namespace shardtrain {
+namespace {
+
+constexpr std::string_view usage =
+    R"(Lists the datasets of HDF5 files as comments, followed by a config to start from.
+
+Usage: orchestrate inspect FILE.h5...
+
+Example:
+  orchestrate inspect data/train-*.h5 >config.yaml
+)";
+
+/// A name may hold anything, and must not end the comment.
+void comment(std::string text) {
+  std::ranges::replace_if(text, [](unsigned char letter) { return letter < ' '; }, '?');
+  std::cout << (text.empty() ? "#" : "# " + text) << "\n";
+}
+
+void list(const DatasetSummary& dataset, std::size_t name_width) {
+  std::vector<std::string> storage = dataset.notes;
+  storage.insert(storage.begin(), dataset.chunk.empty() ? "contiguous" : "chunks of " + describe(dataset.chunk));
+  const auto describe_field = [](const FieldSummary& field) { return field.values + (field.shape.empty() ? "" : " " + describe(field.shape)); };
+  const std::string values = dataset.is_table() ? "table" : dataset.fields.empty() ? "?" : describe_field(dataset.fields.front());
+  comment(std::format("  {:<{}}  {:<20}  {:<8}  {}", dataset.name, name_width, describe(dataset.shape), values, join(storage)));
+  for (const FieldSummary& field : dataset.fields) {
+    if (dataset.is_table()) comment(std::format("      {}: {}", field.name, describe_field(field)));
+  }
+}
+
+/// Why a dataset will read slowly, if it will.
+std::string find_slow_layout(const DatasetSummary& dataset, const std::string& sample_axis) {
+  constexpr int64_t kibibyte = 1 << 10;
+  constexpr int64_t mebibyte = 1 << 20;
+  const int64_t bytes = element_count(dataset.shape) * dataset.element_bytes;
+  if (bytes < 16 * mebibyte || sample_axis == "none") return "";
+  const std::size_t axis = sample_axis == "last" ? dataset.shape.size() - 1 : 0;
+  if (dataset.chunk.empty())
+    return axis > 0 ? "is contiguous with samples on the last axis, so each is scattered over the whole file" : "";
+  const int64_t chunk_bytes = element_count(dataset.chunk) * dataset.element_bytes;
+  const int64_t slab_bytes = bytes / dataset.shape[axis] * std::min(dataset.chunk[axis], dataset.shape[axis]);
+  if (dataset.chunk[axis] > 1 && (slab_bytes > 128 * mebibyte || 4 * dataset.chunk[axis] > dataset.shape[axis])) {
+    return std::format("has chunks that span {} ({}), too many to mix, so each is decoded several times an epoch",
+                       counted(dataset.chunk[axis], "sample"), describe_bytes(static_cast<double>(slab_bytes)));
+  }
+  if (chunk_bytes < 4 * kibibyte) return std::format("has chunks of only {}, each a read of its own", describe_bytes(static_cast<double>(chunk_bytes)));
+  return "";
+}
+
+void warn(const std::string& message) { comment("warning: " + message); }
+
+std::string signature(const std::vector<DatasetSummary>& contents) {
+  std::string names;
+  for (const DatasetSummary& dataset : contents) names += dataset.name + dataset.fault + "\n";
+  return names;
+}
+
+void list_file(const std::string& path, const std::vector<DatasetSummary>& contents, std::size_t files) {
+  comment(path);
+  std::size_t name_width = 0;
+  for (const DatasetSummary& dataset : contents) name_width = std::max(name_width, dataset.name.size());
+  for (const DatasetSummary& dataset : contents) list(dataset, name_width);
+  const std::string axis = guess_sample_axis(contents, files);
+  for (const DatasetSummary& dataset : contents) {
+    if (!dataset.fault.empty()) warn(dataset.fault);
+    if (const std::string slowness = find_slow_layout(dataset, axis); !slowness.empty())
+      warn(std::format("{} {}; h5repack can give it chunks of whole samples, about 1 MiB each", quote(dataset.name), slowness));
+  }
+}
+
+}  // namespace
+
+void inspect_command(const Arguments& arguments) {
+  constexpr std::size_t most_listed = 3;
+  Arguments files;
+  if (!parse_arguments(arguments, usage, po::options_description("Options", 110), &files)) return;
+  if (files.empty()) throw InputError("expected at least one HDF5 file (see --help)");
+  sort_naturally(files);
+  for (std::string& file : files) file = fs::absolute(file).lexically_normal();
+
+  std::string example;
+  std::vector<DatasetSummary> example_contents;
+  std::set<std::string> signatures;
+  int64_t unlisted = 0;
+  for (const std::string& file : files) {
+    const std::vector<DatasetSummary> contents = list_contents(file);
+    if (signatures.insert(signature(contents)).second || files.size() <= most_listed) {
+      list_file(file, contents, files.size());
+    } else {
+      ++unlisted;
+    }
+    const auto has_values = [](const DatasetSummary& dataset) { return element_count(dataset.shape) > 0; };
+    if (example.empty() && std::ranges::any_of(contents, has_values)) std::tie(example, example_contents) = std::pair(file, contents);
+  }
+  if (unlisted > 0) comment(std::format("and {} with the same datasets", counted(unlisted, "more file")));
+  comment("");
+  try {
+    const std::string config = starter_config(files, example, example_contents);
+    comment("A guess to start from: check the inputs, the targets and the loss.");
+    std::cout << config;
+  } catch (const InputError& error) {
+    comment(std::format("No config to suggest, as {}.", error.what()));
+  }
+}
+
+}  // namespace shardtrain

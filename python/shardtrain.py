@@ -1,0 +1,140 @@
+"""Makes an ordinary PyTorch training loop a shardtrain worker. Copy this file beside your script.
+
+    for task in shardtrain.tasks(model, optimizer):
+        for x, y in task.batches(train_set, valid_set):
+            loss = loss_function(model(x), y)
+            if task.training:
+                optimizer.zero_grad()
+                loss.backward()
+                optimizer.step()
+            task.record(loss)
+
+docs/workers.md describes the protocol that this speaks.
+"""
+
+import json
+import math
+import random
+import sys
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+import torch
+from safetensors.torch import load_file, save_file
+from torch.utils._pytree import tree_map_only
+from torch.utils.data import Dataset, default_collate
+
+PROTOCOL = 1
+STATE_PREFIX = "optimizer/"
+
+
+def _say(message: dict[str, Any]) -> None:
+    sys.stdout.write(f"@shardtrain {json.dumps(message)}\n")
+    sys.stdout.flush()
+
+
+class Task:
+    """One shard's batches between two merges, or its part of the validation data."""
+
+    def __init__(self, request: dict[str, Any], optimizer: torch.optim.Optimizer, device: torch.device) -> None:
+        self.request = request
+        self.training: bool = request["kind"] == "train"
+        self.epoch: int = request["epoch"]
+        self.device = device
+        self._optimizer = optimizer
+        self._batch_size = 0
+        self._recorded = 0
+        self._sums: dict[str, Any] = defaultdict(float)
+
+    def steps(self) -> Iterator[list[int]]:
+        """Yields each batch's sample numbers, after seeding the generators and setting the learning rate."""
+        done, last_report = 0, time.monotonic()
+        for step in self.request["steps"]:
+            random.seed(step["seed"])
+            np.random.seed(step["seed"])
+            torch.manual_seed(step["seed"])
+            for group in self._optimizer.param_groups if step["lr"] is not None else []:
+                group["lr"] = step["lr"]
+            self._batch_size = len(step["samples"])
+            yield step["samples"]
+            done += self._batch_size
+            if time.monotonic() > last_report + 0.2:
+                _say({"samples_done": done})
+                last_report = time.monotonic()
+
+    def batches(
+        self, train: Dataset[Any], valid: Dataset[Any] | None = None, collate: Callable[[list[Any]], Any] = default_collate
+    ) -> Iterator[Any]:
+        """Yields each batch on the task's device. A validation fraction is drawn from `train`."""
+        dataset = train if self.request["data"] == "train" else valid
+        if dataset is None:
+            raise ValueError("the config has validation data, so batches() needs its data set too")
+        for samples in self.steps():
+            batch = collate([dataset[sample] for sample in samples])
+            yield tree_map_only(torch.Tensor, lambda tensor: tensor.to(self.device), batch)
+
+    def record(self, loss: torch.Tensor | float, **metrics: torch.Tensor | float) -> None:
+        """Takes the means of the current batch. A metric goes into metrics.jsonl as valid_NAME."""
+        self._recorded += self._batch_size
+        for name, mean in {"loss": loss, **metrics}.items():
+            self._sums[name] += torch.as_tensor(mean).detach().double() * self._batch_size
+
+    def _answer(self) -> dict[str, Any]:
+        samples = sum(len(step["samples"]) for step in self.request["steps"])
+        if self._recorded != samples:
+            raise RuntimeError(f"record() must be called once a batch; it saw {self._recorded} of {samples} samples")
+        means = {name: float(total) / samples for name, total in self._sums.items()}
+        finite = {name: mean if math.isfinite(mean) else None for name, mean in means.items()}
+        return {"loss": finite.pop("loss"), "metrics": finite}
+
+
+def _load(request: dict[str, Any], model: torch.nn.Module, optimizer: torch.optim.Optimizer) -> None:
+    if request["weights"]:
+        tensors = load_file(request["weights"])
+        model.load_state_dict({name: tensor for name, tensor in tensors.items() if not name.startswith(STATE_PREFIX)})
+    optimizer.state.clear()
+    parameters = dict(model.named_parameters())
+    for key, tensor in (load_file(request["optimizer_state"]) if request["optimizer_state"] else {}).items():
+        if key.startswith(STATE_PREFIX):
+            name, _, kind = key.removeprefix(STATE_PREFIX).rpartition("/")
+            optimizer.state[parameters[name]][kind] = tensor.clone()
+    optimizer.load_state_dict(optimizer.state_dict())  # which moves each tensor to where it belongs
+
+
+def _save(path: str, model: torch.nn.Module, optimizer: torch.optim.Optimizer) -> None:
+    tensors = dict(model.state_dict())
+    for name, parameter in model.named_parameters():
+        for kind, value in optimizer.state.get(parameter, {}).items():
+            if value is not None:
+                tensors[f"{STATE_PREFIX}{name}/{kind}"] = torch.as_tensor(value)
+    buffers = json.dumps([name for name, _ in model.named_buffers(remove_duplicate=False)])
+    copies = {name: tensor.to("cpu", copy=True).contiguous() for name, tensor in tensors.items()}
+    save_file(copies, path, metadata={"format": "pt", "shardtrain.buffers": buffers})
+
+
+def tasks(model: torch.nn.Module, optimizer: torch.optim.Optimizer) -> Iterator[Task]:
+    """Yields tasks until the run ends. Each finds the model loaded, on its device and in its mode."""
+    for line in sys.stdin:
+        request = json.loads(line)
+        if request["protocol"] != PROTOCOL:
+            raise RuntimeError(f"this module speaks protocol {PROTOCOL}, not {request['protocol']}")
+        gpus = 0 if request["device"] == "cpu" else torch.cuda.device_count()
+        if request["device"] == "cuda" and not gpus:
+            raise RuntimeError("this run needs CUDA, but PyTorch finds no GPU")
+        device = torch.device(f"cuda:{request['slot'] % gpus}" if gpus else "cpu")
+        torch.set_num_threads(request["threads"])
+        _load(request, model.to(device), optimizer)
+
+        answer = {"gpus": gpus}
+        if request["kind"] != "init":
+            task = Task(request, optimizer, device)
+            model.train(task.training)
+            with torch.set_grad_enabled(task.training):
+                yield task
+            answer |= task._answer()
+        if request["output"]:
+            _save(request["output"], model, optimizer)
+        _say(answer)

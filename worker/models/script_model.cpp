@@ -1,0 +1,162 @@
+#include "worker/models/script_model.hpp"
+
+#include <torch/csrc/jit/api/function_impl.h>
+#include <torch/csrc/jit/api/module.h>
+#include <torch/csrc/jit/ir/constants.h>
+#include <torch/csrc/jit/passes/inliner.h>
+#include <torch/csrc/jit/python/update_graph_executor_opt.h>
+#include <torch/csrc/jit/runtime/graph_iterator.h>
+#include <torch/csrc/jit/serialization/import.h>
+
+#include <boost/algorithm/string/trim.hpp>
+
+#include "common/text.hpp"
+
+namespace shardtrain {
+namespace {
+
+namespace jit = torch::jit;
+
+/// The cause first, and then where it is in the user's own code.
+std::string describe_failure(const std::exception& error) {
+  const auto* own = dynamic_cast<const c10::Error*>(&error);
+  const std::string text = boost::trim_copy(std::string(own != nullptr ? own->what_without_backtrace() : error.what()));
+  const std::size_t traceback = text.find("Traceback of TorchScript, original code");
+  const std::size_t last_line = text.rfind('\n');
+  if (traceback == std::string::npos) return text;
+  return text.substr(last_line + 1) + "\n" + text.substr(traceback, last_line - traceback);
+}
+
+void flatten(const c10::IValue& value, Tensors& tensors) {
+  if (value.isTensor()) {
+    tensors.push_back(value.toTensor());
+  } else if (value.isTuple()) {
+    for (const c10::IValue& item : value.toTupleRef().elements()) flatten(item, tensors);
+  } else if (value.isList()) {
+    for (const c10::IValue& item : value.toListRef()) flatten(item, tensors);
+  } else if (value.isGenericDict()) {
+    for (const auto& entry : value.toGenericDict()) flatten(entry.value(), tensors);
+  } else if (!value.isNone()) {
+    throw InputError("the model returns a {}; expected tensors, alone or in a tuple, list or dict", value.tagKind());
+  }
+}
+
+/// Whether a node is dropout or batch norm that no longer follows train() and eval().
+bool is_stuck_in_one_mode(const jit::Node& node) {
+  const std::string_view kind = node.kind().toUnqualString();
+  const bool is_dropout = kind.find("dropout") != std::string_view::npos;
+  if ((!is_dropout && kind != "batch_norm") || node.maybeSchema() == nullptr) return false;
+  const auto constant = [&](const char* name) {
+    const std::optional<int> index = node.schema().argumentIndexWithName(name);
+    return index ? jit::toIValue(node.input(*index)) : std::nullopt;
+  };
+  const std::optional<c10::IValue> idle = constant(is_dropout ? "p" : "running_mean");
+  if (idle && (idle->isNone() || (idle->isDouble() && idle->toDouble() == 0))) return false;
+  return constant(is_dropout ? "train" : "training").has_value();
+}
+
+class ScriptModel : public Model {
+ public:
+  ScriptModel(const Setup& setup, at::Device device) : path_(setup.config.model.torchscript.value()) {
+    try {
+      module_ = jit::load(path_, device);
+    } catch (const std::exception& error) {
+      throw InputError("model.torchscript: expected a file from torch.jit.script(model).save(), but LibTorch says: {}",
+                       quote(describe_failure(error)));
+    }
+    for (const auto& [name, tensor] : module_.named_parameters()) adopt_weight(name, tensor);
+    for (const auto& [prefix, owner] : module_.named_modules()) {
+      for (const auto& [name, tensor] : owner.named_buffers(/*recurse=*/false)) {
+        adopt_buffer(prefix.empty() ? name : std::format("{}.{}", prefix, name), tensor);
+        buffer_places_.emplace_back(owner, name);
+      }
+    }
+    inspect_graph();
+  }
+
+  Tensors forward(const Tensors& inputs, bool training) override {
+    if (is_training_ != training) module_.train(training);
+    is_training_ = training;
+    return call("forward", inputs, "data.inputs");
+  }
+
+  at::Tensor own_loss(const Tensors& outputs, const Tensors& targets) override {
+    Tensors arguments = outputs;
+    arguments.insert(arguments.end(), targets.begin(), targets.end());
+    const Tensors losses = call("loss", arguments, "the outputs and then the targets");
+    return losses.size() == 1 ? losses.front() : at::Tensor();
+  }
+
+  /// `self.mean = ...` puts another tensor in a buffer's place.
+  void settle() override {
+    const at::NoGradGuard no_gradients;
+    for (std::size_t i = 0; i < buffers_.size() && assigns_attributes_; ++i) {
+      auto& [owner, name] = buffer_places_[i];
+      const at::Tensor now = owner.attr(name).toTensor();
+      const at::Tensor& kept = buffers_[i].tensor;
+      if (now.is_same(kept)) continue;
+      if (now.sizes() != kept.sizes()) throw InputError("the model changes the shape of its buffer {}", quote(buffers_[i].name));
+      owner.setattr(name, kept.copy_(now));
+    }
+  }
+
+ private:
+  Tensors call(const std::string& name, const Tensors& arguments, std::string_view whose) {
+    const std::optional<jit::Method> method = module_.find_method(name);
+    if (!method) throw InputError("the model has no method {}; one besides forward needs @torch.jit.export", name);
+    const std::vector<c10::Argument>& declared = method->function().getSchema().arguments();  // with self
+    const auto required = std::ranges::count_if(declared, [](const c10::Argument& argument) { return !argument.default_value(); });
+    if (std::ssize(arguments) < required - 1 || arguments.size() > declared.size() - 1)
+      throw InputError("the model's {} takes {}, but {} are {}", name, counted(required - 1, "tensor"), whose, arguments.size());
+
+    // Optimising on profiles would make a warm worker round otherwise than a fresh one.
+    jit::setGraphExecutorOptimize(false);
+    c10::IValue returned;
+    try {
+      returned = (*method)({arguments.begin(), arguments.end()});
+    } catch (const std::exception& error) {
+      throw ModelError("the model's {} failed: {}", name, describe_failure(error));
+    }
+    Tensors tensors;
+    flatten(returned, tensors);
+    return tensors;
+  }
+
+  void inspect_graph() {
+    std::set<std::string> stuck;
+    std::set<std::string> assigned;
+    for (const jit::Method& method : module_.get_methods()) {
+      if (method.name() != "forward" && method.name() != "loss") continue;
+      std::shared_ptr<jit::Graph> graph = method.graph()->copy();
+      jit::Inline(*graph);
+      jit::DepthFirstGraphNodeIterator nodes(graph);
+      for (const jit::Node* node = nodes.next(); node != nullptr; node = nodes.next()) {
+        if (is_stuck_in_one_mode(*node)) stuck.insert(node->kind().toUnqualString());
+        if (node->kind() == c10::prim::SetAttr) assigned.insert(node->s(c10::attr::name));
+      }
+    }
+    assigns_attributes_ = !assigned.empty();
+    for (const auto& [owner, name] : buffer_places_) assigned.erase(name);
+    if (!stuck.empty()) {
+      warnings_.push_back(std::format(
+          "the model's {} is frozen in one mode for both training and validation, as after torch.jit.trace; save it with torch.jit.script",
+          join({stuck.begin(), stuck.end()}, " and ")));
+    }
+    if (!assigned.empty()) {
+      warnings_.push_back(std::format("the model assigns to {}, which is neither saved nor merged; if its outputs depend on that, make it a buffer",
+                                      list_some({assigned.begin(), assigned.end()})));
+    }
+  }
+
+  std::string path_;
+  jit::Module module_;
+  std::optional<bool> is_training_;
+  std::vector<std::pair<jit::Module, std::string>> buffer_places_;  ///< In the order of buffers_.
+  bool assigns_attributes_ = false;
+};
+
+}  // namespace
+
+std::unique_ptr<Model> open_script_model(const Setup& setup, at::Device device) { return std::make_unique<ScriptModel>(setup, device); }
+
+}  // namespace shardtrain

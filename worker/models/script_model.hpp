@@ -1,0 +1,10 @@
+#pragma once
+
+#include "worker/models/model.hpp"
+
+namespace shardtrain {
+
+/// A module saved by torch.jit.script or torch.jit.trace.
+std::unique_ptr<Model> open_script_model(const Setup& setup, at::Device device);
+
+}  // namespace shardtrain
