@@ -19,21 +19,25 @@ Shape chosen_axes(const Json& setting, const Shape& extent, std::string_view key
   if (setting.is_boolean()) return setting ? all_axes(extent.size()) : Shape{};
   const std::set<int64_t> axes = setting;
   if (*axes.rbegin() >= std::ssize(extent))
-    throw InputError("{}: the spatial axes {} are numbered from 0 to {}, found {}", key, describe(extent), extent.size() - 1, *axes.rbegin());
+    throw InputError("{}: the spatial axes {} are numbered from 0 to {}, found {}", key, describe(extent),
+                     extent.size() - 1, *axes.rbegin());
   return {axes.begin(), axes.end()};
 }
 
 Shape crop_of(const Shape& typed, const Shape& extent) {
   const Shape crop = typed.size() == 1 ? Shape(extent.size(), typed.front()) : typed;
   if (!crop.empty() && !std::ranges::equal(crop, extent, std::less_equal{}))
-    throw InputError("crop: expected sizes within the spatial axes {}, found {}", describe(extent), describe(crop));
+    throw InputError("crop: expected sizes within the spatial axes {}, found {}", describe(extent),
+                     describe(crop));
   return crop;
 }
 
 void check_turns(const Shape& axes, const Shape& sizes) {
   const auto is_unlike_first = [&](int64_t axis) { return sizes[axis] != sizes[axes.front()]; };
   if (axes.size() == 1 || std::ranges::any_of(axes, is_unlike_first)) {
-    throw InputError("rotate: needs two or more axes of equal size, found the axes {} of {}; list some, or crop", describe(axes), describe(sizes));
+    throw InputError(
+        "rotate: needs two or more axes of equal size, found the axes {} of {}; list some, or crop",
+        describe(axes), describe(sizes));
   }
 }
 
@@ -44,14 +48,17 @@ Augmentation::Augmentation(const Setup& setup) : first_axes_(setup.inputs() + se
   const AugmentConfig& config = *setup.config.data.augment;
   const Shape input = setup.arranged_shape(Split::train, 0);
   if (input.size() < 2)
-    throw InputError("the first input needs channels and spatial axes, found the shape {}; its `shape` can add them", describe(input));
+    throw InputError(
+        "the first input needs channels and spatial axes, found the shape {}; its `shape` can add them",
+        describe(input));
   extent_.assign(input.begin() + 1, input.end());
   crop_ = crop_of(config.crop, extent_);
   flipping_ = chosen_axes(config.flip, extent_, "flip");
   turning_ = chosen_axes(config.rotate, extent_, "rotate");
   check_turns(turning_, crop_.empty() ? extent_ : crop_);
 
-  if (setup.column(Split::train, 0).spatial == false) throw InputError("the first input gives the spatial axes, so it cannot have `spatial: false`");
+  if (setup.column(Split::train, 0).spatial == false)
+    throw InputError("the first input gives the spatial axes, so it cannot have `spatial: false`");
 
   bool has_spatial_target = false;
   for (std::size_t column = 0; column < first_axes_.size(); ++column) {
@@ -75,14 +82,18 @@ std::optional<int64_t> Augmentation::find_spatial_axes(const Setup& setup, std::
   const std::string name = quote(setup.train.columns[column].name());
   if (typed == true) {
     if (!crop_.empty() || std::ssize(whole) < axes)
-      throw InputError("{} has the shape {}, which cannot follow the first input's spatial axes {}", name, describe(whole), describe(extent_));
+      throw InputError("{} has the shape {}, which cannot follow the first input's spatial axes {}", name,
+                       describe(whole), describe(extent_));
     check_turns(turning_, Shape(whole.end() - axes, whole.end()));
     return std::ssize(whole) - axes;
   }
-  if (std::ssize(squeezed(whole)) >= std::max<int64_t>(axes, 2) || element_count(whole) % element_count(extent_) == 0) {
+  if (std::ssize(squeezed(whole)) >= std::max<int64_t>(axes, 2) ||
+      element_count(whole) % element_count(extent_) == 0) {
     throw InputError(
-        "{} has the shape {}, which may or may not follow the first input's spatial axes {}; give it `channels` or `shape` so that it "
-        "ends with them, or `spatial: true` or `false`", name, describe(whole), describe(extent_));
+        "{} has the shape {}, which may or may not follow the first input's spatial axes {}; give it "
+        "`channels` or `shape` so that it "
+        "ends with them, or `spatial: true` or `false`",
+        name, describe(whole), describe(extent_));
   }
   return std::nullopt;
 }
@@ -99,7 +110,8 @@ Shape Augmentation::cropped(Shape shape, Split split, std::size_t column) const 
 Distortion Augmentation::draw(Random& random) const {
   const auto below = [&](int64_t bound) { return static_cast<int64_t>(random.next() % bound); };
   Distortion distortion{.order = all_axes(extent_.size())};
-  for (std::size_t axis = 0; axis < crop_.size(); ++axis) distortion.corner.push_back(below(extent_[axis] - crop_[axis] + 1));
+  for (std::size_t axis = 0; axis < crop_.size(); ++axis)
+    distortion.corner.push_back(below(extent_[axis] - crop_[axis] + 1));
 
   // A rotation is any mix of swaps and flips whose number is even.
   std::vector<bool> is_flipped(extent_.size());
@@ -121,7 +133,8 @@ Distortion Augmentation::draw(Random& random) const {
 
 Distortion Augmentation::centre() const {
   Distortion distortion{.order = all_axes(extent_.size())};
-  for (std::size_t axis = 0; axis < crop_.size(); ++axis) distortion.corner.push_back((extent_[axis] - crop_[axis]) / 2);
+  for (std::size_t axis = 0; axis < crop_.size(); ++axis)
+    distortion.corner.push_back((extent_[axis] - crop_[axis]) / 2);
   return distortion;
 }
 

@@ -44,7 +44,7 @@ void verify_checksum(const TensorFile& file) {
   const auto stated = file.metadata().find(checksum_key);
   if (stated == file.metadata().end()) return;
   Checksum checksum(file.header());
-    file.file().for_each_piece(std::bind_front(&Checksum::add, &checksum), std::ssize(file.header()));
+  file.file().for_each_piece(std::bind_front(&Checksum::add, &checksum), std::ssize(file.header()));
   if (checksum.digits() != stated->second)
     throw InputError("{} is damaged: it does not match the checksum in its metadata, {}",
                      file.file().path().string(), checksum_key);

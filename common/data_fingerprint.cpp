@@ -44,7 +44,8 @@ std::vector<Probe> probes_of(const DataIndex& index) {
     Probe probe{.reads_inputs = false};
     const Range members = even_part(files, groups, group);
     for (const IndexedFile& file : std::span(index.files).subspan(members.first, members.size())) {
-      const Range run{index.samples_before(file.first_sample), index.samples_before(file.first_sample + std::min(rows, file.samples))};
+      const Range run{index.samples_before(file.first_sample),
+                      index.samples_before(file.first_sample + std::min(rows, file.samples))};
       if (run.size() > 0) probe.samples.push_back(run);
     }
     if (!probe.samples.empty()) probes.push_back(probe);

@@ -8,7 +8,8 @@ namespace {
 
 int64_t drawn_from(int64_t part, const Holdout& holdout, int64_t stored_samples) {
   const Range rows = even_part(stored_samples, holdout.drawn, part);
-  return rows.first + static_cast<int64_t>(Random(holdout.seed, RandomUse::holdout, {part}).next() % rows.size());
+  return rows.first +
+         static_cast<int64_t>(Random(holdout.seed, RandomUse::holdout, {part}).next() % rows.size());
 }
 
 }  // namespace

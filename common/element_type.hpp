@@ -17,7 +17,8 @@ std::optional<ElementType> element_type_named(std::string_view name);
 std::int64_t size_of(ElementType type);
 constexpr bool is_floating(ElementType type) { return type >= ElementType::f16; }
 
-/// The type for values of both: their own if they agree, else a floating-point type that is exact if it can be.
+/// The type for values of both: their own if they agree, else a floating-point type that is exact if it can
+/// be.
 ElementType common_type(ElementType a, ElementType b);
 
 void to_json(Json& json, ElementType type);

@@ -50,8 +50,8 @@ void InputFile::read(std::int64_t offset, std::span<std::byte> out) const {
   }
 }
 
-void InputFile::for_each_piece(const std::function<void(std::span<const std::byte>)>& use, std::int64_t offset,
-                               std::optional<std::int64_t> bytes) const {
+void InputFile::for_each_piece(const std::function<void(std::span<const std::byte>)>& use,
+                               std::int64_t offset, std::optional<std::int64_t> bytes) const {
   std::vector<std::byte> piece;
   for (const std::int64_t end = bytes ? offset + *bytes : size(); offset < end; offset += std::ssize(piece)) {
     piece.resize(std::min<std::int64_t>(256 << 10, end - offset));

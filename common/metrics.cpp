@@ -46,7 +46,8 @@ double loss_of(const TrainConfig& train, const Tally& tally) {
   if (train.has_own_loss()) return tally.mean_loss();
   double loss = 0;
   for (std::size_t i = 0; i < tally.scores.size(); ++i) {
-    if (const Score& score = tally.scores[i]; score.loss_weight > 0) loss += train.loss[i].factor * score.loss / score.loss_weight;
+    if (const Score& score = tally.scores[i]; score.loss_weight > 0)
+      loss += train.loss[i].factor * score.loss / score.loss_weight;
   }
   return loss;
 }
@@ -56,7 +57,8 @@ double loss_of(const TrainConfig& train, const Tally& tally) {
 Metrics metrics_of(const Setup& setup, const Tally& validation) {
   const TrainConfig& train = setup.config.train;
   Metrics metrics{{"loss", loss_of(train, validation)}};
-  for (const auto& [name, sum] : validation.reported) metrics[name] = sum / static_cast<double>(validation.samples);
+  for (const auto& [name, sum] : validation.reported)
+    metrics[name] = sum / static_cast<double>(validation.samples);
 
   Metrics by_name = Metrics::object();
   Metrics by_target = Metrics::array();
@@ -70,7 +72,8 @@ Metrics metrics_of(const Setup& setup, const Tally& validation) {
     by_target.push_back(entry);
   }
   for (const auto& [name, values] : by_name.items()) {
-    if (values.size() == 1 || !values.front().is_array()) metrics[name] = values.size() == 1 ? values.front() : mean_of(values);
+    if (values.size() == 1 || !values.front().is_array())
+      metrics[name] = values.size() == 1 ? values.front() : mean_of(values);
   }
   if (by_target.size() > 1) metrics["per_target"] = by_target;
   return metrics;
@@ -83,14 +86,19 @@ std::string describe_metrics(const Metrics& metrics) {
     if (name == "accuracy" || name == "recall") {
       parts.push_back(std::format("{} {:.2f}%", name, 100 * value.get<double>()));
     } else {
-      parts.push_back(std::format("{} {}", name == "mae" ? "MAE" : name == "dice" ? "Dice" : name, figure(value)));
+      parts.push_back(std::format("{} {}",
+                                  name == "mae"    ? "MAE"
+                                  : name == "dice" ? "Dice"
+                                                   : name,
+                                  figure(value)));
     }
   }
   return join(parts, "  ");
 }
 
 std::optional<double> monitored(const TrainConfig& train, const Metrics& metrics) {
-  if (!metrics.contains(train.monitor)) throw Error("train.monitor is {}, which the worker does not report", train.monitor);
+  if (!metrics.contains(train.monitor))
+    throw Error("train.monitor is {}, which the worker does not report", train.monitor);
   const Metrics& value = metrics[train.monitor];
   return value.is_null() ? std::nullopt : std::optional(value.get<double>());
 }

@@ -11,26 +11,31 @@ void check_columns(const ConfigFile& file, const Setup& setup, Split split, cons
   const bool is_layer_list = setup.config.model.is_layer_list();
   if (is_layer_list && setup.inputs() > 1) {
     file.column(key, "inputs", 1)
-        .fail("a layer list takes one input, found {}; {{dataset: [a, b]}} stacks datasets into one", setup.inputs());
+        .fail("a layer list takes one input, found {}; {{dataset: [a, b]}} stacks datasets into one",
+              setup.inputs());
   }
   if (is_layer_list && setup.targets() > 1) {
     file.column(key, "targets", 1)
-        .fail("a layer list has one target, found {}; {{dataset: [a, b]}} stacks datasets into one", setup.targets());
+        .fail("a layer list has one target, found {}; {{dataset: [a, b]}} stacks datasets into one",
+              setup.targets());
   }
   for (std::size_t number = 0; number < setup.inputs() + setup.targets(); ++number) {
     const bool is_input = number < setup.inputs();
-    const ConfigNode& place = is_input ? file.column(key, "inputs", number) : file.column(key, "targets", number - setup.inputs());
+    const ConfigNode& place =
+        is_input ? file.column(key, "inputs", number) : file.column(key, "targets", number - setup.inputs());
     const StoredColumn& stored = setup.index(split).columns[number];
     const Shape shape = setup.arranged_shape(split, number);
     if (!is_plausible(shape) || element_count(shape) != element_count(stored.shape)) {
-      place.fail("samples of {} have the shape {}, which cannot become {}; `shape` leaves out the sample axis",
-                 quote(stored.name()), describe(stored.shape), describe(shape));
+      place.fail(
+          "samples of {} have the shape {}, which cannot become {}; `shape` leaves out the sample axis",
+          quote(stored.name()), describe(stored.shape), describe(shape));
     }
     if (setup.column(split, number).dtype != "auto" && (is_layer_list || setup.loss_of(number) != nullptr))
       place.fail("`dtype` is for the inputs and the own loss of model.torchscript and model.plugin");
     const Shape trained = setup.arranged_shape(Split::train, number);
     if (is_input ? shape != trained : squeezed(shape) != squeezed(trained)) {
-      file.at(key).fail("has {} of {}, but training has {}", is_input ? "inputs" : "targets", describe(shape), describe(trained));
+      file.at(key).fail("has {} of {}, but training has {}", is_input ? "inputs" : "targets", describe(shape),
+                        describe(trained));
     }
   }
 }
@@ -65,10 +70,12 @@ void check_output(const LossConfig& loss, const Shape& output, const Shape& targ
                      has_numbers ? "class numbers" : "targets", describe(wanted), describe(target),
                      output.size() > target.size() + 1 ? "; is a flatten layer missing?" : "");
   }
-  if (loss.ignore_index && !has_numbers) throw InputError("ignore_index needs class numbers, found probabilities");
+  if (loss.ignore_index && !has_numbers)
+    throw InputError("ignore_index needs class numbers, found probabilities");
   for (const auto& [key, weights] : {std::pair{"weight", &loss.weight}, {"pos_weight", &loss.pos_weight}}) {
     if (weights->size() > 1 && std::ssize(*weights) != channels)
-      throw InputError("{}: expected {}, as the model's output is {}; found {}", key, counted(channels, "number"), describe(output), weights->size());
+      throw InputError("{}: expected {}, as the model's output is {}; found {}", key,
+                       counted(channels, "number"), describe(output), weights->size());
   }
 }
 
@@ -84,7 +91,8 @@ void check_loss(const ConfigFile& file, const Setup& setup, Split split, const N
   if ((loss == Loss::cross_entropy && last == LayerKind::softmax) ||
       (loss == Loss::bce_with_logits && last == LayerKind::sigmoid)) {
     place_of_layer(file, network.layers.size() - 1)
-        .fail("{} takes raw scores; remove this last layer", loss == Loss::cross_entropy ? "cross_entropy" : "bce_with_logits");
+        .fail("{} takes raw scores; remove this last layer",
+              loss == Loss::cross_entropy ? "cross_entropy" : "bce_with_logits");
   }
 }
 
@@ -119,8 +127,9 @@ void check_layer_list(const ConfigFile& file, const Setup& setup) {
 void check_outputs(const Setup& setup, Split split, const std::vector<Shape>& outputs) {
   if (setup.config.train.has_own_loss()) return;
   if (outputs.size() != setup.targets()) {
-    throw InputError("the model gives {} for {}; expected one for each, or a loss of its own with `train.loss: model`",
-                     counted(std::ssize(outputs), "output"), counted(static_cast<int64_t>(setup.targets()), "target"));
+    throw InputError(
+        "the model gives {} for {}; expected one for each, or a loss of its own with `train.loss: model`",
+        counted(std::ssize(outputs), "output"), counted(static_cast<int64_t>(setup.targets()), "target"));
   }
   for (std::size_t i = 0; i < outputs.size(); ++i) {
     const std::size_t column = setup.inputs() + i;

@@ -4,7 +4,8 @@
 
 namespace shardtrain {
 
-/// A plugin's shared library. It stays loaded, as its objects and exceptions may outlive this. Faults are InputErrors.
+/// A plugin's shared library. It stays loaded, as its objects and exceptions may outlive this. Faults are
+/// InputErrors.
 class PluginLibrary {
  public:
   /// `kind` is "model" or "data".

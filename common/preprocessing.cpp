@@ -11,9 +11,11 @@ const std::string facts_key = "shardtrain.columns";
 
 Json describe_preprocessing(const Setup& setup) {
   const Json data = setup.config.as_json()["data"];
-  Json record{{"inputs", Json::array()},
-              {"targets", Json::array()},
-              {"order", {"sample_axis", "missing", "channels", "shape", "transform", "scale", "offset", "standardize"}}};
+  Json record{
+      {"inputs", Json::array()},
+      {"targets", Json::array()},
+      {"order",
+       {"sample_axis", "missing", "channels", "shape", "transform", "scale", "offset", "standardize"}}};
   for (std::size_t number = 0; number < setup.train.columns.size(); ++number) {
     const char* role = number < setup.inputs() ? "inputs" : "targets";
     const StoredColumn& stored = setup.train.columns[number];
@@ -48,7 +50,8 @@ std::vector<ColumnFacts> column_facts_in(const TensorFile& weights) {
   try {
     return Json::parse(stored->second);
   } catch (const Json::exception&) {
-    throw InputError("{}: cannot read the metadata {}: {}", weights.file().path().string(), facts_key, quote(stored->second));
+    throw InputError("{}: cannot read the metadata {}: {}", weights.file().path().string(), facts_key,
+                     quote(stored->second));
   }
 }
 

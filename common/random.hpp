@@ -9,7 +9,14 @@
 namespace shardtrain {
 
 /// Keeps the random streams of one seed apart. The values are part of the sample order.
-enum class RandomUse : std::uint8_t { deal = 1, shard_order = 2, buffer_order = 3, step = 4, holdout = 5, augment = 6 };
+enum class RandomUse : std::uint8_t {
+  deal = 1,
+  shard_order = 2,
+  buffer_order = 3,
+  step = 4,
+  holdout = 5,
+  augment = 6
+};
 
 /// Random numbers that are the same with every standard library, which std::shuffle's are not.
 class Random {

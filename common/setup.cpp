@@ -31,14 +31,16 @@ Network Setup::network(Split split) const {
 }
 
 const LossConfig* Setup::loss_of(std::size_t column) const {
-  return column < inputs() || config.train.has_own_loss() ? nullptr : &config.train.loss.at(column - inputs());
+  return column < inputs() || config.train.has_own_loss() ? nullptr
+                                                          : &config.train.loss.at(column - inputs());
 }
 
 std::optional<int64_t> Setup::classes(std::size_t column) const {
   const LossConfig* loss = loss_of(column);
   if (loss == nullptr || loss->name != Loss::cross_entropy) return std::nullopt;
   const Shape& output = outputs.at(column - inputs());
-  if (squeezed(output) == squeezed(shape_for_model(Split::train, column))) return std::nullopt;  // one probability per class
+  if (squeezed(output) == squeezed(shape_for_model(Split::train, column)))
+    return std::nullopt;  // one probability per class
   return output.front();
 }
 
@@ -58,11 +60,16 @@ Json Setup::as_json() const {
   stored.launch = {};
   stored.launch.threads = config.launch.threads;
   stored.launch.device = config.launch.device;
-  return {{"config", stored.as_json()}, {"train", train}, {"valid", valid}, {"model_checksum", model_checksum}, {"statistics", statistics}};
+  return {{"config", stored.as_json()},
+          {"train", train},
+          {"valid", valid},
+          {"model_checksum", model_checksum},
+          {"statistics", statistics}};
 }
 
 Setup Setup::from(const Json& json) {
-  return {Config::from(json.at("config")), json.at("train"), json.at("valid"), json.at("model_checksum"), json.at("statistics")};
+  return {Config::from(json.at("config")), json.at("train"), json.at("valid"), json.at("model_checksum"),
+          json.at("statistics")};
 }
 
 Shape squeezed(Shape shape) {

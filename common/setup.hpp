@@ -21,7 +21,8 @@ struct Statistics {
 SHARDTRAIN_RECORD(Statistics, mean, std)
 
 /// The config and the data index: all that a task depends on besides its weights. It is stored with the run,
-/// so that workers never read the user's config or scan the data. A column is an input or a target, numbered in that order.
+/// so that workers never read the user's config or scan the data. A column is an input or a target, numbered
+/// in that order.
 struct Setup {
   Config config;
   DataIndex train;

@@ -12,7 +12,8 @@ namespace shardtrain {
 /// Sums over the values of one target in validation. What is not measured is absent or empty.
 struct Score {
   double loss = 0;
-  double loss_weight = 0;  ///< What the loss's mean divides by: class weights count, and ignored values do not.
+  double loss_weight =
+      0;  ///< What the loss's mean divides by: class weights count, and ignored values do not.
   double values = 0;
   std::optional<double> correct;
   std::optional<double> error;

@@ -85,7 +85,8 @@ struct Task {
   /// Equal for equal tasks, in any process.
   [[nodiscard]] std::string id() const;
 };
-SHARDTRAIN_RECORD(Task, kind, round, setup, samples, earlier_steps, weights, optimizer_state, joint, can_pause)
+SHARDTRAIN_RECORD(Task, kind, round, setup, samples, earlier_steps, weights, optimizer_state, joint,
+                  can_pause)
 
 /// Faults are InputErrors.
 Task read_task(const fs::path& file);
@@ -96,7 +97,7 @@ struct Result {
   Tally tally;
   std::string weights;  ///< Empty if the task has no weights to hand back.
   std::string host;
-  int gpus = 0;                      ///< How many the worker could choose from.
+  int gpus = 0;  ///< How many the worker could choose from.
   // From a trial:
   DataFingerprint data_fingerprint;
   std::vector<Statistics> statistics;  ///< If the setup lacked them.
@@ -110,7 +111,7 @@ struct Result {
   std::string outer_state;
   std::vector<std::string> shard_states;
 };
-SHARDTRAIN_RECORD(Result, task_id, shard, tally, weights, host, gpus, data_fingerprint, statistics, warnings, fault, end_step,
-                  parts, outer_state, shard_states)
+SHARDTRAIN_RECORD(Result, task_id, shard, tally, weights, host, gpus, data_fingerprint, statistics, warnings,
+                  fault, end_step, parts, outer_state, shard_states)
 
 }  // namespace shardtrain

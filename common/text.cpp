@@ -6,10 +6,10 @@
 #include <fnmatch.h>
 
 #include <algorithm>
-#include <cstring>
 #include <array>
 #include <cctype>
 #include <cmath>
+#include <cstring>
 #include <format>
 #include <numeric>
 #include <random>
@@ -53,7 +53,9 @@ bool matches_glob(const std::string& name, const std::string& pattern) {
 }
 
 void sort_naturally(std::vector<std::string>& names) {
-  std::ranges::sort(names, [](const std::string& a, const std::string& b) { return ::strverscmp(a.c_str(), b.c_str()) < 0; });
+  std::ranges::sort(names, [](const std::string& a, const std::string& b) {
+    return ::strverscmp(a.c_str(), b.c_str()) < 0;
+  });
 }
 
 std::string shell_quote(std::string_view text) {

@@ -9,27 +9,32 @@
 namespace shardtrain {
 namespace {
 
-void export_part(const fs::path& weights, bool takes_optimizer_state, const fs::path& target, Durability durability,
-                 const std::function<void()>& before_publishing) {
+void export_part(const fs::path& weights, bool takes_optimizer_state, const fs::path& target,
+                 Durability durability, const std::function<void()>& before_publishing) {
   const TensorFile source = open_verified(weights);
   std::vector<TensorEntry> tensors = source.tensors();
-  std::erase_if(tensors, [&](const TensorEntry& tensor) { return is_optimizer_state(tensor.name) != takes_optimizer_state; });
+  std::erase_if(tensors, [&](const TensorEntry& tensor) {
+    return is_optimizer_state(tensor.name) != takes_optimizer_state;
+  });
 
   WeightsWriter out(target, tensors, source.metadata(), durability);
   for (const TensorEntry& tensor : tensors)
-    source.file().for_each_piece([&](std::span<const std::byte> piece) { out.append(piece); }, tensor.offset, tensor.bytes());
+    source.file().for_each_piece([&](std::span<const std::byte> piece) { out.append(piece); }, tensor.offset,
+                                 tensor.bytes());
   before_publishing();
   out.publish();
 }
 
 bool is_excluded(const StartWeights& start, const std::string& tensor) {
-  return std::ranges::any_of(start.exclude, [&](const std::string& pattern) { return is_named_by(tensor, pattern); });
+  return std::ranges::any_of(start.exclude,
+                             [&](const std::string& pattern) { return is_named_by(tensor, pattern); });
 }
 
 void check_exclusions(const StartWeights& start, const TensorFile& file, std::vector<TensorEntry> tensors) {
   tensors.insert(tensors.end(), file.tensors().begin(), file.tensors().end());
   for (const std::string& pattern : start.exclude) {
-    if (std::ranges::none_of(tensors, [&](const TensorEntry& tensor) { return is_named_by(tensor.name, pattern); }))
+    if (std::ranges::none_of(tensors,
+                             [&](const TensorEntry& tensor) { return is_named_by(tensor.name, pattern); }))
       throw InputError("exclude: {} names no tensor of the model or of {}", quote(pattern), start.file);
   }
 }
@@ -55,7 +60,8 @@ bool is_named_by(const std::string& tensor, const std::string& pattern) {
 }
 
 std::set<std::string> choose_start_weights(const StartWeights& start, const TensorFile& file,
-                                           const std::vector<TensorEntry>& wanted, std::vector<std::string>& warnings) {
+                                           const std::vector<TensorEntry>& wanted,
+                                           std::vector<std::string>& warnings) {
   check_exclusions(start, file, wanted);
   std::set<std::string> chosen;
   std::vector<std::string> unfit;
@@ -69,10 +75,12 @@ std::set<std::string> choose_start_weights(const StartWeights& start, const Tens
     }
   }
   for (const TensorEntry& tensor : file.tensors()) {
-    if (start.strict && !chosen.contains(tensor.name) && !is_optimizer_state(tensor.name) && !is_excluded(start, tensor.name))
+    if (start.strict && !chosen.contains(tensor.name) && !is_optimizer_state(tensor.name) &&
+        !is_excluded(start, tensor.name))
       throw InputError("{} has tensor {}, which the model lacks", start.file, quote(tensor.name));
   }
-  if (chosen.empty()) throw InputError("nothing of {} is left that has a name and shape of the model's", start.file);
+  if (chosen.empty())
+    throw InputError("nothing of {} is left that has a name and shape of the model's", start.file);
   if (!unfit.empty()) {
     warnings.push_back(std::format("model.weights has no match for {}, which start anew: {}",
                                    counted(std::ssize(unfit), "tensor"), list_some(unfit)));

@@ -18,7 +18,8 @@ std::vector<std::string> doubts_about(const CosmoFlowClaims& claims, const Setup
                                  counted(file.samples, "sample")));
     break;
   }
-  if (const int64_t found = element_count(setup.train.columns.back().shape); claims.parameters.value_or(found) != found) {
+  if (const int64_t found = element_count(setup.train.columns.back().shape);
+      claims.parameters.value_or(found) != found) {
     doubts.push_back(std::format("numPar is {}, but the files hold {}; all are predicted",
                                  claims.parameters.value_or(0), counted(found, "parameter")));
   }

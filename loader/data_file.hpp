@@ -57,7 +57,8 @@ class DataFile {
   /// Throws if the dataset is no table.
   [[nodiscard]] virtual std::vector<FieldName> fields_of(const std::string& dataset) const = 0;
   /// The error for a missing dataset suggests a name.
-  [[nodiscard]] virtual std::unique_ptr<Samples> open(const std::string& dataset, const std::vector<std::string>& fields,
+  [[nodiscard]] virtual std::unique_ptr<Samples> open(const std::string& dataset,
+                                                      const std::vector<std::string>& fields,
                                                       const std::string& sample_axis) const = 0;
   /// Throws if what has been read since the file was opened cannot be trusted.
   virtual void require_whole() const {}

@@ -28,9 +28,11 @@ std::vector<std::string> expand(const fs::path& directory, const std::string& pa
 
 class Indexer {
  public:
-  Indexer(const ConfigFile& file, const SplitConfig& split, const std::string& key) : data_(&file.config().data), place_(&file.at(key)) {
+  Indexer(const ConfigFile& file, const SplitConfig& split, const std::string& key)
+      : data_(&file.config().data), place_(&file.at(key)) {
     for (const auto& [role, columns] : {std::pair{"inputs", &split.inputs}, {"targets", &split.targets}}) {
-      for (std::size_t i = 0; i < columns->size(); ++i) wanted_.push_back({(*columns)[i], &file.column(key, role, i)});
+      for (std::size_t i = 0; i < columns->size(); ++i)
+        wanted_.push_back({(*columns)[i], &file.column(key, role, i)});
     }
   }
 
@@ -66,11 +68,13 @@ class Indexer {
   };
 
   void add_columns(const std::string& path, const std::vector<std::unique_ptr<Samples>>& columns) {
-    for (const auto& column : columns) require_same_rows(*column, *columns.front(), index_.columns.front().datasets.front());
+    for (const auto& column : columns)
+      require_same_rows(*column, *columns.front(), index_.columns.front().datasets.front());
     const int64_t rows = columns.front()->layout().rows;
     if (rows == 0) return;
     for (std::size_t i = 0; i < columns.size(); ++i) reconcile(index_.columns[i], columns[i]->layout());
-    const auto& bulkiest = *std::ranges::max_element(columns, {}, [](const auto& column) { return column->layout().sample_bytes(); });
+    const auto& bulkiest = *std::ranges::max_element(
+        columns, {}, [](const auto& column) { return column->layout().sample_bytes(); });
     index_.files.push_back({path, index_.samples(), rows, std::min(bulkiest->layout().chunk_rows, rows)});
     // The index is stored as JSON, so a name that is not UTF-8 throws now.
     (void)(index_.files.size() == 1 ? Json(index_) : Json(path)).dump();
@@ -78,12 +82,14 @@ class Indexer {
 
   /// Files may store a dataset in different types, but not in different shapes.
   void reconcile(StoredColumn& column, const Samples::Layout& found) const {
-    if (found.sample_bytes() == 0) throw InputError("{} has empty samples, of shape {}", found.label, describe(found.shape));
+    if (found.sample_bytes() == 0)
+      throw InputError("{} has empty samples, of shape {}", found.label, describe(found.shape));
     if (index_.files.empty()) {
       column.type = found.type;
       column.shape = found.shape;
     } else if (found.shape != column.shape) {
-      throw InputError("{} has samples of shape {}, but {} in {}", found.label, describe(found.shape), describe(column.shape), index_.files.front().path);
+      throw InputError("{} has samples of shape {}, but {} in {}", found.label, describe(found.shape),
+                       describe(column.shape), index_.files.front().path);
     }
     column.type = common_type(column.type, found.type);
   }
@@ -96,7 +102,8 @@ class Indexer {
 
 }  // namespace
 
-std::vector<std::string> find_files(const ConfigFile& file, const std::vector<std::string>& typed, const ConfigNode& place) {
+std::vector<std::string> find_files(const ConfigFile& file, const std::vector<std::string>& typed,
+                                    const ConfigNode& place) {
   const bool has_plugin = file.config().data.plugin.has_value();
   std::vector<std::string> paths;
   std::set<fs::path> seen;
@@ -120,7 +127,8 @@ std::vector<std::string> find_files(const ConfigFile& file, const std::vector<st
   return paths;
 }
 
-DataIndex index_files(const ConfigFile& file, const SplitConfig& split, const std::string& key, const std::vector<std::string>& paths) {
+DataIndex index_files(const ConfigFile& file, const SplitConfig& split, const std::string& key,
+                      const std::vector<std::string>& paths) {
   Indexer indexer(file, split, key);
   for (const std::string& path : paths) indexer.add(path);
   return indexer.finish();

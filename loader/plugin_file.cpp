@@ -12,15 +12,18 @@ namespace shardtrain {
 namespace {
 
 // In the order of plugin::Type.
-constexpr std::array element_types{ElementType::u8,  ElementType::i8,  ElementType::u16, ElementType::i16, ElementType::u32,
-                                   ElementType::i32, ElementType::u64, ElementType::i64, ElementType::f32, ElementType::f64};
+constexpr std::array element_types{ElementType::u8,  ElementType::i8,  ElementType::u16, ElementType::i16,
+                                   ElementType::u32, ElementType::i32, ElementType::u64, ElementType::i64,
+                                   ElementType::f32, ElementType::f64};
 
 class PluginSamples : public Samples {
  public:
-  PluginSamples(plugin::DataSource& source, std::size_t number, Layout layout) : source_(&source), number_(number) {
+  PluginSamples(plugin::DataSource& source, std::size_t number, Layout layout)
+      : source_(&source), number_(number) {
     layout_ = std::move(layout);
     if (layout_.rows < 0 || layout_.chunk_rows < 1 || !is_plausible(layout_.shape)) {
-      throw InputError("{} cannot have {} samples of {} in chunks of {}", layout_.label, layout_.rows, describe(layout_.shape), layout_.chunk_rows);
+      throw InputError("{} cannot have {} samples of {} in chunks of {}", layout_.label, layout_.rows,
+                       describe(layout_.shape), layout_.chunk_rows);
     }
   }
 
@@ -29,7 +32,8 @@ class PluginSamples : public Samples {
     try {
       source_->read(number_, rows.first, rows.size(), own.empty() ? out : own.data());
     } catch (const std::exception& error) {
-      throw Error("{}: the plugin cannot read rows {} to {}: {}", layout_.label, rows.first, rows.last - 1, error.what());
+      throw Error("{}: the plugin cannot read rows {} to {}: {}", layout_.label, rows.first, rows.last - 1,
+                  error.what());
     }
     visit_element_type(layout_.type, [&]<class T>(T) {
       if constexpr (std::is_arithmetic_v<T>) {
@@ -48,7 +52,8 @@ class PluginSamples : public Samples {
 class PluginFile : public DataFile {
  public:
   PluginFile(const PluginConfig& config, const std::string& path) : DataFile(path) {
-    const auto make = PluginLibrary(config.file, "data").function<plugin::DataSource*(const std::string&, const plugin::Options&)>();
+    const auto make = PluginLibrary(config.file, "data")
+                          .function<plugin::DataSource*(const std::string&, const plugin::Options&)>();
     try {
       source_.reset(make(path, config.options));
       datasets_ = source_->datasets();
@@ -69,15 +74,20 @@ class PluginFile : public DataFile {
     throw InputError("a plugin's datasets have no fields");
   }
 
-  [[nodiscard]] std::unique_ptr<Samples> open(const std::string& name, const std::vector<std::string>& /*fields*/,
+  [[nodiscard]] std::unique_ptr<Samples> open(const std::string& name,
+                                              const std::vector<std::string>& /*fields*/,
                                               const std::string& sample_axis) const override {
-    if (sample_axis != "first") throw InputError("a plugin counts samples itself, so it takes no sample_axis");
+    if (sample_axis != "first")
+      throw InputError("a plugin counts samples itself, so it takes no sample_axis");
     const auto found = std::ranges::find(datasets_, name, &plugin::Dataset::name);
-    if (found == datasets_.end()) throw InputError("{} has no dataset {}; {}", path(), quote(name), suggest(name, datasets_matching("*")));
+    if (found == datasets_.end())
+      throw InputError("{} has no dataset {}; {}", path(), quote(name),
+                       suggest(name, datasets_matching("*")));
     return std::make_unique<PluginSamples>(
         *source_, found - datasets_.begin(),
-        Samples::Layout{std::format("{}: dataset {}", path(), quote(name)), found->samples, found->chunk_samples,
-                        element_types.at(static_cast<std::size_t>(found->type)), found->shape});
+        Samples::Layout{std::format("{}: dataset {}", path(), quote(name)), found->samples,
+                        found->chunk_samples, element_types.at(static_cast<std::size_t>(found->type)),
+                        found->shape});
   }
 
  private:

@@ -13,10 +13,12 @@ namespace {
 
 std::vector<std::string> files_to_predict(const ConfigFile& file, const std::vector<std::string>& given) {
   std::vector<std::string> absolute(given.size());
-  std::ranges::transform(given, absolute.begin(), [](const std::string& name) { return fs::absolute(name).string(); });
+  std::ranges::transform(given, absolute.begin(),
+                         [](const std::string& name) { return fs::absolute(name).string(); });
   if (!given.empty()) return find_files(file, absolute, {.origin = "--data"});
   const DataConfig& data = file.config().data;
-  if (data.valid && !data.valid->files.empty()) return find_files(file, data.valid->files, file.at("data.valid"));
+  if (data.valid && !data.valid->files.empty())
+    return find_files(file, data.valid->files, file.at("data.valid"));
   return find_files(file, data.train.files, file.at("data.train"));
 }
 
@@ -36,13 +38,16 @@ Setup as_trained(const ConfigFile& file, const TensorFile& weights) {
   Setup setup{.config = file.config(), .model_checksum = checksum_of_model(file)};
   const std::vector<ColumnFacts> facts = column_facts_in(weights);
   if (!facts.empty() && facts.size() != setup.inputs() + setup.targets())
-    throw InputError("{} was trained on {} inputs and targets, but the config has {}", weights.file().path().string(), facts.size(), setup.inputs() + setup.targets());
+    throw InputError("{} was trained on {} inputs and targets, but the config has {}",
+                     weights.file().path().string(), facts.size(), setup.inputs() + setup.targets());
   for (std::size_t number = 0; number < facts.size(); ++number) {
     const auto& [statistics, datasets, fields] = facts[number];
     const ColumnConfig& typed = setup.column(Split::train, number);
     if (typed.standardize == statistics.mean.empty())
-      throw InputError("{} was trained with `standardize: {}` for {}", weights.file().path().string(), !typed.standardize, quote(typed.dataset.front()));
-    setup.train.columns.push_back({.datasets = datasets.empty() ? typed.dataset : datasets, .fields = fields.empty() ? typed.fields : fields});
+      throw InputError("{} was trained with `standardize: {}` for {}", weights.file().path().string(),
+                       !typed.standardize, quote(typed.dataset.front()));
+    setup.train.columns.push_back({.datasets = datasets.empty() ? typed.dataset : datasets,
+                                   .fields = fields.empty() ? typed.fields : fields});
     if (number < setup.inputs()) setup.statistics.push_back(statistics);
   }
   return setup;
@@ -53,7 +58,8 @@ std::optional<Setup> glance_at_training_data(const ConfigFile& file) {
   try {
     const SplitConfig& train = file.config().data.train;
     return Setup{.config = file.config(),
-                 .train = index_files(file, train, "data.train", {find_files(file, train.files, file.at("data.train")).front()})};
+                 .train = index_files(file, train, "data.train",
+                                      {find_files(file, train.files, file.at("data.train")).front()})};
   } catch (const InputError&) {
     return std::nullopt;
   }
@@ -74,9 +80,14 @@ void keep_validation_crop(const ConfigFile& file, const Setup* reference, Setup&
   std::optional<AugmentConfig>& augment = setup.config.data.augment;
   if (!augment) return;
   if (reference == nullptr && !augment->crop.empty() && !augment->crop_validation)
-    file.at("data.augment").fail("with neither targets nor the training data at hand, `crop_validation` must say whether to crop");
-  const bool crops = !augment->crop.empty() && (reference != nullptr ? Augmentation(*reference).affects(Split::valid, 0) : augment->crop_validation == true);
-  augment = crops ? std::optional(AugmentConfig{.crop = augment->crop, .crop_validation = true}) : std::nullopt;
+    file.at("data.augment")
+        .fail(
+            "with neither targets nor the training data at hand, `crop_validation` must say whether to crop");
+  const bool crops =
+      !augment->crop.empty() && (reference != nullptr ? Augmentation(*reference).affects(Split::valid, 0)
+                                                      : augment->crop_validation == true);
+  augment =
+      crops ? std::optional(AugmentConfig{.crop = augment->crop, .crop_validation = true}) : std::nullopt;
 }
 
 void check_inputs(const Setup& setup) {
@@ -84,16 +95,20 @@ void check_inputs(const Setup& setup) {
     const StoredColumn& stored = setup.train.columns[input];
     const Shape shape = setup.arranged_shape(Split::train, input);
     if (element_count(shape) != element_count(stored.shape))
-      throw InputError("samples of {} have the shape {}, which cannot become {}", quote(stored.name()), describe(stored.shape), describe(shape));
+      throw InputError("samples of {} have the shape {}, which cannot become {}", quote(stored.name()),
+                       describe(stored.shape), describe(shape));
     if (!setup.column(Split::train, input).standardize) continue;
-    if (const auto trained = std::ssize(setup.statistics[input].mean); trained != (shape.empty() ? 1 : shape.front()))
-      throw InputError("samples of {} have the shape {}, but training had {}", quote(stored.name()), describe(shape), counted(trained, "channel"));
+    if (const auto trained = std::ssize(setup.statistics[input].mean);
+        trained != (shape.empty() ? 1 : shape.front()))
+      throw InputError("samples of {} have the shape {}, but training had {}", quote(stored.name()),
+                       describe(shape), counted(trained, "channel"));
   }
 }
 
 }  // namespace
 
-PredictionSetup survey_for_prediction(const ConfigFile& file, const std::vector<std::string>& files, const TensorFile& weights) {
+PredictionSetup survey_for_prediction(const ConfigFile& file, const std::vector<std::string>& files,
+                                      const TensorFile& weights) {
   Setup setup = as_trained(file, weights);
   // Weights from elsewhere bring no statistics.
   if (setup.lacks_statistics()) setup.statistics = measure_inputs(survey(file), [] {});
@@ -103,7 +118,8 @@ PredictionSetup survey_for_prediction(const ConfigFile& file, const std::vector<
   const bool is_like_validation = data.valid && holds(data, paths.front(), data.valid->inputs);
   const SplitConfig split = with_names_of_training(is_like_validation ? *data.valid : data.train, setup);
   const bool has_targets = holds(data, paths.front(), split.targets);
-  setup.train = index_files(file, has_targets ? split : SplitConfig{.inputs = split.inputs}, is_like_validation ? "data.valid" : "data.train", paths);
+  setup.train = index_files(file, has_targets ? split : SplitConfig{.inputs = split.inputs},
+                            is_like_validation ? "data.valid" : "data.train", paths);
   data.valid = data.train = split;
 
   const std::optional<Setup> trained = glance_at_training_data(file);
@@ -111,14 +127,19 @@ PredictionSetup survey_for_prediction(const ConfigFile& file, const std::vector<
     ColumnConfig& column = data.train.targets[target];
     column.spatial = false;
     if (!trained) column.shape.reset();
-    setup.train.columns.push_back(trained ? trained->train.columns[setup.inputs() + target]
-                                          : StoredColumn{.datasets = column.dataset, .shape = guess_target_shape(setup.config.model, weights), .fields = column.fields});
+    setup.train.columns.push_back(trained
+                                      ? trained->train.columns[setup.inputs() + target]
+                                      : StoredColumn{.datasets = column.dataset,
+                                                     .shape = guess_target_shape(setup.config.model, weights),
+                                                     .fields = column.fields});
   }
   data.valid = data.train;
   setup.valid = setup.train;
   check_inputs(setup);
   keep_validation_crop(file, trained ? &*trained : has_targets ? &setup : nullptr, setup);
-  return {setup, has_targets ? TargetKnowledge::values : trained ? TargetKnowledge::layout : TargetKnowledge::none};
+  return {setup, has_targets ? TargetKnowledge::values
+                 : trained   ? TargetKnowledge::layout
+                             : TargetKnowledge::none};
 }
 
 }  // namespace shardtrain

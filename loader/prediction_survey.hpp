@@ -14,7 +14,9 @@ struct PredictionSetup {
   TargetKnowledge targets;  ///< The layout alone comes from the training data.
 };
 
-/// `files` are names or globs; if there are none, the config's validation files serve, or else its training files.
-PredictionSetup survey_for_prediction(const ConfigFile& file, const std::vector<std::string>& files, const TensorFile& weights);
+/// `files` are names or globs; if there are none, the config's validation files serve, or else its training
+/// files.
+PredictionSetup survey_for_prediction(const ConfigFile& file, const std::vector<std::string>& files,
+                                      const TensorFile& weights);
 
 }  // namespace shardtrain

@@ -33,7 +33,8 @@ void add_hashes(const Setup& setup, Split split, bool reads_inputs, DataFingerpr
   if (numbers.empty()) return;
 
   const auto columns = std::ssize(setup.index(split).columns);
-  const SampleBuffer samples = SampleReader(setup, split, Range{reads_inputs ? 0 : columns - 1, columns}).read(numbers);
+  const SampleBuffer samples =
+      SampleReader(setup, split, Range{reads_inputs ? 0 : columns - 1, columns}).read(numbers);
   for (const auto& [slot, fault] : samples.faults()) {
     if (setup.config.worker) break;  // which deals with the values itself
     if (fault.kind == ValueFault::Kind::label ||

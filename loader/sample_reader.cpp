@@ -54,7 +54,8 @@ SampleBuffer SampleReader::read(const std::vector<int64_t>& samples, const std::
       const StoredColumn& stored = columns_[column];
       const std::unique_ptr<Samples> source = open_column(open(file.path), configs_[column], stored);
       const Samples::Layout& found = source->layout();
-      if (found.rows != file.samples || found.shape != stored.shape || common_type(found.type, stored.type) != stored.type)
+      if (found.rows != file.samples || found.shape != stored.shape ||
+          common_type(found.type, stored.type) != stored.type)
         throw InputError("{} has changed since the run began", found.label);
       read_column(*source, column, in_file, buffer, stop);
     }
@@ -81,7 +82,8 @@ void SampleReader::read_column(Samples& source, std::size_t column, std::span<co
   while (!picks.empty() && !stop.stop_requested()) {
     Range rows{picks.front().row, picks.front().row + 1};
     std::size_t count = 1;
-    for (; count < picks.size() && joins(rows, picks[count].row, source.layout().chunk_rows, bytes); ++count) {
+    for (; count < picks.size() && joins(rows, picks[count].row, source.layout().chunk_rows, bytes);
+         ++count) {
       rows.last = picks[count].row + 1;
     }
     // A lone sample, as a large one always is, goes straight to its slot.
@@ -93,9 +95,10 @@ void SampleReader::read_column(Samples& source, std::size_t column, std::span<co
     for (const Pick& pick : picks.first(count)) {
       const std::byte* sample = landing + (pick.row - rows.first) * bytes;
       if (const auto fault = checks_[column].fault_in(sample))
-        buffer.faults().emplace(
-            pick.slot, ValueFault{fault->kind,
-                                  std::format("{}, row {}: {}", source.layout().label, pick.row, fault->message), column});
+        buffer.faults().emplace(pick.slot, ValueFault{fault->kind,
+                                                      std::format("{}, row {}: {}", source.layout().label,
+                                                                  pick.row, fault->message),
+                                                      column});
       if (count > 1) std::memcpy(buffer.at(column, pick.slot), sample, bytes);
     }
     picks = picks.subspan(count);

@@ -36,8 +36,8 @@ class Moments {
   double squares_ = 0;
 };
 
-void add_samples(const ColumnConfig& config, const StoredColumn& stored, const std::byte* samples, int64_t count,
-                 std::vector<Moments>& channels) {
+void add_samples(const ColumnConfig& config, const StoredColumn& stored, const std::byte* samples,
+                 int64_t count, std::vector<Moments>& channels) {
   const int64_t values = element_count(stored.shape);
   const int64_t per_channel = values / std::ssize(channels);
   const int64_t interleaved = config.channels == "last" && !stored.shape.empty() ? stored.shape.back() : 1;
@@ -48,7 +48,8 @@ void add_samples(const ColumnConfig& config, const StoredColumn& stored, const s
       for (int64_t cell = 0; cell < count * values / interleaved; ++cell) {
         for (int64_t place = cell % (values / interleaved); place < values; place += values / interleaved) {
           const auto value = static_cast<double>(*next++);
-          channels[place / per_channel].add((takes_logarithm ? std::log1p(value) : value) * config.scale + config.offset);
+          channels[place / per_channel].add((takes_logarithm ? std::log1p(value) : value) * config.scale +
+                                            config.offset);
         }
       }
     }
@@ -69,7 +70,8 @@ Statistics measure(const Setup& setup, int64_t input, const std::function<void()
     const Range part = even_part(samples, reads, read);
     std::vector<int64_t> numbers(std::min(part.size(), per_read));
     std::iota(numbers.begin(), numbers.end(), part.first);
-    add_samples(setup.column(Split::train, input), stored, reader.read(numbers).at(0, 0), std::ssize(numbers), channels);
+    add_samples(setup.column(Split::train, input), stored, reader.read(numbers).at(0, 0), std::ssize(numbers),
+                channels);
     between_reads();
   }
   Statistics statistics;
@@ -85,7 +87,8 @@ Statistics measure(const Setup& setup, int64_t input, const std::function<void()
 std::vector<Statistics> measure_inputs(const Setup& setup, const std::function<void()>& between_reads) {
   std::vector<Statistics> statistics(setup.inputs());
   for (int64_t input = 0; input < std::ssize(statistics); ++input) {
-    if (setup.column(Split::train, input).standardize) statistics[input] = measure(setup, input, between_reads);
+    if (setup.column(Split::train, input).standardize)
+      statistics[input] = measure(setup, input, between_reads);
   }
   return statistics;
 }

@@ -22,7 +22,9 @@ void hold_out(const ConfigFile& file, double fraction, Setup& setup) {
   const int64_t samples = setup.train.samples();
   const int64_t drawn = std::llround(fraction * static_cast<double>(samples));
   if (drawn == 0 || drawn == samples) {
-    file.at("data.valid.fraction").fail("{} of {} leaves none for {}", fraction, counted(samples, "sample"), drawn == 0 ? "validation" : "training");
+    file.at("data.valid.fraction")
+        .fail("{} of {} leaves none for {}", fraction, counted(samples, "sample"),
+              drawn == 0 ? "validation" : "training");
   }
   setup.valid = setup.train;
   setup.train.holdout = {drawn, setup.config.train.seed, /*takes_drawn=*/false};
@@ -32,7 +34,8 @@ void hold_out(const ConfigFile& file, double fraction, Setup& setup) {
 void check_buffers(const ConfigFile& file, const Setup& setup) {
   const LaunchConfig& launch = setup.config.launch;
   try {
-    if (launch.memory) require_room_for_buffers(setup, static_cast<double>(*launch.memory << 20), "launch.memory");
+    if (launch.memory)
+      require_room_for_buffers(setup, static_cast<double>(*launch.memory << 20), "launch.memory");
     if (launch.is_local()) require_room_for_buffers(setup, host_memory(), "this host");
   } catch (const InputError& error) {
     file.at("data.buffer_samples").fail("{}", error.what());
@@ -43,7 +46,8 @@ void check_buffers(const ConfigFile& file, const Setup& setup) {
 
 SplitConfig with_names_of_training(SplitConfig valid, const Setup& setup) {
   for (std::size_t number = 0; number < setup.train.columns.size(); ++number) {
-    ColumnConfig& own = number < setup.inputs() ? valid.inputs[number] : valid.targets[number - setup.inputs()];
+    ColumnConfig& own =
+        number < setup.inputs() ? valid.inputs[number] : valid.targets[number - setup.inputs()];
     const ColumnConfig& trained = setup.column(Split::train, number);
     const StoredColumn& stored = setup.train.columns[number];
     if (own.fields != trained.fields || own.exclude != trained.exclude) continue;

@@ -50,10 +50,12 @@ std::optional<ValueFault> ValueCheck::fault_in(const std::byte* sample) const {
       const auto* values = reinterpret_cast<const T*>(sample);
       const bool cannot_be_wrong =
           std::is_unsigned_v<T> || (std::is_integral_v<T> && config_.transform != "log1p");
-      if (!is_integer_ && !holds_probabilities_ && (cannot_be_wrong || all_within(values, values_, lowest_usual_, highest_usual_)))
+      if (!is_integer_ && !holds_probabilities_ &&
+          (cannot_be_wrong || all_within(values, values_, lowest_usual_, highest_usual_)))
         return;
       if (std::is_integral_v<T> && (is_integer_ || holds_probabilities_) && config_.keeps_values() &&
-          all_within(values, values_, -1, is_integer_ && !classes_ ? largest : static_cast<float>(classes_.value_or(2) - 1)))
+          all_within(values, values_, -1,
+                     is_integer_ && !classes_ ? largest : static_cast<float>(classes_.value_or(2) - 1)))
         return;
       for (int64_t i = 0; i < values_ && (!worst || worst->kind == ValueFault::Kind::extreme); ++i) {
         auto value = static_cast<double>(values[i]);
@@ -71,7 +73,9 @@ std::optional<ValueFault> ValueCheck::fault_in(const std::byte* sample) const {
 std::optional<ValueFault> ValueCheck::fault_in_value(double value) const {
   using Kind = ValueFault::Kind;
   if (std::isnan(value))
-    return ValueFault{Kind::non_finite, "expected finite numbers, found nan or a _FillValue; `missing` can name a number for those"};
+    return ValueFault{
+        Kind::non_finite,
+        "expected finite numbers, found nan or a _FillValue; `missing` can name a number for those"};
   if (!(std::abs(value) <= largest))
     return ValueFault{Kind::non_finite,
                       std::format("expected finite numbers that fit 32-bit floats, found {}", value)};

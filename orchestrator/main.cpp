@@ -11,7 +11,8 @@ void orchestrate(const Arguments& arguments) {
   const std::map<std::string, void (*)(const Arguments&)> commands{{"submit", submit_command},
                                                                    {"run-submitted", run_submitted_command},
                                                                    {"status", status_command},
-                                                                   {"cancel", cancel_command}, {"inspect", inspect_command}};
+                                                                   {"cancel", cancel_command},
+                                                                   {"inspect", inspect_command}};
   const auto command = commands.find(arguments.front());
   if (command == commands.end()) {
     throw InputError("unknown command {}; {}", quote(arguments.front()),

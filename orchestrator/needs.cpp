@@ -38,7 +38,8 @@ ModelSize measure_model(const Setup& setup) {
   const ModelConfig& model = setup.config.model;
   if (!model.is_layer_list()) {
     std::error_code missing;
-    const std::uintmax_t bytes = fs::file_size(model.torchscript.value_or(model.weights ? model.weights->file : ""), missing);
+    const std::uintmax_t bytes =
+        fs::file_size(model.torchscript.value_or(model.weights ? model.weights->file : ""), missing);
     return missing ? ModelSize{} : ModelSize{static_cast<double>(bytes), static_cast<double>(bytes)};
   }
   const Network network = setup.network();
@@ -71,7 +72,8 @@ Needs estimate_needs(const Setup& setup) {
       static_cast<double>(merge.uses_mpi() ? 1 : divide_up(steps, merge.every.value_or(steps)));
   return {.buffers = config.worker ? 0 : static_cast<double>(buffer_budget(setup)),
           .model = weights + parameters + state + (merge.uses_mpi() ? exchange : 0),
-          .activations = activations, .program = libtorch_bytes,
+          .activations = activations,
+          .program = libtorch_bytes,
           // Two rounds are kept while a third is written.
           .disk = 3 * round + 2 * weights + (config.train.keep_epochs + (config.data.valid ? 1 : 0)) * merged,
           .written_per_round = round + weights,
@@ -82,15 +84,18 @@ Needs estimate_needs(const Setup& setup) {
 
 std::string describe(const Needs& needs) {
   if (needs.model == 0)
-    return std::format("memory {} a worker for buffers; the model's size, and so the disk that it takes, shows only when it runs", describe_bytes(needs.buffers));
+    return std::format(
+        "memory {} a worker for buffers; the model's size, and so the disk that it takes, shows only when it "
+        "runs",
+        describe_bytes(needs.buffers));
   return std::format(
       "memory about {} a worker: buffers {}, model and optimizer {}, activations {}, LibTorch {}\n"
       "disk   {} in the work directory, and logs\n"
       "round  writes {} and reads {} of weights, and reads {} of data",
       describe_bytes(needs.worker_memory()), describe_bytes(needs.buffers), describe_bytes(needs.model),
-      needs.activations > 0 ? describe_bytes(needs.activations) : "not included", describe_bytes(needs.program), describe_bytes(needs.disk),
-      describe_bytes(needs.written_per_round), describe_bytes(needs.read_per_round),
-      describe_bytes(needs.data_per_round));
+      needs.activations > 0 ? describe_bytes(needs.activations) : "not included",
+      describe_bytes(needs.program), describe_bytes(needs.disk), describe_bytes(needs.written_per_round),
+      describe_bytes(needs.read_per_round), describe_bytes(needs.data_per_round));
 }
 
 }  // namespace shardtrain

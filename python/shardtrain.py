@@ -39,7 +39,9 @@ def _say(message: dict[str, Any]) -> None:
 class Task:
     """One shard's batches between two merges, or its part of the validation data."""
 
-    def __init__(self, request: dict[str, Any], optimizer: torch.optim.Optimizer, device: torch.device) -> None:
+    def __init__(
+        self, request: dict[str, Any], optimizer: torch.optim.Optimizer, device: torch.device
+    ) -> None:
         self.request = request
         self.training: bool = request["kind"] == "train"
         self.epoch: int = request["epoch"]
@@ -66,7 +68,10 @@ class Task:
                 last_report = time.monotonic()
 
     def batches(
-        self, train: Dataset[Any], valid: Dataset[Any] | None = None, collate: Callable[[list[Any]], Any] = default_collate
+        self,
+        train: Dataset[Any],
+        valid: Dataset[Any] | None = None,
+        collate: Callable[[list[Any]], Any] = default_collate,
     ) -> Iterator[Any]:
         """Yields each batch on the task's device. A validation fraction is drawn from `train`."""
         dataset = train if self.request["data"] == "train" else valid
@@ -85,7 +90,9 @@ class Task:
     def _answer(self) -> dict[str, Any]:
         samples = sum(len(step["samples"]) for step in self.request["steps"])
         if self._recorded != samples:
-            raise RuntimeError(f"record() must be called once a batch; it saw {self._recorded} of {samples} samples")
+            raise RuntimeError(
+                f"record() must be called once a batch; it saw {self._recorded} of {samples} samples"
+            )
         means = {name: float(total) / samples for name, total in self._sums.items()}
         finite = {name: mean if math.isfinite(mean) else None for name, mean in means.items()}
         return {"loss": finite.pop("loss"), "metrics": finite}
@@ -94,7 +101,9 @@ class Task:
 def _load(request: dict[str, Any], model: torch.nn.Module, optimizer: torch.optim.Optimizer) -> None:
     if request["weights"]:
         tensors = load_file(request["weights"])
-        model.load_state_dict({name: tensor for name, tensor in tensors.items() if not name.startswith(STATE_PREFIX)})
+        model.load_state_dict(
+            {name: tensor for name, tensor in tensors.items() if not name.startswith(STATE_PREFIX)}
+        )
     optimizer.state.clear()
     parameters = dict(model.named_parameters())
     for key, tensor in (load_file(request["optimizer_state"]) if request["optimizer_state"] else {}).items():

@@ -24,10 +24,12 @@ at::ScalarType movable(at::ScalarType type) {
 
 }  // namespace
 
-BatchMaker::BatchMaker(const Setup& setup, at::Device device) : setup_(&setup), device_(device), augmentation_(setup) {
+BatchMaker::BatchMaker(const Setup& setup, at::Device device)
+    : setup_(&setup), device_(device), augmentation_(setup) {
   for (const Split split : {Split::train, Split::valid}) {
     for (std::size_t column = 0; column < setup.index(split).columns.size(); ++column) {
-      Recipe recipe{setup.column(split, column), setup.index(split).columns[column], setup.arranged_shape(split, column), setup.is_integer(column)};
+      Recipe recipe{setup.column(split, column), setup.index(split).columns[column],
+                    setup.arranged_shape(split, column), setup.is_integer(column)};
       if (recipe.config.standardize) {
         recipe.mean = for_each_channel(setup.statistics.at(column).mean, recipe.shape, device);
         recipe.deviation = for_each_channel(setup.statistics.at(column).std, recipe.shape, device);
@@ -37,9 +39,11 @@ BatchMaker::BatchMaker(const Setup& setup, at::Device device) : setup_(&setup), 
   }
 }
 
-Batch BatchMaker::make(Split split, const std::vector<std::byte*>& columns, int64_t count, Random random) const {
+Batch BatchMaker::make(Split split, const std::vector<std::byte*>& columns, int64_t count,
+                       Random random) const {
   std::vector<Distortion> distortions(augmentation_.affects(split, 0) ? count : 0);
-  for (Distortion& distortion : distortions) distortion = split == Split::train ? augmentation_.draw(random) : augmentation_.centre();
+  for (Distortion& distortion : distortions)
+    distortion = split == Split::train ? augmentation_.draw(random) : augmentation_.centre();
 
   Batch batch;
   for (std::size_t column = 0; column < columns.size(); ++column) {
@@ -52,19 +56,23 @@ Batch BatchMaker::make(Split split, const std::vector<std::byte*>& columns, int6
 }
 
 at::Tensor BatchMaker::arranged(const Recipe& recipe, std::byte* values, int64_t count) const {
-  at::Tensor batch = at::from_blob(values, with_batch_axis(recipe.stored.shape, count), scalar_type(recipe.stored.type)).to(device_);
+  at::Tensor batch =
+      at::from_blob(values, with_batch_axis(recipe.stored.shape, count), scalar_type(recipe.stored.type))
+          .to(device_);
   if (recipe.config.channels == "last" && batch.dim() > 2) batch = batch.movedim(-1, 1);
   // To a layer list, a sample that is a single number is one feature.
   const bool is_lone_feature = recipe.shape.empty() && setup_->config.model.is_layer_list();
   return batch.reshape(with_batch_axis(is_lone_feature ? Shape{1} : recipe.shape, count));
 }
 
-at::Tensor BatchMaker::distorted(const at::Tensor& batch, std::size_t column, const std::vector<Distortion>& distortions) const {
+at::Tensor BatchMaker::distorted(const at::Tensor& batch, std::size_t column,
+                                 const std::vector<Distortion>& distortions) const {
   const int64_t first = augmentation_.first_axis(column);
   Tensors samples = batch.view(movable(batch.scalar_type())).unbind();
   for (std::size_t i = 0; i < samples.size(); ++i) {
     auto [corner, order, flips] = distortions[i];
-    for (int64_t axis = 0; axis < std::ssize(corner); ++axis) samples[i] = samples[i].narrow(first + axis, corner[axis], augmentation_.crop()[axis]);
+    for (int64_t axis = 0; axis < std::ssize(corner); ++axis)
+      samples[i] = samples[i].narrow(first + axis, corner[axis], augmentation_.crop()[axis]);
     Shape places(order.size());
     std::iota(places.begin(), places.end(), first);
     for (int64_t& axis : order) axis += first;
@@ -81,22 +89,27 @@ at::Tensor BatchMaker::transform_in_place(const Recipe& recipe, const at::Tensor
   if (config.transform == "log1p") values.log1p_();
   if (config.scale != 1) values.mul_(config.scale);
   if (config.offset != 0) values.add_(config.offset);
-  if (config.standardize) values.sub_(recipe.mean.to(values.scalar_type())).div_(recipe.deviation.to(values.scalar_type()));
+  if (config.standardize)
+    values.sub_(recipe.mean.to(values.scalar_type())).div_(recipe.deviation.to(values.scalar_type()));
   if (config.missing == "mean") values.nan_to_num_(0);
   return values;
 }
 
 at::Tensor BatchMaker::converted(const Recipe& recipe, const at::Tensor& values) const {
   const auto exact = [&] {
-    return recipe.config.keeps_values() ? values : transform_in_place(recipe, values.to(at::kDouble, /*non_blocking=*/false, /*copy=*/true));
+    return recipe.config.keeps_values()
+               ? values
+               : transform_in_place(recipe, values.to(at::kDouble, /*non_blocking=*/false, /*copy=*/true));
   };
   const auto options = at::TensorOptions(recipe.is_integer ? at::kLong : at::kFloat).device(device_);
   // A user's model may call view(), which needs PyTorch's usual layout.
   const bool takes_any_layout = setup_->config.model.is_layer_list() && !recipe.is_integer;
-  at::Tensor batch = takes_any_layout ? empty_in_fast_layout(values.sizes(), device_) : at::empty(values.sizes(), options);
+  at::Tensor batch =
+      takes_any_layout ? empty_in_fast_layout(values.sizes(), device_) : at::empty(values.sizes(), options);
   // An offset may be there to bring large values into a float's precision, so wide types are narrowed last.
   const bool fits_float = values.element_size() <= 2 || values.scalar_type() == at::kFloat;
-  return fits_float && !recipe.is_integer ? transform_in_place(recipe, batch.copy_(values)) : batch.copy_(exact());
+  return fits_float && !recipe.is_integer ? transform_in_place(recipe, batch.copy_(values))
+                                          : batch.copy_(exact());
 }
 
 }  // namespace shardtrain

@@ -21,9 +21,10 @@ class BatchMaker {
   /// `setup` must outlive this.
   BatchMaker(const Setup& setup, at::Device device);
 
-  /// `columns` point to `count` samples each, which the batch neither changes nor keeps; the targets may be left out.
-  /// `random` decides the augmentation of training samples.
-  [[nodiscard]] Batch make(Split split, const std::vector<std::byte*>& columns, int64_t count, Random random) const;
+  /// `columns` point to `count` samples each, which the batch neither changes nor keeps; the targets may be
+  /// left out. `random` decides the augmentation of training samples.
+  [[nodiscard]] Batch make(Split split, const std::vector<std::byte*>& columns, int64_t count,
+                           Random random) const;
 
  private:
   struct Recipe {
@@ -36,7 +37,8 @@ class BatchMaker {
   };
 
   [[nodiscard]] at::Tensor arranged(const Recipe& recipe, std::byte* values, int64_t count) const;
-  [[nodiscard]] at::Tensor distorted(const at::Tensor& batch, std::size_t column, const std::vector<Distortion>& distortions) const;
+  [[nodiscard]] at::Tensor distorted(const at::Tensor& batch, std::size_t column,
+                                     const std::vector<Distortion>& distortions) const;
   [[nodiscard]] at::Tensor converted(const Recipe& recipe, const at::Tensor& values) const;
   static at::Tensor transform_in_place(const Recipe& recipe, const at::Tensor& values);
 

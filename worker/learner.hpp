@@ -6,8 +6,8 @@
 
 namespace shardtrain {
 
-/// Does the tasks of one setup: with LibTorch, or through worker.command. Each task starts from its files alone, so
-/// nothing that an earlier task has left here can change a result.
+/// Does the tasks of one setup: with LibTorch, or through worker.command. Each task starts from its files
+/// alone, so nothing that an earlier task has left here can change a result.
 class Learner {
  public:
   Learner() = default;
@@ -17,8 +17,8 @@ class Learner {
 
   [[nodiscard]] virtual const Setup& setup() const = 0;
   /// Does this process's part of `task`, which reads `samples`.
-  virtual TaskProgress run(const Task& task, Stretch samples, const TaskFiles& files, const std::vector<Stretch>& upcoming,
-                           const OnProgress& on_progress) = 0;
+  virtual TaskProgress run(const Task& task, Stretch samples, const TaskFiles& files,
+                           const std::vector<Stretch>& upcoming, const OnProgress& on_progress) = 0;
   /// How many it could choose from; 0 on the CPU.
   [[nodiscard]] virtual int gpus() const = 0;
   /// What the user should know of the model and its start.

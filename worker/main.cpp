@@ -102,7 +102,9 @@ void work(const Arguments& arguments, Group& group) {
 
   if (given->contains("predict") || given->contains("weights") || given->contains("data")) {
     if (prediction.output.empty() || prediction.weights.empty() || !given->contains("config"))
-      throw InputError("expected -c CONFIG, --weights FILE and --predict OUT.h5 together; to train from weights, set model.weights");
+      throw InputError(
+          "expected -c CONFIG, --weights FILE and --predict OUT.h5 together; to train from weights, set "
+          "model.weights");
     return predict(run.read_config(), prediction);
   }
   if (given->contains("config")) return train_alone(run, group);

@@ -17,8 +17,10 @@ Meaning meaning_of(const Setup& setup, std::size_t target) {
   if (target >= setup.outputs.size()) return Meaning::unknown;
   const Shape& output = setup.outputs[target];
   const Shape shape = squeezed(setup.shape_for_model(Split::train, column));
-  if (squeezed(output) == shape) return setup.is_integer(column) ? Meaning::yes_or_no_scores : Meaning::values;
-  const bool has_classes = setup.is_integer(column) && !output.empty() && squeezed({output.begin() + 1, output.end()}) == shape;
+  if (squeezed(output) == shape)
+    return setup.is_integer(column) ? Meaning::yes_or_no_scores : Meaning::values;
+  const bool has_classes =
+      setup.is_integer(column) && !output.empty() && squeezed({output.begin() + 1, output.end()}) == shape;
   return has_classes ? Meaning::class_scores : Meaning::unknown;
 }
 
@@ -36,7 +38,8 @@ std::vector<double> as_numbers(const at::Tensor& counts) {
 }
 
 /// Labels outside the classes are those that the loss ignores.
-void score_classes(const at::Tensor& predicted, const at::Tensor& actual, int64_t classes, const at::Tensor& counts, bool per_class, Score& score) {
+void score_classes(const at::Tensor& predicted, const at::Tensor& actual, int64_t classes,
+                   const at::Tensor& counts, bool per_class, Score& score) {
   const at::Tensor guesses = predicted.masked_select(counts);
   const at::Tensor labels = actual.masked_select(counts);
   const at::Tensor hits = labels.masked_select(guesses.eq(labels));
@@ -51,11 +54,15 @@ void score_classes(const at::Tensor& predicted, const at::Tensor& actual, int64_
 
 /// One channel is a choice of two classes. Of several, each is a class that a sample may have.
 void score_answers(const at::Tensor& predicted, const at::Tensor& actual, bool per_class, Score& score) {
-  if (predicted.size(1) == 1) return score_classes(predicted.to(at::kLong), actual.to(at::kLong), 2, at::ones_like(actual), per_class, score);
+  if (predicted.size(1) == 1)
+    return score_classes(predicted.to(at::kLong), actual.to(at::kLong), 2, at::ones_like(actual), per_class,
+                         score);
   score.values = static_cast<double>(actual.numel());
   score.correct = predicted.eq(actual).sum().item<double>();
   if (!per_class) return;
-  const auto count = [](const at::Tensor& mask) { return as_numbers(mask.transpose(0, 1).flatten(1).sum(1)); };
+  const auto count = [](const at::Tensor& mask) {
+    return as_numbers(mask.transpose(0, 1).flatten(1).sum(1));
+  };
   score.hits = count(predicted.logical_and(actual));
   score.predicted = count(predicted);
   score.actual = count(actual);
@@ -69,11 +76,14 @@ Objective::Objective(const Setup& setup, Model& model, at::Device device) : setu
   };
   for (std::size_t target = 0; target < setup.targets(); ++target) {
     meanings_.push_back(meaning_of(setup, target));
-    if (const LossConfig* loss = setup.loss_of(setup.inputs() + target)) terms_.push_back({*loss, on_device(loss->weight), on_device(loss->pos_weight)});
+    if (const LossConfig* loss = setup.loss_of(setup.inputs() + target))
+      terms_.push_back({*loss, on_device(loss->weight), on_device(loss->pos_weight)});
   }
 }
 
-Meaning Objective::meaning(std::size_t target) const { return target < meanings_.size() ? meanings_[target] : Meaning::unknown; }
+Meaning Objective::meaning(std::size_t target) const {
+  return target < meanings_.size() ? meanings_[target] : Meaning::unknown;
+}
 
 Objective::Pair Objective::pair(std::size_t number, const Tensors& outputs, const Tensors& targets) const {
   const at::Tensor output = outputs[number].dim() == 1 ? outputs[number].unsqueeze(1) : outputs[number];
@@ -81,7 +91,8 @@ Objective::Pair Objective::pair(std::size_t number, const Tensors& outputs, cons
   Shape shape = output.sizes().vec();
   if (has_numbers && shape.size() > 1) shape.erase(shape.begin() + 1);
   if (squeezed(shape) != squeezed(targets[number].sizes().vec())) {
-    throw InputError("the model gives {} for targets of {}", describe(output.sizes().vec()), describe(targets[number].sizes().vec()));
+    throw InputError("the model gives {} for targets of {}", describe(output.sizes().vec()),
+                     describe(targets[number].sizes().vec()));
   }
   return {output, targets[number].reshape(shape)};
 }
@@ -93,12 +104,15 @@ at::Tensor Objective::mean_loss(const Term& term, const Pair& pair) {
     case Loss::mae: return at::l1_loss(output, target);
     case Loss::huber: return at::huber_loss(output, target);
     case Loss::bce_with_logits:
-      return at::binary_cross_entropy_with_logits(output, target, along_channels(term.weight, output), along_channels(term.pos_weight, output));
+      return at::binary_cross_entropy_with_logits(output, target, along_channels(term.weight, output),
+                                                  along_channels(term.pos_weight, output));
     default: break;
   }
-  if (target.is_floating_point() || (!term.weight.defined() && !term.config.ignore_index)) return at::cross_entropy_loss(output, target, term.weight);
+  if (target.is_floating_point() || (!term.weight.defined() && !term.config.ignore_index))
+    return at::cross_entropy_loss(output, target, term.weight);
   // PyTorch's own mean is NaN for a batch in which nothing counts.
-  return at::cross_entropy_loss(output, target, term.weight, at::Reduction::Sum, term.config.ignore_index.value_or(no_class)) /
+  return at::cross_entropy_loss(output, target, term.weight, at::Reduction::Sum,
+                                term.config.ignore_index.value_or(no_class)) /
          loss_weight(term, pair).clamp_min(std::numeric_limits<float>::min()).to(at::kFloat);
 }
 
@@ -111,11 +125,13 @@ at::Tensor Objective::loss_weight(const Term& term, const Pair& pair) {
 at::Tensor Objective::loss(const Tensors& outputs, const Tensors& targets) const {
   if (terms_.empty()) {
     const at::Tensor own = model_->own_loss(outputs, targets);
-    if (!own.defined() || own.numel() != 1) throw InputError("the model's loss must return one number, the mean of the batch");
+    if (!own.defined() || own.numel() != 1)
+      throw InputError("the model's loss must return one number, the mean of the batch");
     return own.reshape({});
   }
   if (outputs.size() != targets.size())
-    throw InputError("the model gives {} for {}", counted(std::ssize(outputs), "output"), counted(std::ssize(targets), "target"));
+    throw InputError("the model gives {} for {}", counted(std::ssize(outputs), "output"),
+                     counted(std::ssize(targets), "target"));
   at::Tensor sum;
   for (std::size_t i = 0; i < terms_.size(); ++i) {
     at::Tensor term = mean_loss(terms_[i], pair(i, outputs, targets));
@@ -130,7 +146,8 @@ std::vector<Score> Objective::score(const Tensors& outputs, const Tensors& targe
   const bool per_class = train.asks_for("dice") || train.asks_for("recall");
   std::vector<Score> scores(targets.size());
   for (std::size_t i = 0; i < scores.size(); ++i) {
-    const bool is_asked_for = meanings_[i] == Meaning::values ? train.asks_for("mae") : per_class || train.asks_for("accuracy");
+    const bool is_asked_for =
+        meanings_[i] == Meaning::values ? train.asks_for("mae") : per_class || train.asks_for("accuracy");
     if (meanings_[i] == Meaning::unknown || (terms_.empty() && !is_asked_for)) continue;
     const Pair both = pair(i, outputs, targets);
     const auto& [output, target] = both;
@@ -147,7 +164,8 @@ std::vector<Score> Objective::score(const Tensors& outputs, const Tensors& targe
     } else {
       const at::Tensor labels = target.is_floating_point() ? target.argmax(1) : target;
       const int64_t ignored = terms_.empty() ? no_class : terms_[i].config.ignore_index.value_or(no_class);
-      score_classes(output.argmax(1), labels, output.size(1), labels.ge(0) & labels.lt(output.size(1)) & labels.ne(ignored), per_class, score);
+      score_classes(output.argmax(1), labels, output.size(1),
+                    labels.ge(0) & labels.lt(output.size(1)) & labels.ne(ignored), per_class, score);
     }
   }
   return scores;

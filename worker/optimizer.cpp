@@ -47,27 +47,28 @@ void Optimizer::step(double learning_rate) {
   const Tensors first = used(first_moments_);
   const Tensors second = used(second_moments_);
   const Tensors largest = used(largest_second_moments_);
-  for (const at::Tensor& parameter : parameters) gradients.push_back(std::exchange(parameter.mutable_grad(), {}));
+  for (const at::Tensor& parameter : parameters)
+    gradients.push_back(std::exchange(parameter.mutable_grad(), {}));
   if (gradients.empty()) return;
   clip(gradients);
 
   const OptimizerConfig& options = config_.optimizer;
   const int64_t step = ++*steps_.mutable_data_ptr<int64_t>();
   if (options.name == OptimizerName::sgd) {
-    at::_fused_sgd_(parameters, gradients, first, options.weight_decay, options.momentum,
-                    learning_rate, options.dampening, options.nesterov, /*maximize=*/false,
+    at::_fused_sgd_(parameters, gradients, first, options.weight_decay, options.momentum, learning_rate,
+                    options.dampening, options.nesterov, /*maximize=*/false,
                     /*is_first_step=*/step == 1);
     return;
   }
   const std::vector<at::Tensor> steps(parameters.size(), device_steps_.fill_(step));
   const auto [beta1, beta2] = options.betas;
   if (options.name == OptimizerName::adam) {
-    at::_fused_adam_(parameters, gradients, first, second, largest, steps,
-                     learning_rate, beta1, beta2, options.weight_decay, options.eps, options.amsgrad,
+    at::_fused_adam_(parameters, gradients, first, second, largest, steps, learning_rate, beta1, beta2,
+                     options.weight_decay, options.eps, options.amsgrad,
                      /*maximize=*/false);
   } else {
-    at::_fused_adamw_(parameters, gradients, first, second, largest, steps,
-                      learning_rate, beta1, beta2, options.weight_decay, options.eps, options.amsgrad,
+    at::_fused_adamw_(parameters, gradients, first, second, largest, steps, learning_rate, beta1, beta2,
+                      options.weight_decay, options.eps, options.amsgrad,
                       /*maximize=*/false);
   }
 }

@@ -27,7 +27,10 @@ void check_output(const PredictOptions& options) {
   if (fs::is_directory(output) || !fs::is_directory(fs::absolute(output).parent_path()))
     throw InputError("--predict: expected a file name in an existing directory, found {}", options.output);
   if (fs::exists(output) && !is_prediction_file(output))
-    throw InputError("--predict: {} exists, and holds something else than predictions; the data to predict goes with --data", options.output);
+    throw InputError(
+        "--predict: {} exists, and holds something else than predictions; the data to predict goes with "
+        "--data",
+        options.output);
 }
 
 class Predictor {
@@ -38,7 +41,8 @@ class Predictor {
         model_(make_model(setup_, device)),
         objective_(setup_, *model_, device),
         batch_maker_(setup_, device),
-        reader_(setup_, Split::valid, Range{0, static_cast<int64_t>(setup_.inputs() + (has_targets_ ? setup_.targets() : 0))}),
+        reader_(setup_, Split::valid,
+                Range{0, static_cast<int64_t>(setup_.inputs() + (has_targets_ ? setup_.targets() : 0))}),
         writer_(options.output, setup_, objective_, plan.targets != TargetKnowledge::none) {
     if (has_targets_) check_outputs(setup_, Split::valid, setup_.outputs);
     model_->load({options.weights});
@@ -46,20 +50,25 @@ class Predictor {
 
   void run() {
     const int64_t batch_size = setup_.config.train.batch_size;
-    const int64_t per_read = divide_up(buffer_samples(setup_.valid, setup_.config.data), batch_size) * batch_size;
+    const int64_t per_read =
+        divide_up(buffer_samples(setup_.valid, setup_.config.data), batch_size) * batch_size;
     for (int64_t first = 0; first < setup_.valid.samples(); first += per_read) {
       std::vector<int64_t> numbers(std::min(per_read, setup_.valid.samples() - first));
       std::iota(numbers.begin(), numbers.end(), first);
       const SampleBuffer samples = reader_.read(numbers);
       take_faults(samples);
-      for (int64_t slot = 0; slot < std::ssize(numbers); slot += batch_size) predict(samples, {slot, std::min(slot + batch_size, std::ssize(numbers))});
+      for (int64_t slot = 0; slot < std::ssize(numbers); slot += batch_size)
+        predict(samples, {slot, std::min(slot + batch_size, std::ssize(numbers))});
     }
     writer_.publish();
-    std::cout << std::format("wrote {} for {} of {} in {}\n", writer_.describe(), counted(setup_.valid.samples(), "sample"),
-                             quote(setup_.valid.columns.front().datasets.front()), counted(std::ssize(setup_.valid.files), "file"));
+    std::cout << std::format("wrote {} for {} of {} in {}\n", writer_.describe(),
+                             counted(setup_.valid.samples(), "sample"),
+                             quote(setup_.valid.columns.front().datasets.front()),
+                             counted(std::ssize(setup_.valid.files), "file"));
     if (!has_targets_) return;
     const Metrics metrics = metrics_of(setup_, tally_);
-    for (const auto& [name, value] : metrics.items()) std::cout << std::format("{:<18}{}\n", name + " ", value.dump());
+    for (const auto& [name, value] : metrics.items())
+      std::cout << std::format("{:<18}{}\n", name + " ", value.dump());
   }
 
  private:
@@ -68,21 +77,25 @@ class Predictor {
     for (const auto& [slot, fault] : samples.faults()) {
       if (fault.kind == ValueFault::Kind::extreme) continue;
       if (fault.column < setup_.inputs()) throw InputError("{}", fault.message);
-      if (std::exchange(has_targets_, false)) std::cerr << std::format("warning: no metrics, because of {}\n", fault.message);
+      if (std::exchange(has_targets_, false))
+        std::cerr << std::format("warning: no metrics, because of {}\n", fault.message);
     }
   }
 
   void predict(const SampleBuffer& samples, Range slots) {
     throw_if_interrupted();
     std::vector<std::byte*> columns(has_targets_ ? samples.columns() : setup_.inputs());
-    for (std::size_t column = 0; column < columns.size(); ++column) columns[column] = samples.at(column, slots.first);
-    const Batch batch = batch_maker_.make(Split::valid, columns, slots.size(), Random(0, RandomUse::augment, {}));
+    for (std::size_t column = 0; column < columns.size(); ++column)
+      columns[column] = samples.at(column, slots.first);
+    const Batch batch =
+        batch_maker_.make(Split::valid, columns, slots.size(), Random(0, RandomUse::augment, {}));
     const Tensors outputs = model_->forward(batch.inputs, /*training=*/false);
     writer_.append(outputs, slots.size());
     if (has_targets_) {
-      tally_ += {.samples = slots.size(),
-                 .loss = objective_.loss(outputs, batch.targets).item<double>() * static_cast<double>(slots.size()),
-                 .scores = objective_.score(outputs, batch.targets)};
+      tally_ +=
+          {.samples = slots.size(),
+           .loss = objective_.loss(outputs, batch.targets).item<double>() * static_cast<double>(slots.size()),
+           .scores = objective_.score(outputs, batch.targets)};
     }
     model_->settle();
   }
@@ -100,7 +113,8 @@ class Predictor {
 }  // namespace
 
 void predict(const ConfigFile& config, const PredictOptions& options) {
-  if (config.config().worker) config.at("worker").fail("--predict needs a model that shardtrain can run itself");
+  if (config.config().worker)
+    config.at("worker").fail("--predict needs a model that shardtrain can run itself");
   check_output(options);
   PredictionSetup plan = survey_for_prediction(config, options.data, open_verified(options.weights));
   const LaunchConfig& launch = config.config().launch;

@@ -9,7 +9,8 @@ namespace shardtrain {
 class PredictionWriter {
  public:
   /// `setup` and `objective` must outlive this.
-  PredictionWriter(const fs::path& path, const Setup& setup, const Objective& objective, bool knows_target_layout);
+  PredictionWriter(const fs::path& path, const Setup& setup, const Objective& objective,
+                   bool knows_target_layout);
 
   void append(const Tensors& outputs, int64_t samples);
   void publish() { file_.publish(); }

@@ -29,8 +29,7 @@ const Tally& Scorekeeper::fetch() {
     if (!std::isfinite(losses[i]))
       throw DivergenceError("the loss of batch {} is {}", first_step_ + 1, std::abs(losses[i]));
     const auto samples = static_cast<double>(sizes_[i]);
-    tally_ += {.samples = sizes_[i],
-               .loss = losses[i] * samples};
+    tally_ += {.samples = sizes_[i], .loss = losses[i] * samples};
   }
   sizes_.clear();
   return tally_;

@@ -68,7 +68,8 @@ Learner& TaskRunner::learner_for(const Task& task, const OnProgress& on_progress
   require_room_for_buffers(setup, host_memory(), host_name());
   at::set_num_threads(setup.config.launch.threads.value_or(1));
   const at::Device device = choose_device(setup.config.launch.device, slot_);
-  if (auto& script = setup.config.model.torchscript) script = work_ / WorkDir::model_file(setup.model_checksum);
+  if (auto& script = setup.config.model.torchscript)
+    script = work_ / WorkDir::model_file(setup.model_checksum);
   if (setup.lacks_statistics()) setup.statistics = measure_inputs(setup, [&] { on_progress(0); });
   return *(learner_ = std::make_unique<Trainer>(std::move(setup), device, *group_));
 }

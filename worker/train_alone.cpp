@@ -72,7 +72,8 @@ ConfigFile config_for(const RunOptions& options, const Group& group) {
   const ConfigFile typed = options.read_config();
   const Config& config = typed.config();
   const std::string origin = "the MPI launcher";
-  if (config.worker && group.is_connected()) typed.at("worker").fail("worker.command hands back files, so it cannot be an MPI rank");
+  if (config.worker && group.is_connected())
+    typed.at("worker").fail("worker.command hands back files, so it cannot be an MPI rank");
   // One process has no ranks to merge with, and merging files gives the same bits.
   if (!group.is_connected() && config.merge.mode != MergeMode::mpi_gradients)
     return options.read_config({{"merge.mode", "files", origin}});

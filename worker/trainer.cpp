@@ -23,11 +23,13 @@ Trainer::Trainer(Setup setup, at::Device device, Group& group)
     : setup_(std::move(setup)),
       device_(device),
       model_(make_model(setup_, device)),
- objective_(setup_, *model_, device),
+      objective_(setup_, *model_, device),
       optimizer_(setup_.config.train, model_->parameters()),
       exchange_(make_exchange(setup_, group, *model_, optimizer_)),
       batch_maker_(setup_, device),
-      feed_(setup_), metadata_(column_facts_as_metadata(setup_)), warnings_(model_->warnings()) {
+      feed_(setup_),
+      metadata_(column_facts_as_metadata(setup_)),
+      warnings_(model_->warnings()) {
   check_outputs(setup_, Split::train, setup_.outputs);
   metadata_.insert({{"format", "pt"}, {buffers_key, Json(model_->buffer_names()).dump()}});
 }
@@ -84,10 +86,13 @@ void Trainer::rehearse_validation() {
   const Tensors outputs = model_->rehearse(setup_, Split::valid);
   check_outputs(setup_, Split::valid, sample_shapes(outputs));
   const Range targets{static_cast<int64_t>(setup_.inputs()), std::ssize(setup_.valid.columns)};
-  const Metrics metrics = metrics_of(setup_, {.samples = 1, .scores = objective_.score(outputs, zeros_for(setup_, Split::valid, targets, device_))});
+  const Metrics metrics = metrics_of(
+      setup_,
+      {.samples = 1, .scores = objective_.score(outputs, zeros_for(setup_, Split::valid, targets, device_))});
   for (const char* name : {"accuracy", "dice", "recall", "mae"}) {
     if (config.train.asks_for(name) && !metrics.contains(name))
-      throw InputError("{} needs an output that fits the target of its number, whose dtype is {}", name, name == std::string_view("mae") ? "float32" : "int64");
+      throw InputError("{} needs an output that fits the target of its number, whose dtype is {}", name,
+                       name == std::string_view("mae") ? "float32" : "int64");
   }
 }
 
@@ -105,7 +110,8 @@ void Trainer::start_run(const TaskFiles& files) {
 void Trainer::load_start(const Task& task, const TaskFiles& files) {
   const bool needs_state = task.kind != TaskKind::validate;
   const bool has_state_within = needs_state && files.optimizer_state == files.weights;
-  load_tensors(open_verified(files.weights), has_state_within ? joined(model_->state(), optimizer_.state()) : model_->state());
+  load_tensors(open_verified(files.weights),
+               has_state_within ? joined(model_->state(), optimizer_.state()) : model_->state());
   if (!needs_state || has_state_within) return;
   if (files.optimizer_state.empty()) {
     optimizer_.reset();
@@ -152,7 +158,8 @@ Batch Trainer::next_batch(const Attempt& attempt) {
   const int64_t seed = setup_.config.train.seed;
   seed_generator(device_, Random(seed, RandomUse::step, {epoch, shard, step}).next());
   try {
-    return batch_maker_.make(split, feed_.next(size, while_waiting), size, Random(seed, RandomUse::augment, {epoch, shard, step}));
+    return batch_maker_.make(split, feed_.next(size, while_waiting), size,
+                             Random(seed, RandomUse::augment, {epoch, shard, step}));
   } catch (const NonFiniteDataError& error) {
     throw NonFiniteDataError("batch {}: {}", step + 1, error.what());
   }

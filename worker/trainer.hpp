@@ -19,8 +19,8 @@ class Trainer : public Learner {
   Trainer(Setup setup, at::Device device, Group& group);
 
   [[nodiscard]] const Setup& setup() const override { return setup_; }
-  TaskProgress run(const Task& task, Stretch samples, const TaskFiles& files, const std::vector<Stretch>& upcoming,
-                   const OnProgress& on_progress) override;
+  TaskProgress run(const Task& task, Stretch samples, const TaskFiles& files,
+                   const std::vector<Stretch>& upcoming, const OnProgress& on_progress) override;
   [[nodiscard]] int gpus() const override;
   [[nodiscard]] std::vector<std::string> warnings() const override { return warnings_; }
 

@@ -30,7 +30,8 @@ void check_columns(const ConfigFile& file, const std::vector<ColumnConfig>& colu
   for (std::size_t i = 0; i < columns.size(); ++i) {
     const ColumnConfig& column = columns[i];
     const ConfigNode& place = file.column(split, role, i);
-    if (column.missing == "mean" && !column.standardize) place.fail("`missing: mean` needs `standardize: true`");
+    if (column.missing == "mean" && !column.standardize)
+      place.fail("`missing: mean` needs `standardize: true`");
     if (column.standardize && column.dtype == "int64") place.fail("standardized values cannot be int64");
     if (column.scale == 0) place.fail("a scale of 0 would leave nothing of the values");
     if (column.missing.is_number() && column.transform == "log1p" && column.missing <= -1)
@@ -47,11 +48,13 @@ void check_validation(const ConfigFile& file, const SplitConfig& train, const Sp
   } else if (valid.samples.has_value() != train.samples.has_value()) {
     place.fail("expected 'fraction' or, as for training, '{}'", train.samples ? "samples" : "files");
   } else if (!valid.samples && valid.files.empty() && !file.has("data.valid.inputs")) {
-    place.fail("expected 'files', 'fraction', or the 'inputs' and 'targets' that the training files hold for it");
+    place.fail(
+        "expected 'files', 'fraction', or the 'inputs' and 'targets' that the training files hold for it");
   }
   for (std::size_t i = 0; i < valid.inputs.size() && i < train.inputs.size(); ++i) {
     if (valid.inputs[i].standardize != train.inputs[i].standardize)
-      file.column("data.valid", "inputs", i).fail("expected `standardize` as for training, whose statistics it uses");
+      file.column("data.valid", "inputs", i)
+          .fail("expected `standardize` as for training, whose statistics it uses");
   }
 }
 
@@ -60,13 +63,17 @@ void check_data(const ConfigFile& file) {
   if (data.train.files.empty() != data.train.samples.has_value())
     file.at("data.train").fail("expected 'files' or, for worker.command, 'samples'");
   if (data.train.samples) {
-    if (!file.config().worker) file.at("data.train.samples").fail("needs a worker.command that reads the data");
-    refuse_keys(file, {"data.inputs", "data.targets", "data.train.inputs", "data.train.targets", "data.valid.files", "data.plugin"},
+    if (!file.config().worker)
+      file.at("data.train.samples").fail("needs a worker.command that reads the data");
+    refuse_keys(file,
+                {"data.inputs", "data.targets", "data.train.inputs", "data.train.targets", "data.valid.files",
+                 "data.plugin"},
                 "cannot go with data.train.samples, which stands for data that only the worker reads");
   }
   check_columns(file, data.train.inputs, "data.train", "inputs");
   check_columns(file, data.train.targets, "data.train", "targets");
-  if (!data.valid) return refuse_keys(file, {"train.early_stopping", "train.monitor"}, "needs validation data, data.valid");
+  if (!data.valid)
+    return refuse_keys(file, {"train.early_stopping", "train.monitor"}, "needs validation data, data.valid");
   check_validation(file, data.train, *data.valid);
   check_columns(file, data.valid->inputs, "data.valid", "inputs");
   check_columns(file, data.valid->targets, "data.valid", "targets");
@@ -78,8 +85,9 @@ void check_model(const ConfigFile& file) {
     if (file.has("model." + kind)) found.push_back(kind);
   }
   if (found.size() != 1) {
-    file.at("model").fail("expected one of model.layers, builtin, torchscript and plugin, or worker.command; found {}",
-              found.empty() ? "none" : join(found, " and "));
+    file.at("model").fail(
+        "expected one of model.layers, builtin, torchscript and plugin, or worker.command; found {}",
+        found.empty() ? "none" : join(found, " and "));
   }
 }
 
@@ -87,20 +95,24 @@ void check_losses(const ConfigFile& file) {
   const Config& config = file.config();
   const std::vector<LossConfig>& losses = config.train.loss;
   const ConfigNode& place = file.at("train.loss");
-  if (losses.empty()) place.fail("missing key 'loss'; expected one of cross_entropy, bce_with_logits, mse, mae, huber, model");
+  if (losses.empty())
+    place.fail("missing key 'loss'; expected one of cross_entropy, bce_with_logits, mse, mae, huber, model");
   const auto targets = std::ssize(config.data.train.targets);
   if (losses.size() > 1 && std::ssize(losses) != targets)
-    place.fail("expected one loss, or one for each of the {}; found {}", counted(targets, "target"), losses.size());
+    place.fail("expected one loss, or one for each of the {}; found {}", counted(targets, "target"),
+               losses.size());
   if (std::ranges::count(losses, Loss::model, &LossConfig::name) > 0) {
     if (losses.size() > 1) place.fail("the model's own loss covers all targets, so it stands alone");
-    if (config.model.is_layer_list()) place.fail("only model.torchscript and model.plugin have a loss of their own");
+    if (config.model.is_layer_list())
+      place.fail("only model.torchscript and model.plugin have a loss of their own");
     return;
   }
   for (const std::string metric : {"accuracy", "dice", "recall", "mae"}) {
     const auto fits = [&](const LossConfig& loss) { return loss.classifies() == (metric != "mae"); };
     if (!config.train.asks_for(metric) || std::ranges::any_of(losses, fits)) continue;
     file.at(config.train.monitor == metric ? "train.monitor" : "train.metrics")
-        .fail("{} needs a target whose loss is {}", metric, metric == "mae" ? "mse, mae or huber" : "cross_entropy or bce_with_logits");
+        .fail("{} needs a target whose loss is {}", metric,
+              metric == "mae" ? "mse, mae or huber" : "cross_entropy or bce_with_logits");
   }
 }
 
@@ -108,21 +120,25 @@ void check_losses(const ConfigFile& file) {
 void check_worker_command(const ConfigFile& file) {
   const Config& config = file.config();
   refuse_keys(file,
-              {"model.layers", "model.builtin", "model.torchscript", "model.plugin", "model.freeze", "model.weights.strict",
-               "model.weights.exclude", "train.loss", "train.metrics", "train.clip_grad_norm", "train.clip_grad_value", "data.augment"},
+              {"model.layers", "model.builtin", "model.torchscript", "model.plugin", "model.freeze",
+               "model.weights.strict", "model.weights.exclude", "train.loss", "train.metrics",
+               "train.clip_grad_norm", "train.clip_grad_value", "data.augment"},
               "worker.command takes care of this itself; remove it");
   if (file.has("train.optimizer")) {
     const ConfigNode& optimizer = file.at("train.optimizer");
     if (optimizer.children.size() != 1 || !file.has("train.optimizer.lr"))
       optimizer.fail("worker.command has its own optimizer; expected only {{lr: RATE}}");
   }
-  if (file.has("train.schedule") && config.train.schedule.name != ScheduleName::piecewise && !file.has("train.optimizer.lr"))
+  if (file.has("train.schedule") && config.train.schedule.name != ScheduleName::piecewise &&
+      !file.has("train.optimizer.lr"))
     file.at("train.schedule").fail("needs the rate that it starts from, train.optimizer.lr");
-  for (const auto& [role, columns] : {std::pair{"inputs", &config.data.train.inputs}, {"targets", &config.data.train.targets}}) {
+  for (const auto& [role, columns] :
+       {std::pair{"inputs", &config.data.train.inputs}, {"targets", &config.data.train.targets}}) {
     for (std::size_t i = 0; i < columns->size(); ++i) {
       const ColumnConfig& column = (*columns)[i];
       if (!column.keeps_values() || column.shape || column.channels != "first")
-        file.column("data.train", role, i).fail("worker.command reads and prepares the values itself; name only the dataset");
+        file.column("data.train", role, i)
+            .fail("worker.command reads and prepares the values itself; name only the dataset");
     }
   }
   if (config.merge.uses_mpi()) file.at("merge.mode").fail("worker.command hands back files; expected files");
@@ -141,7 +157,8 @@ void check_optimizer(const ConfigFile& file) {
               schedule.values.size());
   }
   if (std::ranges::adjacent_find(schedule.boundaries, std::greater_equal{}) != schedule.boundaries.end()) {
-    file.at("train.schedule.boundaries").fail("expected rising numbers, found {}", describe(schedule.boundaries));
+    file.at("train.schedule.boundaries")
+        .fail("expected rising numbers, found {}", describe(schedule.boundaries));
   }
 }
 

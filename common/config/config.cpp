@@ -11,7 +11,8 @@ NLOHMANN_JSON_SERIALIZE_ENUM(Loss, {{Loss::cross_entropy, "cross_entropy"},
                                     {Loss::mse, "mse"},
                                     {Loss::mae, "mae"},
                                     {Loss::huber, "huber"},
-                                    {Loss::bce_with_logits, "bce_with_logits"}, {Loss::model, "model"}})
+                                    {Loss::bce_with_logits, "bce_with_logits"},
+                                    {Loss::model, "model"}})
 NLOHMANN_JSON_SERIALIZE_ENUM(OptimizerName, {{OptimizerName::sgd, "sgd"},
                                              {OptimizerName::adam, "adam"},
                                              {OptimizerName::adamw, "adamw"}})
@@ -28,7 +29,8 @@ NLOHMANN_JSON_SERIALIZE_ENUM(WorkerLifetime, {{WorkerLifetime::run, "run"},
                                               {WorkerLifetime::epoch, "epoch"},
                                               {WorkerLifetime::task, "task"}})
 
-SHARDTRAIN_RECORD(ColumnConfig, dataset, fields, exclude, sample_axis, missing, channels, shape, transform, scale, offset, standardize, dtype, spatial)
+SHARDTRAIN_RECORD(ColumnConfig, dataset, fields, exclude, sample_axis, missing, channels, shape, transform,
+                  scale, offset, standardize, dtype, spatial)
 SHARDTRAIN_RECORD(SplitConfig, files, inputs, targets, fraction, samples)
 SHARDTRAIN_RECORD(PluginConfig, file, options)
 SHARDTRAIN_RECORD(AugmentConfig, flip, rotate, crop, crop_validation)
@@ -40,8 +42,8 @@ SHARDTRAIN_RECORD(LossConfig, name, factor, weight, pos_weight, ignore_index)
 SHARDTRAIN_RECORD(OptimizerConfig, name, lr, weight_decay, betas, eps, amsgrad, momentum, dampening, nesterov)
 SHARDTRAIN_RECORD(ScheduleConfig, name, warmup_steps, boundaries, values)
 SHARDTRAIN_RECORD(EarlyStopping, patience, min_delta)
-SHARDTRAIN_RECORD(TrainConfig, shards, epochs, batch_size, loss, metrics, monitor, optimizer, schedule, clip_grad_norm,
-                  clip_grad_value, seed, keep_epochs, early_stopping)
+SHARDTRAIN_RECORD(TrainConfig, shards, epochs, batch_size, loss, metrics, monitor, optimizer, schedule,
+                  clip_grad_norm, clip_grad_value, seed, keep_epochs, early_stopping)
 SHARDTRAIN_RECORD(OuterConfig, lr, momentum)
 SHARDTRAIN_RECORD(MergeConfig, mode, every, optimizer_state, outer, bad_shards)
 SHARDTRAIN_RECORD(Warning, signal, seconds)

@@ -22,7 +22,8 @@ ConfigFile::ConfigFile(const fs::path& path, const std::vector<Override>& overri
   complete_losses();
   complete_paths();
   if (config_.worker) {
-    config_.worker->gets_learning_rates = has("train.optimizer.lr") || config_.train.schedule.name == ScheduleName::piecewise;
+    config_.worker->gets_learning_rates =
+        has("train.optimizer.lr") || config_.train.schedule.name == ScheduleName::piecewise;
   }
 
   LaunchConfig& launch = config_.launch;
@@ -30,7 +31,7 @@ ConfigFile::ConfigFile(const fs::path& path, const std::vector<Override>& overri
   // A job that has asked for a GPU must not quietly train without one.
   if (launch.device == "auto" && (launch.gpus > 0 || launch.has_gpu_in_scheduler_args()))
     launch.device = "cuda";
-  }
+}
 
 const ConfigNode& ConfigFile::column(const std::string& split, const std::string& role,
                                      std::size_t index) const {

@@ -21,7 +21,8 @@ class ConfigFile {
   /// Where the user set `key`, so that later checks can name file and line too.
   [[nodiscard]] const ConfigNode& at(std::string_view key) const { return root_.closest(key); }
   [[nodiscard]] bool has(std::string_view key) const {
- return at(key).key == key && at(key).kind != ConfigNode::Kind::empty; }
+    return at(key).key == key && at(key).kind != ConfigNode::Kind::empty;
+  }
   /// Like at(), for entry `index` of the "inputs" or "targets" that "data.train" or "data.valid" has or
   /// inherits.
   [[nodiscard]] const ConfigNode& column(const std::string& split, const std::string& role,

@@ -40,7 +40,8 @@ Rule split(bool is_validation) {
 
 Rule axes() {
   return {"true, false, or a list of spatial axes counted from 0", [](const ConfigNode& node) {
-            return node.kind == ConfigNode::Kind::list ? list_of(integer(0, 6), 1, 7).match(node) : boolean().match(node);
+            return node.kind == ConfigNode::Kind::list ? list_of(integer(0, 6), 1, 7).match(node)
+                                                       : boolean().match(node);
           }};
 }
 

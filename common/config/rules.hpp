@@ -52,7 +52,8 @@ Key required(std::string name, Rule rule);
 Rule mapping(const Keys& keys);
 /// A mapping for which the value of its first key alone may stand: `linear: 10` for `linear: {out: 10}`.
 Rule mapping_or_first(const Keys& keys);
-/// `{name: adam, lr: 0.1}`, whose keys depend on the name, or just `adam`. The name defaults to `usual`, unless that is empty.
+/// `{name: adam, lr: 0.1}`, whose keys depend on the name, or just `adam`. The name defaults to `usual`,
+/// unless that is empty.
 Rule named(const std::map<std::string, Keys>& variants, const std::string& usual);
 /// `conv2d: {out: 16}` or just `relu`. Reads as a mapping with the word under "kind".
 Rule tagged(const std::string& noun, const std::map<std::string, Keys>& variants);

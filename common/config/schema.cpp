@@ -63,7 +63,8 @@ Rule model_section() {
       {"builtin", choice({"cosmoflow", "cosmoflow_mlperf"})},
       {"torchscript", text()},
       {"plugin", plugin()},
-      {"weights", mapping_or_first({required("file", text()), {"strict", boolean()}, {"exclude", one_or_more(text())}})},
+      {"weights",
+       mapping_or_first({required("file", text()), {"strict", boolean()}, {"exclude", one_or_more(text())}})},
       {"optimizer_state", text()},
       {"freeze", one_or_more(text())},
   });
@@ -115,7 +116,8 @@ Rule loss() {
 Rule metric(const std::vector<std::string>& names) {
   const Rule name = choice(names);
   return {name.expected, [name](ConfigNode node) {
-            if (constexpr std::string_view prefix = "valid_"; node.text.starts_with(prefix)) node.text.erase(0, prefix.size());
+            if (constexpr std::string_view prefix = "valid_"; node.text.starts_with(prefix))
+              node.text.erase(0, prefix.size());
             return name.match(node);
           }};
 }

@@ -10,9 +10,11 @@ namespace {
 
 /// Keys, with all under them, that may differ when a run resumes.
 constexpr std::array changeable_keys{
-    "data.prefetch",  "train.shards",      "train.epochs",         "train.optimizer.lr",
-    "train.schedule", "train.keep_epochs", "train.early_stopping", "merge.bad_shards",
-    "merge.mode",     "merge.every",       "merge.outer",          "launch", "train.metrics", "worker", "data.plugin.file",
+    "data.prefetch",        "train.shards",     "train.epochs",
+    "train.optimizer.lr",   "train.schedule",   "train.keep_epochs",
+    "train.early_stopping", "merge.bad_shards", "merge.mode",
+    "merge.every",          "merge.outer",      "launch",
+    "train.metrics",        "worker",           "data.plugin.file",
 };
 
 /// What identifies a run. Files may move, so their names are left out.
@@ -21,7 +23,8 @@ Json identity(const Setup& setup) {
   Json settings = json["config"];
   for (const char* key : {"/weights/file", "/optimizer_state", "/torchscript", "/plugin/file"}) {
     const Json::json_pointer file("/model" + std::string(key));
-    if (settings.contains(file) && settings[file].is_string()) settings[file] = fs::path(settings[file].get<std::string>()).filename().string();
+    if (settings.contains(file) && settings[file].is_string())
+      settings[file] = fs::path(settings[file].get<std::string>()).filename().string();
   }
   settings["the model file's checksum"] = setup.model_checksum;
   for (const std::string split : {"train", "valid"}) {

@@ -29,7 +29,7 @@ struct EpochRecord {
 SHARDTRAIN_RECORD(EpochRecord, training, validation, seconds, retries, left_out)
 
 struct BestEpoch {
-  int epoch = 0;  ///< From 1.
+  int epoch = 0;     ///< From 1.
   double value = 0;  ///< Of `train.monitor`.
   std::string weights;
 };

@@ -46,13 +46,15 @@ std::string describe_model(const Setup& setup) {
   const Config& config = setup.config;
   if (config.worker) return "trained by " + quote(config.worker->command);
   std::vector<std::string> inputs;
-  for (std::size_t i = 0; i < setup.inputs(); ++i) inputs.push_back(describe(setup.shape_for_model(Split::train, i)));
+  for (std::size_t i = 0; i < setup.inputs(); ++i)
+    inputs.push_back(describe(setup.shape_for_model(Split::train, i)));
   if (!config.model.is_layer_list()) {
     const fs::path file = config.model.plugin ? config.model.plugin->file : config.model.torchscript.value();
     return std::format("{} -> {}", join(inputs), file.filename().string());
   }
   const Network network = setup.network();
-  return std::format("{} -> {}, {}", inputs.front(), describe(network.output()), counted(network.parameter_count(), "parameter"));
+  return std::format("{} -> {}, {}", inputs.front(), describe(network.output()),
+                     counted(network.parameter_count(), "parameter"));
 }
 
 std::string describe_index(const DataIndex& index) {
@@ -127,19 +129,20 @@ std::string describe_setup(const Setup& setup) {
   const int64_t steps = steps_per_epoch(setup, train.shards);
   std::string data = describe_index(setup.train);
   if (setup.config.data.valid) data += ", validated on " + describe_index(setup.valid);
-  return std::format("data   {}\nmodel  {}\nplan   {} of {}, each of up to {} batches of {}; {}", data, describe_model(setup), counted(train.epochs, "epoch"),
-                     counted(train.shards, "shard"), with_commas(steps), train.batch_size,
-                     describe_merging(setup.config.merge, steps));
+  return std::format("data   {}\nmodel  {}\nplan   {} of {}, each of up to {} batches of {}; {}", data,
+                     describe_model(setup), counted(train.epochs, "epoch"), counted(train.shards, "shard"),
+                     with_commas(steps), train.batch_size, describe_merging(setup.config.merge, steps));
 }
 
 std::string describe_outcome(const WorkDir& work, const Setup& setup, const Commit& commit) {
   std::string text;
   if (commit.last_gain && commit.stops_early(setup.config.train))
-    text = std::format("stopped early: the validation {} has not improved since epoch {}\n", setup.config.train.monitor,
-                       commit.last_gain->epoch);
+    text = std::format("stopped early: the validation {} has not improved since epoch {}\n",
+                       setup.config.train.monitor, commit.last_gain->epoch);
   text += std::format("model  {} ({})", shown(work.model()), counted(commit.position.epoch, "epoch"));
   if (commit.best) {
-    text += std::format("\nbest   {} (epoch {}, valid {})", shown(work.best_model()), commit.best->epoch, describe_metrics({{setup.config.train.monitor, commit.best->value}}));
+    text += std::format("\nbest   {} (epoch {}, valid {})", shown(work.best_model()), commit.best->epoch,
+                        describe_metrics({{setup.config.train.monitor, commit.best->value}}));
   }
   return text;
 }

@@ -43,9 +43,11 @@ void judge_epoch(Commit& commit, const Setup& setup) {
   if (commit.last_gain) ++commit.last_gain->validations_since;
   const std::optional<double> value = monitored(train, metrics_of(setup, commit.epoch.validation));
   if (!value) return;
-  if (!commit.best || gain(train, *value, commit.best->value) > 0) commit.best = {epoch, *value, commit.weights};
+  if (!commit.best || gain(train, *value, commit.best->value) > 0)
+    commit.best = {epoch, *value, commit.weights};
   const double min_delta = train.early_stopping.value_or(EarlyStopping{}).min_delta;
-  if (!commit.last_gain || gain(train, *value, commit.last_gain->value) > min_delta) commit.last_gain = {epoch, *value};
+  if (!commit.last_gain || gain(train, *value, commit.last_gain->value) > min_delta)
+    commit.last_gain = {epoch, *value};
 }
 
 }  // namespace
@@ -128,7 +130,8 @@ std::vector<Task> Round::training_tasks() const {
   std::vector<Task> tasks;
   for (const Stretch& samples : training_reads(start_)) {
     tasks.emplace_back(TaskKind::train, number(), setup_name_, samples, start_.earlier_steps,
-                       previous_.weights, optimizer_state_of(samples.stream.shard), std::nullopt, !config.worker);
+                       previous_.weights, optimizer_state_of(samples.stream.shard), std::nullopt,
+                       !config.worker);
   }
   if (!is_joint()) return tasks;
 

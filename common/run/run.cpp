@@ -123,7 +123,8 @@ void Run::resume() {
     before = read_setup(work_, last_.setup);
   } catch (const std::exception& error) {
     if (setup_.lacks_statistics()) {
-      for (const ColumnFacts& facts : column_facts_in(TensorFile(work_ / last_.weights))) setup_.statistics.push_back(facts.statistics);
+      for (const ColumnFacts& facts : column_facts_in(TensorFile(work_ / last_.weights)))
+        setup_.statistics.push_back(facts.statistics);
       setup_.statistics.resize(setup_.inputs());
     }
     store_setup();  // which restores it, if nothing has changed
@@ -184,7 +185,8 @@ void Run::accept_trial(const Result& trial) {
     const std::string tried = setup_name_;
     setup_.statistics = trial.statistics;
     store_setup();
-    work_.clear({tried, setup_name_, WorkDir::model_file(setup_.model_checksum), trial.weights, WorkDir::task(trial_task())});
+    work_.clear({tried, setup_name_, WorkDir::model_file(setup_.model_checksum), trial.weights,
+                 WorkDir::task(trial_task())});
     commit({.setup = setup_name_, .data_fingerprint = trial.data_fingerprint, .weights = trial.weights});
   }
   if (const auto place = reconcile(last_.data_fingerprint, trial.data_fingerprint, setup_))
@@ -236,7 +238,8 @@ void Run::export_model_to(const fs::path& output) const {
   if (output.empty()) return;
   patiently([&] { export_model(work_ / last_.weights, output, Durability::synced, [] {}); });
   const std::string& state = last_.shard_states.empty() ? last_.weights : last_.shard_states.front();
-  if (!state.empty()) patiently([&] { export_optimizer_state(work_ / state, optimizer_file_beside(output)); });
+  if (!state.empty())
+    patiently([&] { export_optimizer_state(work_ / state, optimizer_file_beside(output)); });
 }
 
 }  // namespace shardtrain

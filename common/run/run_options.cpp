@@ -12,13 +12,15 @@ namespace {
 void check_start_weights(const StartWeights& start, const Setup& setup) {
   const TensorFile file = open_verified(start.file);
   std::vector<std::string> warnings;  // the trial step gives them
-  if (setup.config.model.is_layer_list()) choose_start_weights(start, file, setup.network().tensors(), warnings);
+  if (setup.config.model.is_layer_list())
+    choose_start_weights(start, file, setup.network().tensors(), warnings);
 }
 
 void check_optimizer_state(const std::string& path) {
   const TensorFile file = open_verified(path);
   if (std::ranges::none_of(file.tensors(), is_optimizer_state, &TensorEntry::name))
-    throw InputError("{} holds no optimizer state; -o writes that beside the model, as NAME.optimizer.safetensors", path);
+    throw InputError(
+        "{} holds no optimizer state; -o writes that beside the model, as NAME.optimizer.safetensors", path);
 }
 
 }  // namespace
@@ -27,9 +29,10 @@ RunOptions::RunOptions(po::options_description& options) {
   options.add_options()("config,c", po::value(&config)->value_name("FILE"), "the YAML config");
   add_setting(options, "shards,s", "N", "train.shards");
   add_setting(options, "epochs,e", "N", "train.epochs");
-  options.add_options()                                                                                    //
-      ("work-dir,w", po::value(&work)->value_name("DIR"), "where the run is kept (default: work)")         //
-      ("output,o", po::value(&output)->value_name("FILE"), "also write the final model here, and its optimizer state beside it")              //
+  options.add_options()                                                                             //
+      ("work-dir,w", po::value(&work)->value_name("DIR"), "where the run is kept (default: work)")  //
+      ("output,o", po::value(&output)->value_name("FILE"),
+       "also write the final model here, and its optimizer state beside it")                               //
       ("set", po::value(&assignments)->value_name("KEY=VALUE"), "override a config key; may be repeated")  //
       ("fresh", po::bool_switch(&fresh), "discard the run in the work directory instead of resuming it");
 }
@@ -64,7 +67,9 @@ void RunOptions::check_files(const Setup& setup) const {
       throw InputError("{}: {}", key, error.what());
     }
     if (WorkDir::exists(work) && WorkDir::open(work).would_clear(file)) {
-      throw InputError("{}: a new run in {} would delete {}; copy it elsewhere, or choose another directory with -w", key, work, file);
+      throw InputError(
+          "{}: a new run in {} would delete {}; copy it elsewhere, or choose another directory with -w", key,
+          work, file);
     }
   };
   if (const auto& start = setup.config.model.weights; start && !resumes)

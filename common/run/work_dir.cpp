@@ -235,9 +235,10 @@ void WorkDir::clear(const std::set<std::string>& spared) const {
   prune_checkpoints(std::numeric_limits<int>::max());
   for (const fs::path& file : {model(), best_model(), metrics(), preprocessing(), changes()})
     fs::remove(file);
-  remove_files(root_ / "setups", [&, stored = std::regex(R"([0-9a-f]{16}\.(json|pt))")](const std::string& name) {
-    return std::regex_match(name, stored) && !spared.contains("setups/" + name);
-  });
+  remove_files(root_ / "setups",
+               [&, stored = std::regex(R"([0-9a-f]{16}\.(json|pt))")](const std::string& name) {
+                 return std::regex_match(name, stored) && !spared.contains("setups/" + name);
+               });
 }
 
 bool WorkDir::would_clear(const fs::path& file) const {

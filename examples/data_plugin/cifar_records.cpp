@@ -1,4 +1,5 @@
-// Reads CIFAR-10's binary files in place. Each record is a label byte, and then an image of 3 x 32 x 32 bytes.
+// Reads CIFAR-10's binary files in place. Each record is a label byte, and then an image of 3 x 32 x 32
+// bytes.
 #include <filesystem>
 #include <fstream>
 #include <shardtrain/plugin.hpp>

@@ -22,7 +22,8 @@ class ResidualMlp : public Model {
   }
 
   torch::Tensor loss(const Tensors& outputs, const Tensors& targets) override {
-    return torch::cross_entropy_loss(outputs[0], targets[0], {}, at::Reduction::Mean, /*ignore_index=*/-100, /*label_smoothing=*/0.1);
+    return torch::cross_entropy_loss(outputs[0], targets[0], {}, at::Reduction::Mean, /*ignore_index=*/-100,
+                                     /*label_smoothing=*/0.1);
   }
 
  private:

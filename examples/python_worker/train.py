@@ -3,11 +3,10 @@
 import sys
 
 import h5py
+import shardtrain
 import torch
 from torch import nn
 from torch.utils.data import TensorDataset
-
-import shardtrain
 
 
 def read(path: str) -> TensorDataset:

@@ -1,6 +1,6 @@
 """Saves a small 3-D U-Net as TorchScript, and synthetic scans in which it should find balls and cubes.
 
-    scripts/python examples/unet/prepare.py data/unet && build/bin/orchestrate -c examples/unet/config.yaml
+scripts/python examples/unet/prepare.py data/unet && build/bin/orchestrate -c examples/unet/config.yaml
 """
 
 import sys
@@ -16,14 +16,18 @@ UNLABELLED = 255
 
 
 def block(inputs: int, outputs: int) -> nn.Module:
-    return nn.Sequential(nn.Conv3d(inputs, outputs, 3, padding=1, bias=False), nn.BatchNorm3d(outputs), nn.ReLU())
+    return nn.Sequential(
+        nn.Conv3d(inputs, outputs, 3, padding=1, bias=False), nn.BatchNorm3d(outputs), nn.ReLU()
+    )
 
 
 class UNet(nn.Module):
     def __init__(self, width: int = 8, classes: int = 3) -> None:
         super().__init__()
         self.encoder = block(1, width)
-        self.bottom = nn.Sequential(nn.MaxPool3d(2), block(width, 2 * width), nn.ConvTranspose3d(2 * width, width, 2, stride=2))
+        self.bottom = nn.Sequential(
+            nn.MaxPool3d(2), block(width, 2 * width), nn.ConvTranspose3d(2 * width, width, 2, stride=2)
+        )
         self.decoder = nn.Sequential(block(2 * width, width), nn.Conv3d(width, classes, 1))
 
     def forward(self, scan: torch.Tensor) -> torch.Tensor:

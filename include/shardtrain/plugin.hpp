@@ -27,8 +27,8 @@ struct Dataset {
   std::int64_t chunk_samples = 1;   ///< How many consecutive samples are cheapest to read together.
 };
 
-/// One entry of `data.train` or `data.valid`. The orchestrator opens it too, for datasets() alone, so opening should be
-/// cheap. One thread at a time uses it.
+/// One entry of `data.train` or `data.valid`. The orchestrator opens it too, for datasets() alone, so opening
+/// should be cheap. One thread at a time uses it.
 class DataSource {
  public:
   DataSource() = default;
@@ -37,16 +37,19 @@ class DataSource {
   virtual ~DataSource() = default;
 
   [[nodiscard]] virtual std::vector<Dataset> datasets() const = 0;
-  /// Writes `count` samples of datasets()[dataset] to `out`, in row-major order. A sample must be the same whenever it is read.
+  /// Writes `count` samples of datasets()[dataset] to `out`, in row-major order. A sample must be the same
+  /// whenever it is read.
   virtual void read(std::size_t dataset, std::int64_t first, std::int64_t count, void* out) = 0;
 };
 
 }  // namespace shardtrain::plugin
 
 /// Exports a DataSource that is made from `(const std::string& path, const Options&)`.
-#define SHARDTRAIN_DATA_PLUGIN(Source) \
-  extern "C" [[gnu::visibility("default")]] int shardtrain_data_version() { return shardtrain::plugin::version; } \
+#define SHARDTRAIN_DATA_PLUGIN(Source)                                                       \
+  extern "C" [[gnu::visibility("default")]] int shardtrain_data_version() {                  \
+    return shardtrain::plugin::version;                                                      \
+  }                                                                                          \
   extern "C" [[gnu::visibility("default")]] shardtrain::plugin::DataSource* shardtrain_data( \
-      const std::string& path, const shardtrain::plugin::Options& options) { \
-    return new Source(path, options); \
+      const std::string& path, const shardtrain::plugin::Options& options) {                 \
+    return new Source(path, options);                                                        \
   }

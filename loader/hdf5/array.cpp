@@ -23,7 +23,8 @@ std::vector<Range> bounds_of(hid_t selection) {
   if (H5Sget_select_bounds(selection, first.data(), last.data()) < 0) return bounds;
   for (int axis = 0; axis < H5Sget_simple_extent_ndims(selection); ++axis) {
     const hsize_t end = last.at(axis);
-    bounds.push_back({static_cast<int64_t>(first.at(axis)), end == H5S_UNLIMITED ? unlimited : static_cast<int64_t>(end) + 1});
+    bounds.push_back({static_cast<int64_t>(first.at(axis)),
+                      end == H5S_UNLIMITED ? unlimited : static_cast<int64_t>(end) + 1});
   }
   return bounds;
 }
@@ -31,7 +32,11 @@ std::vector<Range> bounds_of(hid_t selection) {
 }  // namespace
 
 Hdf5Array::Hdf5Array(hid_t file, std::string path, std::string name, int depth)
- : file_(file), path_(std::move(path)), name_(std::move(name)), depth_(depth), dataset_(open_dataset(file_, path_, name_)) {
+    : file_(file),
+      path_(std::move(path)),
+      name_(std::move(name)),
+      depth_(depth),
+      dataset_(open_dataset(file_, path_, name_)) {
   ErrorTrap trap;
   type_ = Hdf5Id(H5Dget_type(dataset_));
   const Hdf5Id space(H5Dget_space(dataset_));
@@ -39,7 +44,8 @@ Hdf5Array::Hdf5Array(hid_t file, std::string path, std::string name, int depth)
   const int rank = H5Sget_simple_extent_dims(space, sizes.data(), nullptr);
   if (rank < 0 || !type_.is_valid()) trap.fail(label() + " cannot be read");
   shape_.assign(sizes.begin(), sizes.begin() + rank);
-  if (!is_plausible(shape_)) throw InputError("{} is too large: it has the shape {}", label(), describe(shape_));
+  if (!is_plausible(shape_))
+    throw InputError("{} is too large: it has the shape {}", label(), describe(shape_));
   is_void_ = H5Sget_simple_extent_type(space) == H5S_NULL || has_attribute("MATLAB_empty");
   inspect_storage();
 }
@@ -56,7 +62,8 @@ void Hdf5Array::inspect_storage() {
   }
   for (int i = 0; i < H5Pget_nfilters(storage); ++i) {
     std::array<char, 128> name{};
-    const H5Z_filter_t filter = H5Pget_filter2(storage, i, nullptr, nullptr, nullptr, name.size(), name.data(), nullptr);
+    const H5Z_filter_t filter =
+        H5Pget_filter2(storage, i, nullptr, nullptr, nullptr, name.size(), name.data(), nullptr);
     filters_.push_back({filter, name.data(), H5Zfilter_avail(filter) > 0});
   }
 
@@ -67,11 +74,12 @@ void Hdf5Array::inspect_storage() {
     if (H5Sget_select_npoints(fills) == 0) continue;
     const Hdf5Id takes(H5Pget_virtual_srcspace(storage, i));
     sources_.push_back({name_from(std::bind_front(H5Pget_virtual_filename, hid_t{storage}, i)),
-                        name_from(std::bind_front(H5Pget_virtual_dsetname, hid_t{storage}, i)), bounds_of(fills),
+                        name_from(std::bind_front(H5Pget_virtual_dsetname, hid_t{storage}, i)),
+                        bounds_of(fills),
                         H5Sget_select_type(takes) == H5S_SEL_ALL ? std::vector<Range>{} : bounds_of(takes),
                         H5Sget_select_npoints(fills)});
   }
-  }
+}
 
 Shape Hdf5Array::chunk() const {
   const Shape chunk = sources_.empty() ? chunk_ : check_source(sources_.front()).second;
@@ -85,7 +93,8 @@ std::optional<double> Hdf5Array::number_attribute(const std::string& name) const
   ErrorTrap trap;
   const Hdf5Id attribute(H5Aopen(dataset_, name.c_str(), H5P_DEFAULT));
   double value = 0;
-  if (H5Sget_simple_extent_npoints(Hdf5Id(H5Aget_space(attribute))) != 1 || H5Aread(attribute, H5T_NATIVE_DOUBLE, &value) < 0) {
+  if (H5Sget_simple_extent_npoints(Hdf5Id(H5Aget_space(attribute))) != 1 ||
+      H5Aread(attribute, H5T_NATIVE_DOUBLE, &value) < 0) {
     trap.throw_if_system_failed("cannot read " + path_);
     throw InputError("{}: expected one number as its attribute {}", label(), name);
   }
@@ -97,7 +106,9 @@ std::string Hdf5Array::text_attribute(const std::string& name) const {
   ErrorTrap trap;
   const Hdf5Id attribute(H5Aopen(dataset_, name.c_str(), H5P_DEFAULT));
   const Hdf5Id type(H5Aget_type(attribute));
-  if (H5Tget_class(type) != H5T_STRING || H5Tis_variable_str(type) > 0 || H5Sget_simple_extent_npoints(Hdf5Id(H5Aget_space(attribute))) != 1) return "";
+  if (H5Tget_class(type) != H5T_STRING || H5Tis_variable_str(type) > 0 ||
+      H5Sget_simple_extent_npoints(Hdf5Id(H5Aget_space(attribute))) != 1)
+    return "";
   std::string text(H5Tget_size(type), '\0');
   if (H5Aread(attribute, type, text.data()) < 0) trap.fail(label() + ": cannot read its attribute " + name);
   return text.substr(0, text.find('\0'));
@@ -106,7 +117,8 @@ std::string Hdf5Array::text_attribute(const std::string& name) const {
 void Hdf5Array::check_storage() const {
   for (const auto& [number, name, is_available] : filters_) {
     if (!is_available)
-      throw InputError("{} needs the HDF5 filter {} (number {}); point HDF5_PLUGIN_PATH at its plugin", label(), quote(name), number);
+      throw InputError("{} needs the HDF5 filter {} (number {}); point HDF5_PLUGIN_PATH at its plugin",
+                       label(), quote(name), number);
   }
   for (const Source& source : sources_) check_source(source);
 }
@@ -121,12 +133,17 @@ std::pair<Hdf5Id, Shape> Hdf5Array::check_source(const Source& source) const {
   try {
     if (depth_ > deepest) throw InputError("virtual datasets are nested more than {} deep", deepest);
     const std::string parent = name_from(std::bind_front(H5Fget_name, id()));
-    const std::string path = source.file == "." ? parent : find_linked_file(parent, unescaped(source.file)).string();
+    const std::string path =
+        source.file == "." ? parent : find_linked_file(parent, unescaped(source.file)).string();
     const Hdf5Id file = open_hdf5(path);
     const Hdf5Array array(file, path, unescaped(source.dataset), depth_ + 1);
-    const auto fits = [](const Range& taken, int64_t size) { return taken.last == unlimited || taken.last <= size; };
-    if (source.takes.empty() ? source.values > 0 && element_count(array.shape()) != source.values : !std::ranges::equal(source.takes, array.shape(), fits))
-      throw InputError("{} has the shape {}, which does not fit what is taken from it", array.label(), describe(array.shape()));
+    const auto fits = [](const Range& taken, int64_t size) {
+      return taken.last == unlimited || taken.last <= size;
+    };
+    if (source.takes.empty() ? source.values > 0 && element_count(array.shape()) != source.values
+                             : !std::ranges::equal(source.takes, array.shape(), fits))
+      throw InputError("{} has the shape {}, which does not fit what is taken from it", array.label(),
+                       describe(array.shape()));
     array.check_storage();
     return {file, array.chunk_};
   } catch (const InputError& error) {
@@ -141,10 +158,12 @@ Range Hdf5Array::open_sources(std::optional<std::size_t> axis, Range rows) {
     const Range filled = axis ? sources_[i].fills.at(*axis) : rows;
     if (filled.first < rows.last && rows.first < filled.last) needed.emplace(filled.first, i);
   }
-  if (needed.size() > most_open_sources) rows.last = std::max(rows.first + 1, std::next(needed.begin(), most_open_sources)->first);
+  if (needed.size() > most_open_sources)
+    rows.last = std::max(rows.first + 1, std::next(needed.begin(), most_open_sources)->first);
   needed.erase(needed.lower_bound(rows.last), needed.end());
 
-  // HDF5 keeps sources open with their virtual dataset, and would take a lack of descriptors for a missing file.
+  // HDF5 keeps sources open with their virtual dataset, and would take a lack of descriptors for a missing
+  // file.
   const auto is_new = [&](const auto& entry) { return !open_sources_.contains(entry.second); };
   if (open_sources_.size() >= most_open_sources && std::ranges::any_of(needed, is_new)) {
     dataset_ = Hdf5Id();

@@ -16,8 +16,8 @@ struct Filter {
   bool is_available;
 };
 
-/// A dataset as it is stored. HDF5 reads the missing sources of a virtual one as fill values without a word, so
-/// this opens each source itself first.
+/// A dataset as it is stored. HDF5 reads the missing sources of a virtual one as fill values without a word,
+/// so this opens each source itself first.
 class Hdf5Array {
  public:
   /// `file` must stay open. `path` is for messages. `depth` counts the virtual datasets above this one.

@@ -11,7 +11,8 @@ std::optional<ElementType> element_type_for(hid_t stored) {
   const std::size_t size = H5Tget_size(stored);
   if (H5Tget_class(stored) == H5T_FLOAT) return size <= 4 ? ElementType::f32 : ElementType::f64;
   if (H5Tget_class(stored) != H5T_INTEGER) return std::nullopt;
-  return element_type_named(std::format("{}{}", H5Tget_sign(stored) == H5T_SGN_2 ? 'I' : 'U', 8 * std::bit_ceil(size)));
+  return element_type_named(
+      std::format("{}{}", H5Tget_sign(stored) == H5T_SGN_2 ? 'I' : 'U', 8 * std::bit_ceil(size)));
 }
 
 void collect_fields(Field field, std::vector<Field>& fields) {
@@ -20,8 +21,11 @@ void collect_fields(Field field, std::vector<Field>& fields) {
   if (kind == H5T_COMPOUND && field.shape.empty()) {
     for (int i = 0; i < H5Tget_nmembers(type); ++i) {
       const std::unique_ptr<char, herr_t (*)(void*)> name(H5Tget_member_name(type, i), H5free_memory);
-      collect_fields({{field.name + (field.name.empty() ? "" : "/") + name.get()}, field.offset + H5Tget_member_offset(type, i), {},
-                      Hdf5Id(H5Tget_member_type(type, i))}, fields);
+      collect_fields({{field.name + (field.name.empty() ? "" : "/") + name.get()},
+                      field.offset + H5Tget_member_offset(type, i),
+                      {},
+                      Hdf5Id(H5Tget_member_type(type, i))},
+                     fields);
     }
     return;
   }
@@ -60,13 +64,18 @@ std::vector<Field> fields_of(const Hdf5Array& array) {
   collect_fields({.value_type = Hdf5Id(H5Tcopy(array.type()))}, members);
   std::vector<Field> fields;
   for (const Field& member : members) {
-    const std::vector<std::string> names = pandas_names(member.name.starts_with("values_block_") ? array.text_attribute(member.name + "_kind") : "");
+    const std::vector<std::string> names = pandas_names(
+        member.name.starts_with("values_block_") ? array.text_attribute(member.name + "_kind") : "");
     if (member.shape != Shape{std::ssize(names)}) {
       fields.push_back(member);
       continue;
     }
     for (std::size_t i = 0; i < names.size(); ++i)
-      fields.push_back({{names[i], member.name}, member.offset + i * H5Tget_size(member.value_type), {}, member.value_type, member.type});
+      fields.push_back({{names[i], member.name},
+                        member.offset + i * H5Tget_size(member.value_type),
+                        {},
+                        member.value_type,
+                        member.type});
   }
   return fields;
 }
@@ -75,7 +84,8 @@ std::string describe_values(const Field& field) {
   const std::size_t bits = 8 * H5Tget_size(field.value_type);
   switch (H5Tget_class(field.value_type)) {
     case H5T_FLOAT: return std::format("float{}", bits);
-    case H5T_INTEGER: return std::format("{}int{}", H5Tget_sign(field.value_type) == H5T_SGN_2 ? "" : "u", bits);
+    case H5T_INTEGER:
+      return std::format("{}int{}", H5Tget_sign(field.value_type) == H5T_SGN_2 ? "" : "u", bits);
     case H5T_STRING: return "text";
     case H5T_VLEN: return "rows of varying length";
     case H5T_REFERENCE: return "references";

@@ -12,12 +12,14 @@ namespace {
 
 class Hdf5File : public DataFile {
  public:
-  explicit Hdf5File(const std::string& path) : DataFile(path), file_(open_hdf5(path)), size_when_opened_(size()) {}
+  explicit Hdf5File(const std::string& path)
+      : DataFile(path), file_(open_hdf5(path)), size_when_opened_(size()) {}
 
   [[nodiscard]] std::vector<std::string> datasets_matching(const std::string& pattern) const override {
     std::vector<std::string> names = dataset_names_matching(file_, pattern);
     std::erase_if(names, [&](const std::string& name) {
-      return std::ranges::none_of(shardtrain::fields_of(array(name)), [](const Field& field) { return field.type.has_value(); });
+      return std::ranges::none_of(shardtrain::fields_of(array(name)),
+                                  [](const Field& field) { return field.type.has_value(); });
     });
     return names;
   }
@@ -32,7 +34,8 @@ class Hdf5File : public DataFile {
     return names;
   }
 
-  [[nodiscard]] std::unique_ptr<Samples> open(const std::string& dataset, const std::vector<std::string>& fields,
+  [[nodiscard]] std::unique_ptr<Samples> open(const std::string& dataset,
+                                              const std::vector<std::string>& fields,
                                               const std::string& sample_axis) const override {
     return std::make_unique<Hdf5Samples>(array(dataset), fields, sample_axis);
   }
@@ -48,7 +51,8 @@ class Hdf5File : public DataFile {
   [[nodiscard]] int64_t size() const {
     void* descriptor = nullptr;
     struct stat status{};
-    if (H5Fget_vfd_handle(file_, H5P_DEFAULT, &descriptor) < 0 || ::fstat(*static_cast<int*>(descriptor), &status) != 0)
+    if (H5Fget_vfd_handle(file_, H5P_DEFAULT, &descriptor) < 0 ||
+        ::fstat(*static_cast<int*>(descriptor), &status) != 0)
       throw_file_error("read", path());
     return status.st_size;
   }

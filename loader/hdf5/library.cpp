@@ -24,8 +24,8 @@ herr_t note_cause(hid_t stack, void* cause) {
 }
 
 /// An H5Z_func_t. The third setting, where a writer gives it, is the size of a chunk.
-std::size_t decode_lzf(unsigned /*flags*/, std::size_t setting_count, const unsigned* settings, std::size_t bytes,
-                       std::size_t* room, void** chunk) {
+std::size_t decode_lzf(unsigned /*flags*/, std::size_t setting_count, const unsigned* settings,
+                       std::size_t bytes, std::size_t* room, void** chunk) {
   std::size_t size = setting_count >= 3 && settings[2] > 0 ? settings[2] : *room;
   for (; size > 0 && size <= std::numeric_limits<unsigned>::max(); size *= 2) {
     void* decoded = H5allocate_memory(size, /*clear=*/false);
@@ -81,7 +81,8 @@ hid_t native_type(ElementType type) {
 }
 
 void register_lzf() {
-  static const H5Z_class2_t lzf{.version = H5Z_CLASS_T_VERS, .id = 32000, .decoder_present = 1, .name = "lzf", .filter = decode_lzf};
+  static const H5Z_class2_t lzf{
+      .version = H5Z_CLASS_T_VERS, .id = 32000, .decoder_present = 1, .name = "lzf", .filter = decode_lzf};
   [[maybe_unused]] static const herr_t once = H5Zregister(&lzf);
 }
 

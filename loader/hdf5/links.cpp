@@ -30,12 +30,13 @@ class LinkAccess {
 
   [[nodiscard]] H5O_type_t kind_of(hid_t group, const char* name) const {
     H5O_info2_t object{};
-    return H5Oget_info_by_name3(group, name, &object, H5O_INFO_BASIC, properties_) < 0 ? H5O_TYPE_UNKNOWN : object.type;
+    return H5Oget_info_by_name3(group, name, &object, H5O_INFO_BASIC, properties_) < 0 ? H5O_TYPE_UNKNOWN
+                                                                                       : object.type;
   }
 
  private:
-  static herr_t check_target(const char* parent, const char* /*group*/, const char* target, const char* /*object*/,
-                             unsigned* /*flags*/, hid_t access, void* fault) {
+  static herr_t check_target(const char* parent, const char* /*group*/, const char* target,
+                             const char* /*object*/, unsigned* /*flags*/, hid_t access, void* fault) {
     try {
       find_linked_file(parent, target);
       ask_for_plain_reads(access);
@@ -60,8 +61,7 @@ herr_t collect_name(hid_t /*group*/, const char* name, const H5L_info2_t* /*link
 /// ", a link to TARGET," or nothing. HDF5's own message does not say what it has looked for.
 std::string describe_link(hid_t file, const std::string& name) {
   H5L_info2_t link{};
-  if (H5Lget_info2(file, name.c_str(), &link, H5P_DEFAULT) < 0 || link.type == H5L_TYPE_HARD)
-    return "";
+  if (H5Lget_info2(file, name.c_str(), &link, H5P_DEFAULT) < 0 || link.type == H5L_TYPE_HARD) return "";
   std::vector<char> value(link.u.val_size + 1);
   H5Lget_val(file, name.c_str(), value.data(), link.u.val_size, H5P_DEFAULT);
   const char* target = value.data();
@@ -90,9 +90,11 @@ fs::path find_linked_file(const fs::path& parent, const fs::path& name) {
   const fs::path beside = parent.parent_path() / relative;
   if (fs::exists(beside)) return beside;
   const fs::path beside_original = fs::canonical(parent).parent_path() / relative;
-  if (!fs::exists(beside_original)) throw InputError("{} is missing", (name.is_absolute() ? name : beside).string());
+  if (!fs::exists(beside_original))
+    throw InputError("{} is missing", (name.is_absolute() ? name : beside).string());
   if (fs::exists(relative) && !fs::equivalent(relative, beside_original))
-    throw InputError("{} is both in the current directory and at {}", relative.string(), beside_original.string());
+    throw InputError("{} is both in the current directory and at {}", relative.string(),
+                     beside_original.string());
   return beside_original;
 }
 
@@ -103,12 +105,14 @@ Hdf5Id open_dataset(hid_t file, const std::string& path, const std::string& name
   if (dataset.is_valid()) return dataset;
 
   ErrorTrap while_looking;
-  const std::string what = std::format("{}: cannot open {}{} as a dataset", path, quote(name), describe_link(file, name));
+  const std::string what =
+      std::format("{}: cannot open {}{} as a dataset", path, quote(name), describe_link(file, name));
   if (!access.fault().empty()) throw InputError("{}: {}", what, access.fault());
   trap.throw_if_system_failed("cannot read " + path);
   if (H5Lexists(file, name.c_str(), access.properties()) > 0) trap.fail(what);
   const std::vector<std::string> names = dataset_names(file);
-  throw InputError("{} has no dataset {}; {}", path, quote(name), names.empty() ? "it has none at all" : suggest(name, names));
+  throw InputError("{} has no dataset {}; {}", path, quote(name),
+                   names.empty() ? "it has none at all" : suggest(name, names));
 }
 
 std::vector<std::string> dataset_names(hid_t file) {
@@ -118,7 +122,8 @@ std::vector<std::string> dataset_names(hid_t file) {
   std::vector<std::string> names;
   H5Lvisit2(file, H5_INDEX_NAME, H5_ITER_INC, collect_name, &names);
   names.resize(std::min(names.size(), most_names));
-  std::erase_if(names, [&](const std::string& name) { return access.kind_of(file, name.c_str()) != H5O_TYPE_DATASET; });
+  std::erase_if(
+      names, [&](const std::string& name) { return access.kind_of(file, name.c_str()) != H5O_TYPE_DATASET; });
   return names;
 }
 
@@ -129,7 +134,8 @@ std::vector<std::string> dataset_names_matching(hid_t file, const std::string& p
   for (const fs::path& part : fs::path(pattern).relative_path()) {
     for (const fs::path& group : std::exchange(found, {})) {
       std::vector<std::string> children;
-      H5Literate_by_name2(file, group.empty() ? "." : group.c_str(), H5_INDEX_NAME, H5_ITER_INC, nullptr, collect_name, &children, access.properties());
+      H5Literate_by_name2(file, group.empty() ? "." : group.c_str(), H5_INDEX_NAME, H5_ITER_INC, nullptr,
+                          collect_name, &children, access.properties());
       for (const std::string& child : children) {
         if (matches_glob(child, part)) found.push_back(group / child);
       }
@@ -138,7 +144,9 @@ std::vector<std::string> dataset_names_matching(hid_t file, const std::string& p
   std::vector<std::string> names;
   for (const fs::path& name : found) {
     // A broken link stays in, to be reported rather than left out.
-    if (const H5O_type_t kind = access.kind_of(file, name.c_str()); kind == H5O_TYPE_DATASET || kind == H5O_TYPE_UNKNOWN) names.push_back(name);
+    if (const H5O_type_t kind = access.kind_of(file, name.c_str());
+        kind == H5O_TYPE_DATASET || kind == H5O_TYPE_UNKNOWN)
+      names.push_back(name);
   }
   return names;
 }

@@ -5,7 +5,9 @@
 namespace shardtrain {
 
 Hdf5Output::Hdf5Output(fs::path path, int64_t rows)
-    : path_(std::move(path)), temporary_(std::format("{}.{}{}", path_.string(), unique_token(), PendingFile::temporary_suffix)), rows_(rows) {
+    : path_(std::move(path)),
+      temporary_(std::format("{}.{}{}", path_.string(), unique_token(), PendingFile::temporary_suffix)),
+      rows_(rows) {
   ErrorTrap trap;
   const Hdf5Id access(H5Pcreate(H5P_FILE_ACCESS));
   H5Pset_file_locking(access, /*use_file_locking=*/false, /*ignore_when_disabled=*/true);
@@ -32,12 +34,15 @@ void Hdf5Output::append(const std::string& name, ElementType type, const Shape& 
   if (!dataset.id.is_valid()) {
     const Hdf5Id with_groups(H5Pcreate(H5P_LINK_CREATE));
     H5Pset_create_intermediate_group(with_groups, 1);
-    dataset.id = Hdf5Id(H5Dcreate2(file_, name.c_str(), native_type(type), stored, with_groups, H5P_DEFAULT, H5P_DEFAULT));
+    dataset.id = Hdf5Id(
+        H5Dcreate2(file_, name.c_str(), native_type(type), stored, with_groups, H5P_DEFAULT, H5P_DEFAULT));
   }
   std::vector<hsize_t> start(rank);
   start.front() = std::exchange(dataset.written, dataset.written + shape.front());
-  if (!dataset.id.is_valid() || H5Sselect_hyperslab(stored, H5S_SELECT_SET, start.data(), nullptr, count.data(), nullptr) < 0 ||
-      H5Dwrite(dataset.id, native_type(type), Hdf5Id(H5Screate_simple(rank, count.data(), nullptr)), stored, H5P_DEFAULT, values) < 0)
+  if (!dataset.id.is_valid() ||
+      H5Sselect_hyperslab(stored, H5S_SELECT_SET, start.data(), nullptr, count.data(), nullptr) < 0 ||
+      H5Dwrite(dataset.id, native_type(type), Hdf5Id(H5Screate_simple(rank, count.data(), nullptr)), stored,
+               H5P_DEFAULT, values) < 0)
     trap.fail(std::format("cannot write {} to {}", quote(name), path_.string()));
 }
 

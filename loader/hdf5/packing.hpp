@@ -7,7 +7,8 @@
 
 namespace shardtrain {
 
-/// netCDF's way to store values: scale_factor and add_offset, and _FillValue or missing_value for those that are missing.
+/// netCDF's way to store values: scale_factor and add_offset, and _FillValue or missing_value for those that
+/// are missing.
 class Packing {
  public:
   Packing() = default;

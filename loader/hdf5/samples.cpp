@@ -12,13 +12,15 @@ namespace {
 /// Where element `index` of an array is once every axis has been reversed.
 int64_t reversed_index(int64_t index, const Shape& shape) {
   int64_t reversed = 0;
-  for (auto size = shape.rbegin(); size != shape.rend(); index /= *size++) reversed = reversed * *size + index % *size;
+  for (auto size = shape.rbegin(); size != shape.rend(); index /= *size++)
+    reversed = reversed * *size + index % *size;
   return reversed;
 }
 
 }  // namespace
 
-Hdf5Samples::Hdf5Samples(Hdf5Array array, const std::vector<std::string>& fields, const std::string& sample_axis)
+Hdf5Samples::Hdf5Samples(Hdf5Array array, const std::vector<std::string>& fields,
+                         const std::string& sample_axis)
     : array_(std::move(array)), cells_(array_.shape()) {
   layout_.label = array_.label();
   if (array_.is_void()) return;
@@ -26,7 +28,9 @@ Hdf5Samples::Hdf5Samples(Hdf5Array array, const std::vector<std::string>& fields
   layout_.rows = 1;
   if (sample_axis != "none") {
     if (cells_.empty())
-      throw InputError("{} has no axes, expected one that counts samples; or `sample_axis: none` for a file of one sample", layout_.label);
+      throw InputError(
+          "{} has no axes, expected one that counts samples; or `sample_axis: none` for a file of one sample",
+          layout_.label);
     axis_ = sample_axis == "last" ? cells_.size() - 1 : 0;
     layout_.rows = cells_[*axis_];
     cells_.erase(cells_.begin() + static_cast<std::ptrdiff_t>(*axis_));
@@ -51,12 +55,15 @@ void Hdf5Samples::choose_fields(const std::vector<std::string>& names) {
   std::vector<std::string> known(all.size());
   std::ranges::transform(all, known.begin(), &Field::name);
   if (names.empty() && known != std::vector<std::string>{""})
-    throw InputError("{} holds a table of named fields; choose some with `fields`, from {}", layout_.label, list_some(known));
+    throw InputError("{} holds a table of named fields; choose some with `fields`, from {}", layout_.label,
+                     list_some(known));
 
   for (const std::string& name : names.empty() ? known : names) {
     const auto field = std::ranges::find(all, name, &Field::name);
-    if (field == all.end()) throw InputError("{} has no field {}; {}", layout_.label, quote(name), suggest(name, known));
-    if (!field->type) throw InputError("{} holds {}, expected numbers", layout_.label, describe_values(*field));
+    if (field == all.end())
+      throw InputError("{} has no field {}; {}", layout_.label, quote(name), suggest(name, known));
+    if (!field->type)
+      throw InputError("{} holds {}, expected numbers", layout_.label, describe_values(*field));
     fields_.push_back(*field);
   }
 }
@@ -71,7 +78,8 @@ void Hdf5Samples::read(Range rows, ElementType type, std::byte* out) {
   if (!holds_plain_numbers()) {
     // A few fields may be wanted of very wide rows.
     constexpr int64_t most_bytes = 32 << 20;
-    const int64_t step = std::max<int64_t>(1, most_bytes / element_count(cells_) / static_cast<int64_t>(H5Tget_size(array_.type())));
+    const int64_t step = std::max<int64_t>(
+        1, most_bytes / element_count(cells_) / static_cast<int64_t>(H5Tget_size(array_.type())));
     for (int64_t row = rows.first; row < rows.last; row += step)
       read_fields({row, std::min(rows.last, row + step)}, type, out + (row - rows.first) * sample_bytes);
     return;
@@ -97,8 +105,10 @@ void Hdf5Samples::read_fields(Range rows, ElementType type, std::byte* out) {
     const int64_t width = element_count(field.shape);
     const std::size_t bytes = width * H5Tget_size(field.value_type);
     values_.resize(count * std::max<std::size_t>(bytes, width * size_of(type)));
-    for (std::size_t i = 0; i < count; ++i) std::memcpy(&values_[i * bytes], &elements_[i * element_bytes + field.offset], bytes);
-    if (H5Tconvert(field.value_type, native_type(type), count * width, values_.data(), nullptr, H5P_DEFAULT) < 0)
+    for (std::size_t i = 0; i < count; ++i)
+      std::memcpy(&values_[i * bytes], &elements_[i * element_bytes + field.offset], bytes);
+    if (H5Tconvert(field.value_type, native_type(type), count * width, values_.data(), nullptr, H5P_DEFAULT) <
+        0)
       trap.fail(std::format("{}: cannot convert {} to numbers", layout_.label, describe_values(field)));
     arrange(rows.size(), width, type, out);
     out += width * element_count(cells_) * size_of(type);
@@ -114,7 +124,8 @@ void Hdf5Samples::arrange(int64_t rows, int64_t width, ElementType type, std::by
   visit_element_type(type, [&]<class T>(T) {
     const auto* stored = reinterpret_cast<const T*>(values_.data());
     for (int64_t cell = 0; cell < cells; ++cell) {
-      T* place = reinterpret_cast<T*>(out) + (is_reversed() ? reversed_index(cell, cells_) : cell) * cell_stride;
+      T* place =
+          reinterpret_cast<T*>(out) + (is_reversed() ? reversed_index(cell, cells_) : cell) * cell_stride;
       for (int64_t row = 0; row < rows; ++row) {
         const T* element = stored + (is_reversed() ? cell * rows + row : row * cells + cell) * width;
         for (int64_t i = 0; i < width; ++i) place[row * sample + i * value_stride] = element[i];

@@ -5,7 +5,8 @@
 
 namespace shardtrain {
 
-/// A dataset, or some of its fields, as samples. A sample has a cell for each element of the dataset's other axes.
+/// A dataset, or some of its fields, as samples. A sample has a cell for each element of the dataset's other
+/// axes.
 class Hdf5Samples : public Samples {
  public:
   Hdf5Samples(Hdf5Array array, const std::vector<std::string>& fields, const std::string& sample_axis);

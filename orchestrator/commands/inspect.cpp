@@ -24,10 +24,16 @@ void comment(std::string text) {
 
 void list(const DatasetSummary& dataset, std::size_t name_width) {
   std::vector<std::string> storage = dataset.notes;
-  storage.insert(storage.begin(), dataset.chunk.empty() ? "contiguous" : "chunks of " + describe(dataset.chunk));
-  const auto describe_field = [](const FieldSummary& field) { return field.values + (field.shape.empty() ? "" : " " + describe(field.shape)); };
-  const std::string values = dataset.is_table() ? "table" : dataset.fields.empty() ? "?" : describe_field(dataset.fields.front());
-  comment(std::format("  {:<{}}  {:<20}  {:<8}  {}", dataset.name, name_width, describe(dataset.shape), values, join(storage)));
+  storage.insert(storage.begin(),
+                 dataset.chunk.empty() ? "contiguous" : "chunks of " + describe(dataset.chunk));
+  const auto describe_field = [](const FieldSummary& field) {
+    return field.values + (field.shape.empty() ? "" : " " + describe(field.shape));
+  };
+  const std::string values = dataset.is_table()       ? "table"
+                             : dataset.fields.empty() ? "?"
+                                                      : describe_field(dataset.fields.front());
+  comment(std::format("  {:<{}}  {:<20}  {:<8}  {}", dataset.name, name_width, describe(dataset.shape),
+                      values, join(storage)));
   for (const FieldSummary& field : dataset.fields) {
     if (dataset.is_table()) comment(std::format("      {}: {}", field.name, describe_field(field)));
   }
@@ -41,14 +47,19 @@ std::string find_slow_layout(const DatasetSummary& dataset, const std::string& s
   if (bytes < 16 * mebibyte || sample_axis == "none") return "";
   const std::size_t axis = sample_axis == "last" ? dataset.shape.size() - 1 : 0;
   if (dataset.chunk.empty())
-    return axis > 0 ? "is contiguous with samples on the last axis, so each is scattered over the whole file" : "";
+    return axis > 0 ? "is contiguous with samples on the last axis, so each is scattered over the whole file"
+                    : "";
   const int64_t chunk_bytes = element_count(dataset.chunk) * dataset.element_bytes;
   const int64_t slab_bytes = bytes / dataset.shape[axis] * std::min(dataset.chunk[axis], dataset.shape[axis]);
-  if (dataset.chunk[axis] > 1 && (slab_bytes > 128 * mebibyte || 4 * dataset.chunk[axis] > dataset.shape[axis])) {
-    return std::format("has chunks that span {} ({}), too many to mix, so each is decoded several times an epoch",
-                       counted(dataset.chunk[axis], "sample"), describe_bytes(static_cast<double>(slab_bytes)));
+  if (dataset.chunk[axis] > 1 &&
+      (slab_bytes > 128 * mebibyte || 4 * dataset.chunk[axis] > dataset.shape[axis])) {
+    return std::format(
+        "has chunks that span {} ({}), too many to mix, so each is decoded several times an epoch",
+        counted(dataset.chunk[axis], "sample"), describe_bytes(static_cast<double>(slab_bytes)));
   }
-  if (chunk_bytes < 4 * kibibyte) return std::format("has chunks of only {}, each a read of its own", describe_bytes(static_cast<double>(chunk_bytes)));
+  if (chunk_bytes < 4 * kibibyte)
+    return std::format("has chunks of only {}, each a read of its own",
+                       describe_bytes(static_cast<double>(chunk_bytes)));
   return "";
 }
 
@@ -69,7 +80,8 @@ void list_file(const std::string& path, const std::vector<DatasetSummary>& conte
   for (const DatasetSummary& dataset : contents) {
     if (!dataset.fault.empty()) warn(dataset.fault);
     if (const std::string slowness = find_slow_layout(dataset, axis); !slowness.empty())
-      warn(std::format("{} {}; h5repack can give it chunks of whole samples, about 1 MiB each", quote(dataset.name), slowness));
+      warn(std::format("{} {}; h5repack can give it chunks of whole samples, about 1 MiB each",
+                       quote(dataset.name), slowness));
   }
 }
 
@@ -95,7 +107,8 @@ void inspect_command(const Arguments& arguments) {
       ++unlisted;
     }
     const auto has_values = [](const DatasetSummary& dataset) { return element_count(dataset.shape) > 0; };
-    if (example.empty() && std::ranges::any_of(contents, has_values)) std::tie(example, example_contents) = std::pair(file, contents);
+    if (example.empty() && std::ranges::any_of(contents, has_values))
+      std::tie(example, example_contents) = std::pair(file, contents);
   }
   if (unlisted > 0) comment(std::format("and {} with the same datasets", counted(unlisted, "more file")));
   comment("");

@@ -18,13 +18,18 @@ bool mentions(const std::string& name, const char* pattern) {
   return std::regex_search(name.substr(0, 200), std::regex(pattern, std::regex::icase));
 }
 
-bool sounds_like_target(const std::string& name) { return mentions(name, "(^|[/_])y($|_)|label|target|class|mask|seg|truth|par(am.*)?$"); }
-
-bool is_usable(const DatasetSummary& dataset) {
-  return !dataset.is_auxiliary && element_count(dataset.shape) > 0 && std::ranges::any_of(dataset.fields, &FieldSummary::holds_numbers);
+bool sounds_like_target(const std::string& name) {
+  return mentions(name, "(^|[/_])y($|_)|label|target|class|mask|seg|truth|par(am.*)?$");
 }
 
-int64_t size_of(const DatasetSummary& dataset) { return element_count(dataset.shape) * dataset.element_bytes; }
+bool is_usable(const DatasetSummary& dataset) {
+  return !dataset.is_auxiliary && element_count(dataset.shape) > 0 &&
+         std::ranges::any_of(dataset.fields, &FieldSummary::holds_numbers);
+}
+
+int64_t size_of(const DatasetSummary& dataset) {
+  return element_count(dataset.shape) * dataset.element_bytes;
+}
 
 int64_t rows_of(const DatasetSummary& dataset, const std::string& axis) {
   if (axis == "none") return 1;
@@ -33,7 +38,8 @@ int64_t rows_of(const DatasetSummary& dataset, const std::string& axis) {
 }
 
 std::string as_yaml(const std::string& text) {
-  const bool is_plain = text.size() < 200 && std::regex_match(text, std::regex(R"([\w/][-\w./]*)")) && !mentions(text, "^null$");
+  const bool is_plain = text.size() < 200 && std::regex_match(text, std::regex(R"([\w/][-\w./]*)")) &&
+                        !mentions(text, "^null$");
   return is_plain ? text : Json(text).dump(-1, ' ', false, Json::error_handler_t::replace);
 }
 
@@ -52,7 +58,9 @@ std::string as_yaml(const ColumnConfig& column) {
   if (column.shape) text += ", shape: " + describe(*column.shape);
   if (column.offset != 0) text += std::format(", offset: {}", column.offset);
   if (column.standardize) text += ", standardize: true";
-  if (column.missing != "error") text += ", missing: " + (column.missing.is_string() ? column.missing.get<std::string>() : column.missing.dump());
+  if (column.missing != "error")
+    text += ", missing: " +
+            (column.missing.is_string() ? column.missing.get<std::string>() : column.missing.dump());
   return text + "}";
 }
 
@@ -75,15 +83,19 @@ struct Guess {
       values.resize(start + part.size() * element_count(shape));
       samples->read(part, ElementType::f64, reinterpret_cast<std::byte*>(&values[start]));
     }
-    if (std::erase_if(values, [](double value) { return std::isnan(value); }) > 0) config.missing = config.standardize ? Json("mean") : Json(0);
+    if (std::erase_if(values, [](double value) { return std::isnan(value); }) > 0)
+      config.missing = config.standardize ? Json("mean") : Json(0);
   }
 };
 
 /// The input and the target, with their datasets and fields.
 std::pair<Guess, Guess> choose_columns(Contents contents, const std::string& axis) {
-  if (std::ranges::any_of(contents, [](const DatasetSummary& dataset) { return mentions(dataset.name, "train"); }))
+  if (std::ranges::any_of(contents,
+                          [](const DatasetSummary& dataset) { return mentions(dataset.name, "train"); }))
     std::erase_if(contents, [](const DatasetSummary& dataset) { return !mentions(dataset.name, "train"); });
-  const DatasetSummary lead = std::ranges::max(contents, {}, [](const DatasetSummary& dataset) { return std::pair(!sounds_like_target(dataset.name), size_of(dataset)); });
+  const DatasetSummary lead = std::ranges::max(contents, {}, [](const DatasetSummary& dataset) {
+    return std::pair(!sounds_like_target(dataset.name), size_of(dataset));
+  });
   Guess input{{.dataset = {lead.name}, .sample_axis = axis, .standardize = true}};
   Guess target{{.dataset = {lead.name}, .sample_axis = axis}};
 
@@ -93,18 +105,23 @@ std::pair<Guess, Guess> choose_columns(Contents contents, const std::string& axi
   }
   std::vector<std::string> columns{lead.name};
   for (const DatasetSummary& other : contents) {
-    if (lead.is_table() || other.is_table() || other.name == lead.name || rows_of(other, axis) != rows_of(lead, axis)) continue;
+    if (lead.is_table() || other.is_table() || other.name == lead.name ||
+        rows_of(other, axis) != rows_of(lead, axis))
+      continue;
     candidates.push_back(other.name);
-    if (other.shape == lead.shape && element_count(lead.shape) == rows_of(lead, axis)) columns.push_back(other.name);
+    if (other.shape == lead.shape && element_count(lead.shape) == rows_of(lead, axis))
+      columns.push_back(other.name);
   }
-  if (candidates.size() < (lead.is_table() ? 2 : 1)) throw InputError("nothing in it can be the target of {}", quote(lead.name));
+  if (candidates.size() < (lead.is_table() ? 2 : 1))
+    throw InputError("nothing in it can be the target of {}", quote(lead.name));
   const auto named = std::ranges::find_if(candidates, sounds_like_target);
   const std::string chosen = named != candidates.end() ? *named : candidates.back();
 
   if (lead.is_table()) {
     target.config.fields = input.config.exclude = {chosen};
     input.config.fields = {"*"};
-    if (lead.is_from_pandas && std::ranges::count(candidates, "index") > 0) input.config.exclude.emplace_back("index");
+    if (lead.is_from_pandas && std::ranges::count(candidates, "index") > 0)
+      input.config.exclude.emplace_back("index");
   } else {
     std::erase(columns, chosen);
     input.config.dataset = columns;
@@ -132,7 +149,9 @@ std::pair<std::string, int64_t> choose_loss(Guess& target, bool is_one_to_a_posi
   constexpr double most_classes = 1000;
   const std::set<double> seen(target.values.begin(), target.values.end());
   const bool are_whole = std::ranges::all_of(seen, [](double value) { return std::trunc(value) == value; });
-  if (seen.size() < 2 || !are_whole || *seen.begin() < 0 || *seen.begin() > 1 || *seen.rbegin() >= most_classes) return {"mse", 0};
+  if (seen.size() < 2 || !are_whole || *seen.begin() < 0 || *seen.begin() > 1 ||
+      *seen.rbegin() >= most_classes)
+    return {"mse", 0};
   if (*seen.rbegin() == 1) return {"bce_with_logits", 0};
   if (!is_one_to_a_position || 2 * static_cast<double>(seen.size()) < *seen.rbegin()) return {"mse", 0};
   target.config.offset = -*seen.begin();
@@ -148,7 +167,8 @@ std::string describe_model(Guess& input, Guess& target) {
 
   std::vector<std::string> layers;
   for (int i = 0; i < 2 && axes > 0; ++i) {
-    layers.insert(layers.end(), {std::format("conv{}d: {{out: {}, kernel: 3, padding: 1}}", axes, 16 << i), "batch_norm", "relu"});
+    layers.insert(layers.end(), {std::format("conv{}d: {{out: {}, kernel: 3, padding: 1}}", axes, 16 << i),
+                                 "batch_norm", "relu"});
     if (!is_spatial && std::ranges::min(extent) >= 8) layers.emplace_back("max_pool: 2");
   }
   if (is_spatial) {
@@ -157,14 +177,19 @@ std::string describe_model(Guess& input, Guess& target) {
     if (axes > 0 && element_count(extent) > 4096) layers.emplace_back("adaptive_avg_pool: 4");
     if (input.shape.size() > 1) layers.emplace_back("flatten");
     if (squeezed(target.shape).size() > 1) target.config.shape = {element_count(target.shape)};
-    layers.insert(layers.end(), {"linear: 128", "relu", std::format("linear: {}", classes > 0 ? classes : element_count(target.shape))});
+    layers.insert(layers.end(),
+                  {"linear: 128", "relu",
+                   std::format("linear: {}", classes > 0 ? classes : element_count(target.shape))});
   }
   return std::format("model:\n  layers:\n    - {}\ntrain:\n  loss: {}\n", join(layers, "\n    - "), loss);
 }
 
 /// The datasets that the same files hold for testing, or else a fraction.
-std::string describe_validation(const Contents& contents, const Guess& input, const Guess& target, int64_t samples) {
-  const auto exists = [&](const std::string& name) { return std::ranges::count(contents, name, &DatasetSummary::name) > 0; };
+std::string describe_validation(const Contents& contents, const Guess& input, const Guess& target,
+                                int64_t samples) {
+  const auto exists = [&](const std::string& name) {
+    return std::ranges::count(contents, name, &DatasetSummary::name) > 0;
+  };
   for (const char* word : {"valid", "val", "test"}) {
     const auto renamed = [&](std::vector<std::string> names) {
       for (std::string& name : names) boost::replace_first(name, "train", word);
@@ -185,9 +210,12 @@ std::string guess_sample_axis(const Contents& contents, std::size_t files) {
   Contents usable;
   std::ranges::copy_if(contents, std::back_inserter(usable), is_usable);
   if (usable.size() < 2) return "first";
-  const DatasetSummary lead = std::ranges::max(usable, {}, [](const DatasetSummary& dataset) { return size_of(dataset); });
+  const DatasetSummary lead =
+      std::ranges::max(usable, {}, [](const DatasetSummary& dataset) { return size_of(dataset); });
   const auto agree_on = [&](const char* axis) {
-    return std::ranges::count_if(usable, [&](const DatasetSummary& other) { return rows_of(other, axis) == rows_of(lead, axis); }) > 1;
+    return std::ranges::count_if(usable, [&](const DatasetSummary& other) {
+             return rows_of(other, axis) == rows_of(lead, axis);
+           }) > 1;
   };
   if (agree_on("first") || lead.is_table()) return "first";
   // The channels of an image come first, and its mask has none.
@@ -195,18 +223,23 @@ std::string guess_sample_axis(const Contents& contents, std::size_t files) {
   return agree_on("last") && !are_images ? "last" : "none";
 }
 
-std::string starter_config(const std::vector<std::string>& files, const std::string& example, Contents contents) {
+std::string starter_config(const std::vector<std::string>& files, const std::string& example,
+                           Contents contents) {
   const std::string axis = guess_sample_axis(contents, files.size());
-  std::erase_if(contents, [](const DatasetSummary& dataset) { return !is_usable(dataset) || !dataset.fault.empty(); });
+  std::erase_if(contents,
+                [](const DatasetSummary& dataset) { return !is_usable(dataset) || !dataset.fault.empty(); });
   if (contents.empty()) throw InputError("it holds no samples that can be read");
   auto [input, target] = choose_columns(contents, axis);
   const std::unique_ptr<DataFile> file = open_data_file({}, example);
   input.look(*file);
   target.look(*file);
   const std::string model = describe_model(input, target);
-  const int64_t samples = std::ssize(files) * rows_of(*std::ranges::find(contents, input.config.dataset.front(), &DatasetSummary::name), axis);
+  const int64_t samples =
+      std::ssize(files) *
+      rows_of(*std::ranges::find(contents, input.config.dataset.front(), &DatasetSummary::name), axis);
   return std::format("data:\n  train: {}\n{}  inputs: [{}]\n  targets: [{}]\n{}", as_yaml(files),
-                     describe_validation(contents, input, target, samples), as_yaml(input.config), as_yaml(target.config), model);
+                     describe_validation(contents, input, target, samples), as_yaml(input.config),
+                     as_yaml(target.config), model);
 }
 
 }  // namespace shardtrain

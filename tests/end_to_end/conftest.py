@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-pytest.register_assert_rewrite("clusters", "faults", "harness", "reference")
+pytest.register_assert_rewrite("clusters", "faults", "harness", "reference", "scripted")
 from clusters import ClusterRun, GridEngine, Lsf, Slurm, make_long  # noqa: E402
 from faults import make_many_rounds  # noqa: E402
 from harness import Project, wait_for  # noqa: E402

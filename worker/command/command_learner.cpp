@@ -15,7 +15,8 @@ Json path_or_null(const fs::path& path) { return path.empty() ? Json() : Json(pa
 Tally tally_of(const Json& answer, int64_t samples) {
   const auto sum_of = [&](const std::string& name, const Json& mean) {
     if (mean.is_null()) throw DivergenceError("worker.command's {} is not finite", name);
-    if (!mean.is_number()) throw Error("worker.command answered {}; expected a number as {}", quote(answer.dump()), name);
+    if (!mean.is_number())
+      throw Error("worker.command answered {}; expected a number as {}", quote(answer.dump()), name);
     return mean.get<double>() * static_cast<double>(samples);
   };
   Tally tally{.samples = samples, .loss = sum_of("loss", answer.value("loss", Json("absent")))};
@@ -39,24 +40,39 @@ Json CommandLearner::describe(const Task& task) const {
   for (auto [step, last] = task.samples.steps(setup_); step < last; ++step) {
     std::vector<int64_t> samples(batches.size(step));
     for (int64_t& sample : samples) sample = index.stored_number(*next++);
-    const double progress = (epoch + static_cast<double>(batches.start(step)) / static_cast<double>(shard_size)) / config.train.epochs;
+    const double progress =
+        (epoch + static_cast<double>(batches.start(step)) / static_cast<double>(shard_size)) /
+        config.train.epochs;
     const bool has_rate = config.worker.value().gets_learning_rates && split == Split::train;
     // Every language's generator takes 31 bits.
-    steps.push_back({{"samples", samples},
-                     {"seed", Random(config.train.seed, RandomUse::step, {epoch, shard, step}).next() >> 33U},
-                     {"lr", has_rate ? Json(learning_rate(config.train, task.earlier_steps + step, progress)) : Json()}});
+    steps.push_back(
+        {{"samples", samples},
+         {"seed", Random(config.train.seed, RandomUse::step, {epoch, shard, step}).next() >> 33U},
+         {"lr", has_rate ? Json(learning_rate(config.train, task.earlier_steps + step, progress)) : Json()}});
   }
   Json files = Json::array();
   for (const IndexedFile& file : index.files) {
     if (!file.path.empty()) files.push_back({{"path", file.path}, {"samples", file.samples}});
   }
-  return {{"protocol", protocol_version}, {"epoch", epoch}, {"shard", shard}, {"shards", shards}, {"seed", config.train.seed},
-          {"device", config.launch.device}, {"slot", slot_}, {"threads", config.launch.threads.value_or(1)},
-          {"data", index.holdout ? Split::train : split}, {"files", files}, {"steps", steps}};
+  return {{"protocol", protocol_version},
+          {"epoch", epoch},
+          {"shard", shard},
+          {"shards", shards},
+          {"seed", config.train.seed},
+          {"device", config.launch.device},
+          {"slot", slot_},
+          {"threads", config.launch.threads.value_or(1)},
+          {"data", index.holdout ? Split::train : split},
+          {"files", files},
+          {"steps", steps}};
 }
 
-Json CommandLearner::ask(Json request, const std::string& kind, const TaskFiles& files, const OnProgress& on_progress) {
-  request.update({{"kind", kind}, {"weights", path_or_null(files.weights)}, {"optimizer_state", path_or_null(files.optimizer_state)}, {"output", path_or_null(files.output)}});
+Json CommandLearner::ask(Json request, const std::string& kind, const TaskFiles& files,
+                         const OnProgress& on_progress) {
+  request.update({{"kind", kind},
+                  {"weights", path_or_null(files.weights)},
+                  {"optimizer_state", path_or_null(files.optimizer_state)},
+                  {"output", path_or_null(files.output)}});
   std::optional<Json> answer;
   try {
     while (!answer) {
@@ -76,8 +92,8 @@ Json CommandLearner::ask(Json request, const std::string& kind, const TaskFiles&
   return *answer;
 }
 
-TaskProgress CommandLearner::run(const Task& task, Stretch samples, const TaskFiles& files, const std::vector<Stretch>& /*upcoming*/,
-                                 const OnProgress& on_progress) {
+TaskProgress CommandLearner::run(const Task& task, Stretch samples, const TaskFiles& files,
+                                 const std::vector<Stretch>& /*upcoming*/, const OnProgress& on_progress) {
   const Stopwatch clock;
   const Json request = describe(task);
   TaskFiles start{.weights = files.weights, .optimizer_state = files.optimizer_state};
@@ -92,7 +108,10 @@ TaskProgress CommandLearner::run(const Task& task, Stretch samples, const TaskFi
     without_steps["steps"] = Json::array();
     start = {.weights = initial.emplace(files.output).path()};
     ask(without_steps, "init",
-        {.weights = model.weights ? model.weights->file : "", .optimizer_state = model.optimizer_state.value_or(""), .output = start.weights}, on_progress);
+        {.weights = model.weights ? model.weights->file : "",
+         .optimizer_state = model.optimizer_state.value_or(""),
+         .output = start.weights},
+        on_progress);
     if (model.optimizer_state) start.optimizer_state = start.weights;
     initial->publish(start.weights);
   }
@@ -100,7 +119,8 @@ TaskProgress CommandLearner::run(const Task& task, Stretch samples, const TaskFi
   const bool trains = task.kind != TaskKind::validate;
   const Draft draft(task.kind == TaskKind::train ? files.output : fs::path());
   if (trains) start.output = draft.path();
-  Tally tally = tally_of(ask(request, trains ? "train" : "validate", start, on_progress), samples.positions.size());
+  Tally tally =
+      tally_of(ask(request, trains ? "train" : "validate", start, on_progress), samples.positions.size());
   if (trains) draft.publish(start.weights);
   tally.seconds = clock.seconds();
   return {task.samples.steps(setup_).last, tally};

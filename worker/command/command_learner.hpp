@@ -13,8 +13,8 @@ class CommandLearner : public Learner {
   CommandLearner(Setup setup, int slot) : setup_(std::move(setup)), slot_(slot) {}
 
   [[nodiscard]] const Setup& setup() const override { return setup_; }
-  TaskProgress run(const Task& task, Stretch samples, const TaskFiles& files, const std::vector<Stretch>& upcoming,
-                   const OnProgress& on_progress) override;
+  TaskProgress run(const Task& task, Stretch samples, const TaskFiles& files,
+                   const std::vector<Stretch>& upcoming, const OnProgress& on_progress) override;
   [[nodiscard]] int gpus() const override { return gpus_; }
 
  private:

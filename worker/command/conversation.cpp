@@ -44,11 +44,13 @@ Conversation::Conversation(const WorkerConfig& config) {
 Conversation::~Conversation() {
   input_ = Descriptor();
   std::string_view nothing;
-  for (const Stopwatch waited; !is_busy_ && waited.seconds() < 3 && exchange(nothing);) std::cerr << std::exchange(unread_, {});
+  for (const Stopwatch waited; !is_busy_ && waited.seconds() < 3 && exchange(nothing);)
+    std::cerr << std::exchange(unread_, {});
 }
 
 bool Conversation::exchange(std::string_view& unsent) {
-  std::array<pollfd, 2> ends{pollfd{output_.number(), POLLIN, 0}, {unsent.empty() ? -1 : input_.number(), POLLOUT, 0}};
+  std::array<pollfd, 2> ends{pollfd{output_.number(), POLLIN, 0},
+                             {unsent.empty() ? -1 : input_.number(), POLLOUT, 0}};
   ::poll(ends.data(), ends.size(), /*timeout=*/200);
   if (ends[1].revents != 0) {
     const ssize_t sent = ::write(input_.number(), unsent.data(), unsent.size());
@@ -64,7 +66,8 @@ bool Conversation::exchange(std::string_view& unsent) {
 
 std::optional<Json> Conversation::take_message() {
   constexpr std::size_t lines_kept = 12;
-  for (std::size_t end = 0; (end = unread_.find('\n')) != std::string::npos || unread_.size() > longest_line;) {
+  for (std::size_t end = 0;
+       (end = unread_.find('\n')) != std::string::npos || unread_.size() > longest_line;) {
     const std::string line = unread_.substr(0, end);
     unread_.erase(0, line.size() + 1);
     // A progress bar may have left its line open.
@@ -72,7 +75,9 @@ std::optional<Json> Conversation::take_message() {
       const std::string text = line.substr(start + mark.size());
       Json message = Json::parse(text, nullptr, /*allow_exceptions=*/false);
       if (message.is_object()) return message;
-      throw Error("worker.command answered {}; expected a JSON object, with null for a number that is not finite", quote(text));
+      throw Error(
+          "worker.command answered {}; expected a JSON object, with null for a number that is not finite",
+          quote(text));
     }
     std::cerr << line + "\n";
     last_lines_.push_back("    " + line.substr(0, 300));
@@ -105,8 +110,8 @@ std::optional<Json> Conversation::ask(const Json& request, const std::function<v
   }
   if (status.value().is_success() && has_answered_ && done == 0) return std::nullopt;
   sleep_interruptibly(Seconds(0.1));  // a preemption may have reached it first
-  throw Error("worker.command {} without an answer{}{}", status->describe(), last_lines_.empty() ? "" : ", after:\n",
-              join({last_lines_.begin(), last_lines_.end()}, "\n"));
+  throw Error("worker.command {} without an answer{}{}", status->describe(),
+              last_lines_.empty() ? "" : ", after:\n", join({last_lines_.begin(), last_lines_.end()}, "\n"));
 }
 
 }  // namespace shardtrain

@@ -9,8 +9,8 @@
 
 namespace shardtrain {
 
-/// The running program of worker.command. It gets a line of JSON for each task; what it prints goes to the log, but for
-/// the lines that are marked as answers.
+/// The running program of worker.command. It gets a line of JSON for each task; what it prints goes to the
+/// log, but for the lines that are marked as answers.
 class Conversation {
  public:
   explicit Conversation(const WorkerConfig& config);
@@ -19,8 +19,8 @@ class Conversation {
   /// Gives an idle program a moment to end by itself.
   ~Conversation();
 
-  /// Returns the answer. Nothing means that the program has done a task before and has then ended well, as one may that does
-  /// one task a start. `on_progress` is called several times a second, and may throw.
+  /// Returns the answer. Nothing means that the program has done a task before and has then ended well, as
+  /// one may that does one task a start. `on_progress` is called several times a second, and may throw.
   std::optional<Json> ask(const Json& request, const std::function<void(int64_t samples_done)>& on_progress);
 
  private:

@@ -35,7 +35,8 @@ void check(const TensorFile& draft, const TensorFile& start) {
   (void)draft.locate(model, "the start weights");
   for (const TensorEntry& tensor : draft.tensors()) {
     const TensorEntry* before = start.find(tensor.name);
-    if (before == nullptr && !is_optimizer_state(tensor.name)) throw InputError("it has tensor {}, which the start weights lack", quote(tensor.name));
+    if (before == nullptr && !is_optimizer_state(tensor.name))
+      throw InputError("it has tensor {}, which the start weights lack", quote(tensor.name));
     // A mask holds infinities from the start.
     if (!is_finite(draft, tensor) && (before == nullptr || is_finite(start, *before)))
       throw DivergenceError("tensor {} is no longer finite", tensor.name);
@@ -46,7 +47,9 @@ void check(const TensorFile& draft, const TensorFile& start) {
 
 Draft::Draft(fs::path target)
     : target_(std::move(target)),
-      path_(std::format("{}.{}{}", (target_.empty() ? fs::temp_directory_path() / "weights" : target_).string(), unique_token(), PendingFile::temporary_suffix)) {}
+      path_(std::format("{}.{}{}",
+                        (target_.empty() ? fs::temp_directory_path() / "weights" : target_).string(),
+                        unique_token(), PendingFile::temporary_suffix)) {}
 
 Draft::~Draft() {
   std::error_code never_written;

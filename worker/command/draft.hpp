@@ -14,7 +14,8 @@ class Draft {
   ~Draft();
 
   [[nodiscard]] const fs::path& path() const { return path_; }
-  /// Checks that it has the model's tensors of `start`, and is as finite. Then copies it to the target, durably and with a checksum.
+  /// Checks that it has the model's tensors of `start`, and is as finite. Then copies it to the target,
+  /// durably and with a checksum.
   void publish(const fs::path& start) const;
 
  private:

@@ -30,6 +30,6 @@ class LayerList : public Model {
 
   std::vector<Stage> stages_;
   Initialisation initialisation_;
-  };
+};
 
 }  // namespace shardtrain

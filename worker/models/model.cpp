@@ -34,7 +34,8 @@ NamedTensors Model::parameters() const {
   NamedTensors trained;
   std::set<const at::TensorImpl*> seen;
   for (const NamedTensor& named : weights_) {
-    if (named.tensor.requires_grad() && seen.insert(named.tensor.unsafeGetTensorImpl()).second) trained.push_back(named);
+    if (named.tensor.requires_grad() && seen.insert(named.tensor.unsafeGetTensorImpl()).second)
+      trained.push_back(named);
   }
   return trained;
 }
@@ -47,20 +48,25 @@ std::set<std::string> Model::buffer_names() const {
 
 void Model::adopt_weight(const std::string& name, const at::Tensor& tensor) {
   if (tensor.requires_grad() && tensor.scalar_type() != at::kFloat)
-    throw InputError("parameter {} is {}, expected Float; convert the model with .float()", quote(name), toString(tensor.scalar_type()));
+    throw InputError("parameter {} is {}, expected Float; convert the model with .float()", quote(name),
+                     toString(tensor.scalar_type()));
   // The fused optimizers walk raw memory.
   if (!tensor.is_non_overlapping_and_dense()) tensor.set_data(tensor.detach().contiguous());
   const auto overlaps = [&](const NamedTensor& other) {
-    return !other.tensor.is_same(tensor) && tensor.numel() > 0 && other.tensor.data_ptr() == tensor.data_ptr();
+    return !other.tensor.is_same(tensor) && tensor.numel() > 0 &&
+           other.tensor.data_ptr() == tensor.data_ptr();
   };
   if (const auto other = std::ranges::find_if(weights_, overlaps); other != weights_.end()) {
-    throw InputError("parameters {} and {} share memory without being one; tie them as in `b.weight = a.weight`", quote(other->name), quote(name));
+    throw InputError(
+        "parameters {} and {} share memory without being one; tie them as in `b.weight = a.weight`",
+        quote(other->name), quote(name));
   }
   weights_.push_back({name, tensor});
 }
 
 void Model::adopt_buffer(const std::string& name, const at::Tensor& tensor) {
-  if (!tensor.is_non_overlapping_and_dense()) tensor.set_data(tensor.contiguous());  // an expanded one cannot be loaded into
+  if (!tensor.is_non_overlapping_and_dense())
+    tensor.set_data(tensor.contiguous());  // an expanded one cannot be loaded into
   if (!tensor.isfinite().all().item<bool>()) masks_.insert(name);
   buffers_.push_back({name, tensor});
 }
@@ -75,7 +81,9 @@ void Model::freeze(const std::vector<std::string>& patterns) {
       tensor.set_requires_grad(false);
       has_matched = true;
     }
-    if (!has_matched) throw InputError("model.freeze: {} names no parameter; the model has {}", quote(pattern), list_some(names));
+    if (!has_matched)
+      throw InputError("model.freeze: {} names no parameter; the model has {}", quote(pattern),
+                       list_some(names));
   }
 }
 
@@ -87,7 +95,9 @@ std::vector<std::string> Model::load(const StartWeights& start) {
   for (const auto& [name, tensor] : tensors) {
     if (file.find(name) != nullptr) stored.insert(tensor.unsafeGetTensorImpl());
   }
-  std::erase_if(tensors, [&](const NamedTensor& named) { return file.find(named.name) == nullptr && stored.contains(named.tensor.unsafeGetTensorImpl()); });
+  std::erase_if(tensors, [&](const NamedTensor& named) {
+    return file.find(named.name) == nullptr && stored.contains(named.tensor.unsafeGetTensorImpl());
+  });
 
   std::vector<TensorEntry> wanted(tensors.size());
   std::ranges::transform(tensors, wanted.begin(), entry_for);
@@ -102,14 +112,16 @@ Tensors Model::rehearse(const Setup& setup, Split split) {
   const at::NoGradGuard no_gradients;
   Tensors kept;
   for (const NamedTensor& buffer : buffers_) kept.push_back(buffer.tensor.clone());
-  const Tensors inputs = zeros_for(setup, split, {0, static_cast<int64_t>(setup.inputs())}, weights_.front().tensor.device());
+  const Tensors inputs =
+      zeros_for(setup, split, {0, static_cast<int64_t>(setup.inputs())}, weights_.front().tensor.device());
   Tensors outputs = forward(inputs, /*training=*/false);
   settle();
   for (std::size_t i = 0; i < kept.size(); ++i) buffers_[i].tensor.copy_(kept[i]);
 
   for (const at::Tensor& output : outputs) {
     if (!setup.config.train.has_own_loss() && (output.dim() == 0 || output.size(0) != inputs.front().size(0)))
-      throw InputError("the model gives {} for a batch of {}; expected the samples on the first axis", describe(output.sizes().vec()), inputs.front().size(0));
+      throw InputError("the model gives {} for a batch of {}; expected the samples on the first axis",
+                       describe(output.sizes().vec()), inputs.front().size(0));
   }
   return outputs;
 }
@@ -117,8 +129,10 @@ Tensors Model::rehearse(const Setup& setup, Split split) {
 std::unique_ptr<Model> make_model(Setup& setup, at::Device device) {
   std::unique_ptr<Model> model = open_model(setup, device);
   model->freeze(setup.config.model.freeze);
-  if (model->parameters().empty()) throw InputError("the model has no parameters to train, or all are frozen");
-  setup.outputs = setup.config.model.is_layer_list() ? std::vector{setup.network().output()} : sample_shapes(model->rehearse(setup, Split::train));
+  if (model->parameters().empty())
+    throw InputError("the model has no parameters to train, or all are frozen");
+  setup.outputs = setup.config.model.is_layer_list() ? std::vector{setup.network().output()}
+                                                     : sample_shapes(model->rehearse(setup, Split::train));
   return model;
 }
 
@@ -127,14 +141,16 @@ Tensors zeros_for(const Setup& setup, Split split, Range columns, at::Device dev
   for (int64_t column = columns.first; column < columns.last; ++column) {
     Shape shape = setup.shape_for_model(split, column);
     shape.insert(shape.begin(), std::min<int64_t>(setup.config.train.batch_size, 2));
-    batches.push_back(at::zeros(shape, at::TensorOptions(setup.is_integer(column) ? at::kLong : at::kFloat).device(device)));
+    batches.push_back(at::zeros(
+        shape, at::TensorOptions(setup.is_integer(column) ? at::kLong : at::kFloat).device(device)));
   }
   return batches;
 }
 
 std::vector<Shape> sample_shapes(const Tensors& batches) {
   std::vector<Shape> shapes;
-  for (const at::Tensor& batch : batches) shapes.push_back(batch.sizes().slice(batch.dim() > 0 ? 1 : 0).vec());
+  for (const at::Tensor& batch : batches)
+    shapes.push_back(batch.sizes().slice(batch.dim() > 0 ? 1 : 0).vec());
   return shapes;
 }
 

@@ -24,7 +24,8 @@ class PluginModel : public Model {
     const PluginConfig& config = setup.config.model.plugin.value();
     const PluginLibrary library(config.file, "model");
     if (const std::string_view found = library.function<const char*()>("_libtorch")(); found != TORCH_VERSION)
-      throw InputError("{} was built against LibTorch {}, and shardtrain against {}; rebuild it", config.file, found, TORCH_VERSION);
+      throw InputError("{} was built against LibTorch {}, and shardtrain against {}; rebuild it", config.file,
+                       found, TORCH_VERSION);
 
     plugin::InputShapes inputs;
     for (std::size_t i = 0; i < setup.inputs(); ++i) inputs.push_back(setup.shape_for_model(Split::train, i));
@@ -51,6 +52,8 @@ class PluginModel : public Model {
 
 }  // namespace
 
-std::unique_ptr<Model> open_plugin_model(const Setup& setup, at::Device device) { return std::make_unique<PluginModel>(setup, device); }
+std::unique_ptr<Model> open_plugin_model(const Setup& setup, at::Device device) {
+  return std::make_unique<PluginModel>(setup, device);
+}
 
 }  // namespace shardtrain

@@ -20,7 +20,8 @@ namespace jit = torch::jit;
 /// The cause first, and then where it is in the user's own code.
 std::string describe_failure(const std::exception& error) {
   const auto* own = dynamic_cast<const c10::Error*>(&error);
-  const std::string text = boost::trim_copy(std::string(own != nullptr ? own->what_without_backtrace() : error.what()));
+  const std::string text =
+      boost::trim_copy(std::string(own != nullptr ? own->what_without_backtrace() : error.what()));
   const std::size_t traceback = text.find("Traceback of TorchScript, original code");
   const std::size_t last_line = text.rfind('\n');
   if (traceback == std::string::npos) return text;
@@ -37,7 +38,8 @@ void flatten(const c10::IValue& value, Tensors& tensors) {
   } else if (value.isGenericDict()) {
     for (const auto& entry : value.toGenericDict()) flatten(entry.value(), tensors);
   } else if (!value.isNone()) {
-    throw InputError("the model returns a {}; expected tensors, alone or in a tuple, list or dict", value.tagKind());
+    throw InputError("the model returns a {}; expected tensors, alone or in a tuple, list or dict",
+                     value.tagKind());
   }
 }
 
@@ -61,8 +63,9 @@ class ScriptModel : public Model {
     try {
       module_ = jit::load(path_, device);
     } catch (const std::exception& error) {
-      throw InputError("model.torchscript: expected a file from torch.jit.script(model).save(), but LibTorch says: {}",
-                       quote(describe_failure(error)));
+      throw InputError(
+          "model.torchscript: expected a file from torch.jit.script(model).save(), but LibTorch says: {}",
+          quote(describe_failure(error)));
     }
     for (const auto& [name, tensor] : module_.named_parameters()) adopt_weight(name, tensor);
     for (const auto& [prefix, owner] : module_.named_modules()) {
@@ -95,7 +98,8 @@ class ScriptModel : public Model {
       const at::Tensor now = owner.attr(name).toTensor();
       const at::Tensor& kept = buffers_[i].tensor;
       if (now.is_same(kept)) continue;
-      if (now.sizes() != kept.sizes()) throw InputError("the model changes the shape of its buffer {}", quote(buffers_[i].name));
+      if (now.sizes() != kept.sizes())
+        throw InputError("the model changes the shape of its buffer {}", quote(buffers_[i].name));
       owner.setattr(name, kept.copy_(now));
     }
   }
@@ -103,11 +107,14 @@ class ScriptModel : public Model {
  private:
   Tensors call(const std::string& name, const Tensors& arguments, std::string_view whose) {
     const std::optional<jit::Method> method = module_.find_method(name);
-    if (!method) throw InputError("the model has no method {}; one besides forward needs @torch.jit.export", name);
+    if (!method)
+      throw InputError("the model has no method {}; one besides forward needs @torch.jit.export", name);
     const std::vector<c10::Argument>& declared = method->function().getSchema().arguments();  // with self
-    const auto required = std::ranges::count_if(declared, [](const c10::Argument& argument) { return !argument.default_value(); });
+    const auto required = std::ranges::count_if(
+        declared, [](const c10::Argument& argument) { return !argument.default_value(); });
     if (std::ssize(arguments) < required - 1 || arguments.size() > declared.size() - 1)
-      throw InputError("the model's {} takes {}, but {} are {}", name, counted(required - 1, "tensor"), whose, arguments.size());
+      throw InputError("the model's {} takes {}, but {} are {}", name, counted(required - 1, "tensor"), whose,
+                       arguments.size());
 
     // Optimising on profiles would make a warm worker round otherwise than a fresh one.
     jit::setGraphExecutorOptimize(false);
@@ -138,13 +145,16 @@ class ScriptModel : public Model {
     assigns_attributes_ = !assigned.empty();
     for (const auto& [owner, name] : buffer_places_) assigned.erase(name);
     if (!stuck.empty()) {
-      warnings_.push_back(std::format(
-          "the model's {} is frozen in one mode for both training and validation, as after torch.jit.trace; save it with torch.jit.script",
-          join({stuck.begin(), stuck.end()}, " and ")));
+      warnings_.push_back(
+          std::format("the model's {} is frozen in one mode for both training and validation, as after "
+                      "torch.jit.trace; save it with torch.jit.script",
+                      join({stuck.begin(), stuck.end()}, " and ")));
     }
     if (!assigned.empty()) {
-      warnings_.push_back(std::format("the model assigns to {}, which is neither saved nor merged; if its outputs depend on that, make it a buffer",
-                                      list_some({assigned.begin(), assigned.end()})));
+      warnings_.push_back(
+          std::format("the model assigns to {}, which is neither saved nor merged; if its outputs depend on "
+                      "that, make it a buffer",
+                      list_some({assigned.begin(), assigned.end()})));
     }
   }
 
@@ -157,6 +167,8 @@ class ScriptModel : public Model {
 
 }  // namespace
 
-std::unique_ptr<Model> open_script_model(const Setup& setup, at::Device device) { return std::make_unique<ScriptModel>(setup, device); }
+std::unique_ptr<Model> open_script_model(const Setup& setup, at::Device device) {
+  return std::make_unique<ScriptModel>(setup, device);
+}
 
 }  // namespace shardtrain
