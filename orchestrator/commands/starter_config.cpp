@@ -6,6 +6,7 @@
 #include <set>
 
 #include "common/error.hpp"
+#include "common/setup.hpp"
 #include "common/text.hpp"
 #include "loader/column.hpp"
 

@@ -56,7 +56,7 @@ Setup small_setup(MergeMode mode) {
   Setup setup;
   setup.config.merge.mode = mode;
   setup.config.train.batch_size = 8;
-  setup.train = setup.valid = {{{"a.h5", 0, 60, 4}, {"b.h5", 60, 43, 1}}, {{"x", ElementType::f32, {3}}}};
+  setup.train = setup.valid = {{{"a.h5", 0, 60, 4}, {"b.h5", 60, 43, 1}}, {{{"x"}, ElementType::f32, {3}}}};
   return setup;
 }
 

@@ -131,7 +131,7 @@ std::unique_ptr<Model> make_model(Setup& setup, at::Device device) {
   model->freeze(setup.config.model.freeze);
   if (model->parameters().empty())
     throw InputError("the model has no parameters to train, or all are frozen");
-  setup.outputs = setup.config.model.is_layer_list() ? std::vector{setup.network().output()}
+  setup.outputs = setup.config.model.is_layer_list() ? std::vector<Shape>{setup.network().output()}
                                                      : sample_shapes(model->rehearse(setup, Split::train));
   return model;
 }
