@@ -124,13 +124,17 @@ void check_layer_list(const ConfigFile& file, const Setup& setup) {
 
 }  // namespace
 
-void check_outputs(const Setup& setup, Split split, const std::vector<Shape>& outputs) {
-  if (setup.config.train.has_own_loss()) return;
-  if (outputs.size() != setup.targets()) {
+void check_output_count(const Setup& setup, const std::vector<Shape>& outputs) {
+  if (!setup.config.train.has_own_loss() && outputs.size() != setup.targets()) {
     throw InputError(
         "the model gives {} for {}; expected one for each, or a loss of its own with `train.loss: model`",
         counted(std::ssize(outputs), "output"), counted(static_cast<int64_t>(setup.targets()), "target"));
   }
+  }
+
+void check_outputs(const Setup& setup, Split split, const std::vector<Shape>& outputs) {
+  if (setup.config.train.has_own_loss()) return;
+  check_output_count(setup, outputs);
   for (std::size_t i = 0; i < outputs.size(); ++i) {
     const std::size_t column = setup.inputs() + i;
     try {

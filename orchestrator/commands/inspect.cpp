@@ -100,6 +100,8 @@ void inspect_command(const Arguments& arguments) {
   std::set<std::string> signatures;
   int64_t unlisted = 0;
   for (const std::string& file : files) {
+    if (std::error_code error; !fs::is_regular_file(file, error))
+      throw InputError("cannot read {}: {}", file, error ? error.message() : "it is not a file");
     const std::vector<DatasetSummary> contents = list_contents(file);
     if (signatures.insert(signature(contents)).second || files.size() <= most_listed) {
       list_file(file, contents, files.size());

@@ -23,6 +23,7 @@ Usage: orchestrate -c CONFIG [-s SHARDS] [-e EPOCHS] [-p AT_ONCE] [-w WORK_DIR] 
        orchestrate status [-w WORK_DIR] [--json]   show a run's progress and jobs
        orchestrate cancel [-w WORK_DIR]            end a run's orchestrator and jobs
        orchestrate inspect FILE.h5...              show what is in it, and a config to start from
+       orchestrate -c CONFIG -i INPUT -r REFS ...  dtrain's parallelize.rb; see orchestrate -i --help
 
 Example: eight shards for ten epochs as Slurm jobs, merged every 50 batches
   orchestrate -c configs/fashion-mnist.yaml -s 8 -e 10 --launcher slurm --set merge.every=50

@@ -37,7 +37,7 @@ TEST_CASE("a short config gets the documented defaults") {
   CHECK(config["train"]["shards"] == 1);
   CHECK(config["train"]["epochs"] == 10);
   CHECK(config["data"]["prefetch"] == 2);
-  CHECK(config["data"]["train"]["targets"][0]["dataset"] == "y");
+  CHECK(config["data"]["train"]["targets"][0]["dataset"] == Json{"y"});
   CHECK(config["merge"] ==
         R"({"mode": "files", "every": null, "optimizer_state": "average", "bad_shards": "stop",
                                "outer": {"lr": 1, "momentum": null}})"_json);
@@ -92,7 +92,7 @@ TEST_CASE("a mistake is reported with its line, what was expected and what was f
                 ":7: model.layers[0]: unknown layer 'lienar'; did you mean 'linear'?");
   check_refused(replacing("linear: 3", "linear:\n      out: 3"), "indent them further");
   check_refused(replacing("linear: 3", "conv2d: 16"), "missing key 'kernel'");
-  check_refused(replacing("  layers:", "  builtin: cosmoflow\n  layers:"), "found both");
+  check_refused(replacing("  layers:", "  builtin: cosmoflow\n  layers:"), "found layers and builtin");
   check_refused(replacing("train.h5", "caf\xE9.h5"), "is not UTF-8");
   check_refused("", "expected the sections data, model and train, found nothing");
 }
@@ -126,8 +126,7 @@ TEST_CASE("an override may add to a value that the file gives in its short form"
   CHECK(config.data.train.inputs.at(0).dataset.at(0) == "x");
   CHECK(config.data.train.inputs.at(0).scale == 2);
   CHECK(load(clean, {parse_override("train.optimizer.lr=0.5")}).train.optimizer.lr == 0.5);
-  CHECK_THROWS_WITH_AS(load(clean, {parse_override("train.loss.name=mae")}),
-                       doctest::Contains("train.loss: expected"), InputError);
+  CHECK_THROWS_WITH_AS(load(clean, {parse_override("train.epochs.count=3")}), doctest::Contains("train.epochs: expected"), InputError);
 }
 
 TEST_CASE("resources need units, in any usual spelling") {

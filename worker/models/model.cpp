@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "common/checksum.hpp"
+#include "common/model_fit.hpp"
 #include "common/text.hpp"
 #include "common/weights.hpp"
 #include "worker/models/layer_list.hpp"
@@ -133,6 +134,7 @@ std::unique_ptr<Model> make_model(Setup& setup, at::Device device) {
     throw InputError("the model has no parameters to train, or all are frozen");
   setup.outputs = setup.config.model.is_layer_list() ? std::vector<Shape>{setup.network().output()}
                                                      : sample_shapes(model->rehearse(setup, Split::train));
+  check_output_count(setup, setup.outputs);
   return model;
 }
 
