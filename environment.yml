@@ -17,6 +17,7 @@ dependencies:
   - nlohmann_json=3.12
   - yaml-cpp=0.8
   - xxhash=0.8
+  - zlib=1.3
   # Tests, benchmarks and example data
   - doctest=2.5
   - rapidcheck=2023.4.13

@@ -6,6 +6,8 @@
 #include <iostream>
 
 #include "averager/merge_files.hpp"
+#include "averager/sparse_merge.hpp"
+#include "averager/sparse_recognition.hpp"
 #include "common/error.hpp"
 #include "common/program.hpp"
 #include "common/text.hpp"
@@ -15,8 +17,10 @@ namespace {
 
 constexpr std::string_view usage =
     R"(Merges safetensors files: their weighted mean, then an optional outer step with momentum.
+Or merges dtrain's sparse text weights, plain or gzipped: the mean of each feature that --select keeps.
 
 Usage: shardtrain-averager -o OUT [--samples 3,1] [--start FILE --outer-state FILE --momentum M] IN...
+       shardtrain-averager -o OUT --select "l2 select_k 100000" [--shards N] IN...
 
 Example: the mean of two models, of which the first saw three times the data
   shardtrain-averager -o mean.safetensors --samples 3,1 a.safetensors b.safetensors
@@ -46,10 +50,12 @@ std::optional<double> parse_momentum(const std::string& word) {
                    quote(word));
 }
 
+void check_output(const fs::path& path) {
+  if (fs::is_directory(path) || !fs::is_directory(fs::absolute(path).parent_path()))
+    throw InputError("cannot write {}: expected a file name in an existing directory", path.string());
+}
+
 void check(const MergeRequest& request) {
-  if (request.output.empty())
-    throw InputError("expected an output file, as in -o mean.safetensors (see --help)");
-  if (request.inputs.empty()) throw InputError("expected at least one input file (see --help)");
   if (!std::isfinite(request.outer.lr) || request.outer.lr <= 0) {
     throw InputError("--lr: expected a number above 0, found {}", request.outer.lr);
   }
@@ -60,11 +66,7 @@ void check(const MergeRequest& request) {
   if (request.start.empty() && (request.outer.lr != 1 || !request.outer_state_out.empty())) {
     throw InputError("an outer step needs --start, the weights that the inputs were trained from");
   }
-  for (const fs::path path : {request.output, request.outer_state_out}) {
-    if (!path.empty() && (fs::is_directory(path) || !fs::is_directory(fs::absolute(path).parent_path()))) {
-      throw InputError("cannot write {}: expected a file name in an existing directory", path.string());
-    }
-  }
+  if (!request.outer_state_out.empty()) check_output(request.outer_state_out);
   const auto is_same = [](const fs::path& a, const fs::path& b) {
     return !a.empty() && !b.empty() &&
            fs::weakly_canonical(fs::absolute(a)) == fs::weakly_canonical(fs::absolute(b));
@@ -78,11 +80,28 @@ void check(const MergeRequest& request) {
   }
 }
 
+void average_sparse(const MergeRequest& request, const Selection& selection, const po::variables_map& given) {
+  for (const auto& [name, value] : given) {
+    if (!value.defaulted() && name != "output" && name != "select" && name != "shards")
+      throw InputError("--{} is for safetensors files, but {} is text", name, request.inputs.front());
+  }
+  if (request.shards < std::ssize(request.inputs)) {
+    throw InputError("--shards: expected at least {}, the number of inputs; found {}", request.inputs.size(),
+                     request.shards);
+  }
+  const SparseSummary summary =
+      merge_sparse({request.inputs.begin(), request.inputs.end()}, request.shards, selection, request.output);
+  std::cout << std::format("wrote {}: {} of {} from {}, by {}\n", request.output, with_commas(summary.kept),
+                           counted(summary.features, "feature"), counted(request.shards, "shard"),
+                           selection.describe());
+}
+
 void average(const Arguments& arguments) {
   MergeRequest request;
   std::string samples;
   std::string momentum;
   std::string outer_state;
+  std::string selection = Selection::usual;
   bool drops_optimizer_state = false;
   po::options_description options("Options", 110);
   // clang-format off
@@ -95,7 +114,11 @@ void average(const Arguments& arguments) {
        "write the new outer state here, and leave the old one")
       ("momentum", po::value(&momentum)->value_name("M"), "a number or auto (default: auto with an outer state, else 0)")
       ("lr", po::value(&request.outer.lr)->value_name("RATE"), "the outer step's rate (default: 1)")
-      ("shards", po::value(&request.shards)->value_name("N"), "bounds auto momentum (default: the number of inputs)")
+      ("shards", po::value(&request.shards)->value_name("N"),
+       "bounds auto momentum, or divides text weights (default: the number of inputs)")
+      ("select", po::value(&selection)->value_name("RULE"),
+       "for text: 'NORM select_k K' or 'NORM cut THRESHOLD', where NORM is l0, l1, l2, linfty, mean or median "
+       "(default: l2 select_k 100000)")
       ("buffer", po::value(&request.buffer_patterns)->value_name("GLOB"),
        "tensors that get the mean but no outer step; may be repeated")
       ("drop-optimizer-state", po::bool_switch(&drops_optimizer_state), "leave out tensors named optimizer/...");
@@ -103,9 +126,18 @@ void average(const Arguments& arguments) {
   const auto given = parse_arguments(arguments, usage, options, &request.inputs);
   if (!given) return;
 
+  if (request.output.empty())
+    throw InputError("expected an output file, as in -o mean.safetensors (see --help)");
+  if (request.inputs.empty()) throw InputError("expected at least one input file (see --help)");
+  check_output(request.output);
+  if (!given->contains("shards")) request.shards = static_cast<int>(request.inputs.size());
+  if (are_sparse_text(request.inputs, given->contains("select")))
+    return average_sparse(request, Selection::parse(selection, "--select"), *given);
+  if (given->contains("select"))
+    throw InputError("--select is for text weights, but the inputs are safetensors");
+
   request.samples = parse_samples(samples, request.inputs.size());
   request.keeps_optimizer_state = !drops_optimizer_state;
-  if (!given->contains("shards")) request.shards = static_cast<int>(request.inputs.size());
   // Only a state that is updated in place may be missing: a mistyped name must not silently reset momentum.
   if (!request.outer_state_out.empty() || fs::exists(outer_state)) request.outer_state_in = outer_state;
   if (request.outer_state_out.empty()) request.outer_state_out = outer_state;
