@@ -12,7 +12,6 @@
 
 #include "common/pool/doorbell.hpp"
 #include "common/text.hpp"
-#include "orchestrator/launch/job_script.hpp"
 
 namespace shardtrain {
 namespace {
@@ -48,18 +47,22 @@ std::vector<std::string> step_command(const LaunchConfig& launch, int slot) {
 
 }  // namespace
 
-ChildLauncher::ChildLauncher(WorkDir work, LaunchConfig launch, int64_t claim)
-    : work_(std::move(work)), launch_(std::move(launch)), claim_(claim), script_(script_file(work_, claim)) {
+ChildLauncher::ChildLauncher(WorkDir work, LaunchConfig launch, int64_t claim, JobProgram program)
+    : work_(std::move(work)),
+      launch_(std::move(launch)),
+      claim_(claim),
+      program_(program),
+      script_(script_file(work_, claim)) {
   require_allocation(launch_);
-  write_text(script_, script(work_, launch_), Durability::cached);
+  write_text(script_, script(work_, launch_, program_), Durability::cached);
 }
 
 ChildLauncher::~ChildLauncher() {
   for (auto& [job, child] : children_) child.process.kill();  // all at once, before waiting for any
 }
 
-std::string ChildLauncher::script(const WorkDir& work, const LaunchConfig& launch) {
-  return "#!/bin/bash\n" + worker_commands(work, launch, "$1", "$2");
+std::string ChildLauncher::script(const WorkDir& work, const LaunchConfig& launch, JobProgram program) {
+  return "#!/bin/bash\n" + program.commands(work, launch, "$1", "$2");
 }
 
 void ChildLauncher::require_allocation(const LaunchConfig& launch) {
@@ -123,7 +126,9 @@ ChildLauncher::Child ChildLauncher::start(const std::string& job) {
   Descriptor doorbell(ends[0]);
   Descriptor input(ends[1]);
   if (!has_doorbell(launch_)) input = open_file("/dev/null", O_RDONLY);
-  ChildProcess process(command(launch_, script_, job, slot), input.number(), log.number(), log.number());
+  Command start = command(launch_, script_, job, slot);
+  if (program_.has_children) start.orphan_signal = SIGTERM;
+  ChildProcess process(start, input.number(), log.number(), log.number());
   return {slot, std::move(doorbell), std::move(log), std::move(process)};
 }
 

@@ -30,22 +30,10 @@ Membership terms_of(const LaunchConfig& launch) {
 /// `log`, `command` and `late_arguments` are bash code; the last is expanded after the setup lines have run.
 std::string commands(const WorkDir& work, const JobConfig& job, const std::string& log,
                      const std::string& command, const std::string& late_arguments) {
-  std::vector<std::string> lines{
-      std::format("shardtrain_command=({})", command),
-      std::format("exec >>{} 2>&1", log),
-      R"sh(echo "#$(printf ' %q' "${shardtrain_command[@]}")")sh",
-      R"sh(echo "# on ${SLURMD_NODENAME:-$(uname -n)} at $(date -u '+%F %T') UTC")sh",
-      "trap '' USR1 USR2 URG XCPU  # an early warning of the time limit must not kill",
-      std::format("cd {} 2>/dev/null || cd {}", bash_word(fs::current_path().string()),
-                  bash_word(work.root().string())),
-      R"sh(trap 'echo "# failed with status $?: $BASH_COMMAND"' ERR)sh",
-      "set -e",
-  };
-  lines.insert(lines.end(), job.setup.begin(), job.setup.end());
   // With exec, the scheduler's signals reach the program.
-  lines.push_back(std::format(R"(exec {}{}"${{shardtrain_command[@]}}"{})", job.prefix,
-                              job.prefix.empty() ? "" : " ", late_arguments));
-  return join(lines, "\n") + "\n";
+  return script_opening(work, job, log, command) + std::format("exec {}{}\"${{shardtrain_command[@]}}\"{}\n",
+                                                               job.prefix, job.prefix.empty() ? "" : " ",
+                                                               late_arguments);
 }
 
 /// Shell code that starts all ranks of a job.
@@ -83,6 +71,23 @@ std::string mpi_command(const LaunchConfig& launch) {
 
 std::string bash_word(std::string_view text) {
   return boost::replace_all_copy(shell_quote(text), "\n", R"('$'\n'')");
+}
+
+std::string script_opening(const WorkDir& work, const JobConfig& job, const std::string& log,
+                           const std::string& command) {
+  std::vector<std::string> lines{
+      std::format("shardtrain_command=({})", command),
+      std::format("exec >>{} 2>&1", log),
+      R"sh(echo "#$(printf ' %q' "${shardtrain_command[@]}")")sh",
+      R"sh(echo "# on ${SLURMD_NODENAME:-$(uname -n)} at $(date -u '+%F %T') UTC")sh",
+      "trap '' USR1 USR2 URG XCPU  # an early warning of the time limit must not kill",
+      std::format("cd {} 2>/dev/null || cd {}", bash_word(fs::current_path().string()),
+                  bash_word(work.root().string())),
+      R"sh(trap 'echo "# failed with status $?: $BASH_COMMAND"' ERR)sh",
+      "set -e",
+  };
+  lines.insert(lines.end(), job.setup.begin(), job.setup.end());
+  return join(lines, "\n") + "\n";
 }
 
 std::string worker_commands(const WorkDir& work, const LaunchConfig& launch, const std::string& job,

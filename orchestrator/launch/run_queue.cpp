@@ -5,12 +5,12 @@
 
 #include "common/host.hpp"
 #include "common/text.hpp"
-#include "orchestrator/launch/job_script.hpp"
 
 namespace shardtrain {
 
-RunQueue::RunQueue(WorkDir work, const LaunchConfig& launch)
+RunQueue::RunQueue(WorkDir work, const LaunchConfig& launch, JobProgram program)
     : work_(std::move(work)),
+      program_(program),
       prefix_("st-" + fingerprint(work_.root().string()).substr(0, 12) + "-"),
       scheduler_(make_scheduler(launch)) {}
 
@@ -30,7 +30,7 @@ PreparedJob RunQueue::prepare_workers(const std::string& array, int size, const 
   // itself; with such a path, only the scheduler's own remarks are lost.
   if (is_plain_path(work_.root())) request.log = work_.worker_log(array + "_" + dialect.index_in_log);
   const std::string job = std::format("{}_${}", array, dialect.index_variable);
-  return prepare(request, worker_commands(work_, scheduler_->launch(), job, "0"), "workers-" + array);
+  return prepare(request, program_.commands(work_, scheduler_->launch(), job, "0"), "workers-" + array);
 }
 
 PreparedJob RunQueue::prepare_orchestrator(const std::string& after) const {

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "common/run/work_dir.hpp"
+#include "orchestrator/launch/job_script.hpp"
 #include "orchestrator/launch/scheduler.hpp"
 
 namespace shardtrain {
@@ -27,7 +28,7 @@ class RunQueue {
   /// The name, within the run, of the job of `orchestrate submit`.
   static constexpr const char* orchestrator_job = "orchestrator";
 
-  RunQueue(WorkDir work, const LaunchConfig& launch);
+  RunQueue(WorkDir work, const LaunchConfig& launch, JobProgram program = {});
   /// The queue that the run in `work` has used, if any.
   static std::optional<RunQueue> recorded_in(const WorkDir& work);
 
@@ -65,6 +66,7 @@ class RunQueue {
                                     const std::string& script_name) const;
 
   WorkDir work_;
+  JobProgram program_;
   std::string prefix_;
   std::shared_ptr<const Scheduler> scheduler_;
 };
