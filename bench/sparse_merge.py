@@ -6,6 +6,7 @@ scripts/build && scripts/python bench/sparse_merge.py
 
 import argparse
 import gzip
+import os
 import random
 import statistics
 import subprocess
@@ -34,12 +35,17 @@ def write_shards(folder: Path, vocabulary: int, is_gzipped: bool = False) -> lis
 def measure(averager: Path, title: str, inputs: list[Path], rule: str, repeats: int) -> None:
     command: list[str | Path] = [averager, "-o", inputs[0].with_name("weights.0"), "--select", rule, *inputs]
     seconds = []
+    before = os.times()
     for _ in range(repeats):
         start = time.perf_counter()
         said = subprocess.run(command, check=True, capture_output=True, text=True).stdout
         seconds.append(time.perf_counter() - start)
     kept = said.rpartition(": ")[2].partition(" from ")[0]
-    print(f"{title:15} {rule:23} {statistics.median(seconds):5.2f} s, at most {max(seconds):.2f}  {kept}")
+    after = os.times()
+    cpu = (
+        after.children_user + after.children_system - before.children_user - before.children_system
+    ) / repeats
+    print(f"{title:15} {rule:23} median {statistics.median(seconds):.2f} s, CPU {cpu:.2f} s, kept {kept}")
 
 
 def main() -> None:

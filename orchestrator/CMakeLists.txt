@@ -7,8 +7,14 @@ target_link_libraries(shardtrain_orchestration PUBLIC shardtrain_loader shardtra
 set_source_files_properties(launch/job_script.cpp PROPERTIES
   COMPILE_DEFINITIONS SHARDTRAIN_MPIEXEC="${MPIEXEC_EXECUTABLE}")
 
+add_library(shardtrain_dtrain STATIC
+  dtrain/attempt.cpp dtrain/command.cpp dtrain/corpus.cpp dtrain/dtrain_run.cpp dtrain/options.cpp
+  dtrain/resume.cpp dtrain/shard_pool.cpp dtrain/sharding.cpp)
+target_include_directories(shardtrain_dtrain SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR})
+target_link_libraries(shardtrain_dtrain PUBLIC shardtrain_orchestration shardtrain_sparse)
+
 add_executable(orchestrate
   commands/cancel.cpp commands/dry_run.cpp commands/status.cpp commands/submit.cpp commands/train.cpp main.cpp)
-target_link_libraries(orchestrate PRIVATE shardtrain_orchestration)
+target_link_libraries(orchestrate PRIVATE shardtrain_dtrain shardtrain_orchestration)
 
-shardtrain_reuse_headers(shardtrain_orchestration orchestrate)
+shardtrain_reuse_headers(shardtrain_dtrain shardtrain_orchestration orchestrate)

@@ -2,12 +2,14 @@
 
 #include "common/text.hpp"
 #include "orchestrator/commands/commands.hpp"
+#include "orchestrator/dtrain/command.hpp"
 
 namespace shardtrain {
 namespace {
 
 void orchestrate(const Arguments& arguments) {
-  if (arguments.empty() || arguments.front().starts_with('-')) return train_command(arguments);
+  if (arguments.empty() || arguments.front().starts_with('-'))
+    return is_dtrain_command(arguments) ? dtrain_command(arguments) : train_command(arguments);
   const std::map<std::string, void (*)(const Arguments&)> commands{{"submit", submit_command},
                                                                    {"run-submitted", run_submitted_command},
                                                                    {"status", status_command},

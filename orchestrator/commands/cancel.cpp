@@ -7,6 +7,7 @@
 #include "common/run/claim.hpp"
 #include "common/text.hpp"
 #include "orchestrator/commands/commands.hpp"
+#include "orchestrator/dtrain/dtrain_dir.hpp"
 #include "orchestrator/launch/run_queue.hpp"
 
 namespace shardtrain {
@@ -48,7 +49,7 @@ void cancel_command(const Arguments& arguments) {
   options.add_options()("work-dir,w", po::value(&directory)->value_name("DIR"), "the run (default: work)");
   if (!parse_arguments(arguments, usage, options)) return;
 
-  const WorkDir work = WorkDir::open(directory);
+  const WorkDir work = open_any_run(directory);
   // The orchestrator goes first, or it would replace the jobs.
   const std::optional<ClaimHolder> survivor = stop_orchestrator(work);
   if (const auto queue = RunQueue::recorded_in(work)) {

@@ -7,6 +7,7 @@
 #include "common/run/outputs.hpp"
 #include "common/text.hpp"
 #include "orchestrator/commands/commands.hpp"
+#include "orchestrator/dtrain/dtrain_dir.hpp"
 #include "orchestrator/launch/run_queue.hpp"
 #include "orchestrator/pool/pool_status.hpp"
 
@@ -37,7 +38,17 @@ SHARDTRAIN_RECORD(RunStatus, state, orchestrator, epoch, epochs, round, fraction
                   seconds_left, last_merge, failure, log, jobs)
 
 /// Returns whether the run is finished.
+bool add_dtrain_record(const DtrainRecord& record, RunStatus& status) {
+  status.round = record.epochs_merged;
+  status.epoch = record.epochs_merged + 1;
+  status.epochs = record.epochs;
+  return record.epochs_merged >= record.epochs;
+}
+
+/// Likewise.
 bool add_commit(const WorkDir& work, RunStatus& status) {
+  if (const fs::path record = DtrainDir::record_in(work); fs::exists(record))
+    return add_dtrain_record(read_sealed(record), status);
   const std::optional<Commit> commit = last_readable_commit(work);
   if (!commit) return false;
   const Setup setup = read_setup(work, commit->setup);
@@ -168,7 +179,7 @@ void status_command(const Arguments& arguments) {
   options.add_options()("json", po::bool_switch(&as_json), "print one JSON object");
   if (!parse_arguments(arguments, usage, options)) return;
 
-  const RunStatus status = read_status(WorkDir::open(directory));
+  const RunStatus status = read_status(open_any_run(directory));
   if (!as_json) return print(status);
   std::cout << Json(status).dump(2, ' ', false, Json::error_handler_t::replace) << "\n";
 }

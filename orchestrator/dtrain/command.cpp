@@ -1,0 +1,109 @@
+#include "orchestrator/dtrain/command.hpp"
+
+#include <algorithm>
+#include <iostream>
+
+#include "common/host.hpp"
+#include "common/interrupt.hpp"
+#include "common/text.hpp"
+#include "orchestrator/dtrain/resume.hpp"
+#include "orchestrator/dtrain/shard_pool.hpp"
+#include "orchestrator/launch/child_launcher.hpp"
+#include "orchestrator/launch/run_queue.hpp"
+
+namespace shardtrain {
+namespace {
+
+std::string describe_plan(const DtrainOptions& options, const Corpus& corpus) {
+  const char* kind = corpus.is_ready_made ? "ready-made shard"
+                     : options.reshard    ? "reshuffled shard"
+                     : options.randomize  ? "shuffled shard"
+                                          : "shard";
+  return std::format("data   {} in {}\npool   up to {}, {}\nmerge  {}", counted(corpus.text.lines, "line"),
+                     counted(corpus.shards, kind),
+                     counted(most_workers(options.launch, corpus.shards), "worker"), options.launch.launcher,
+                     options.selection.describe());
+}
+
+/// The first submission to a batch scheduler. Throws an InputError for arguments that cannot be passed on.
+PreparedJob first_array(const DtrainOptions& options, int size) {
+  const RunQueue queue(WorkDir::planned(DtrainDir(options.work).hidden()), options.launch, attempt_program());
+  return queue.prepare_workers("ARRAY", std::min(size, usual_largest_array));
+}
+
+void print_dry_run(const DtrainOptions& options, const Corpus& corpus) {
+  const int epoch = plan_start(options, corpus).record.epochs_merged;
+  std::cout << describe_plan(options, corpus) << "\n";
+  if (options.launch.is_batch()) {
+    const PreparedJob array = first_array(options, most_workers(options.launch, corpus.shards));
+    std::cout << std::format("\n# Given to {}\n{}", shell_command(array.command.words), array.script);
+  }
+  std::cout << "\n# The attempt at shard 0\n"
+            << attempt_script(options, shard_files(options, corpus, 0, epoch), 0, epoch, "JOB");
+}
+
+void train_epoch(DtrainRun& run, ShardPool& pool) {
+  const Stopwatch age;
+  const int epoch = run.epoch();
+  run.begin_epoch();
+  // Weights are looked at once more before the merge, as a job that was given up may have written them since.
+  for (int passes = 0;; ++passes) {
+    const std::vector<int> untrained = run.untrained_shards();
+    if (untrained.empty()) break;
+    if (passes > run.options().launch.retries)
+      throw Error("something else writes to {}", run.directory().weights(untrained.front(), epoch).string());
+    pool.train(untrained);
+  }
+  const SparseSummary summary = run.merge();
+  run.say(std::format("epoch {}/{}: {} of {} in {}, {}", epoch + 1, run.options().epochs,
+                      with_commas(summary.kept), counted(summary.features, "feature"),
+                      run.directory().merged(epoch).string(), describe_seconds(age.seconds())));
+}
+
+void train_epochs(DtrainRun& run) {
+  if (run.epoch() > 0) run.say(std::format("resuming after epoch {}", run.epoch()));
+  ShardPool pool(run);
+  while (!run.is_finished()) train_epoch(run, pool);
+  pool.drain();
+}
+
+}  // namespace
+
+bool is_dtrain_command(const Arguments& arguments) {
+  return std::ranges::any_of(arguments, [](const std::string& word) {
+    const std::string name = word.substr(0, word.find('='));
+    if (name.starts_with("--")) return name == "--input" || name == "--references";
+    // Short switches may come in one word with it, as in -zi.
+    const std::size_t letter = word.find_first_not_of("zyq", 1);
+    return word.starts_with('-') && letter != std::string::npos && (word[letter] == 'i' || word == "-r");
+  });
+}
+
+void dtrain_command(const Arguments& arguments) {
+  const std::optional<DtrainOptions> options = read_dtrain_options(arguments);
+  if (!options) return;
+  if (options->launch.is_batch()) {
+    first_array(*options, 1);
+  } else if (!options->is_dry_run) {
+    ChildLauncher::require_allocation(options->launch);
+  }
+  catch_interrupts();
+  const Corpus corpus = survey_corpus(*options);
+  if (options->is_dry_run) return print_dry_run(*options, corpus);
+
+  Arguments command{sibling_program("orchestrate")};
+  command.insert(command.end(), arguments.begin(), arguments.end());
+  DtrainRun run(*options, corpus, command);
+  run.say(describe_plan(*options, corpus));
+  try {
+    if (!run.is_finished()) train_epochs(run);
+  } catch (const std::exception& error) {
+    run.record_failure(error);
+    throw;
+  }
+  run.hidden().remove_worker_scripts();
+  run.say(std::format("finished after {}: {}", counted(run.epoch(), "epoch"),
+                      run.directory().merged(run.epoch() - 1).string()));
+}
+
+}  // namespace shardtrain

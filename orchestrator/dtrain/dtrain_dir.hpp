@@ -1,0 +1,63 @@
+#pragma once
+
+#include <format>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "common/run/work_dir.hpp"
+
+namespace shardtrain {
+
+/// Spells the names that parallelize.rb leaves in its work directory. They start from `root` as it was typed,
+/// as a worker's arguments do. Claims, jobs and logs are in a hidden WorkDir inside.
+class DtrainDir {
+ public:
+  static constexpr const char* hidden_name = ".shardtrain";
+
+  explicit DtrainDir(fs::path root) : root_(std::move(root)) {}
+
+  [[nodiscard]] const fs::path& root() const { return root_; }
+  [[nodiscard]] fs::path hidden() const { return root_ / hidden_name; }
+  [[nodiscard]] fs::path input(int shard, int epoch) const { return of("shard", shard, epoch) += ".in"; }
+  [[nodiscard]] fs::path references(int shard, int epoch) const {
+    return of("shard", shard, epoch) += ".refs";
+  }
+  [[nodiscard]] fs::path weights(int shard, int epoch) const { return of("weights", shard, epoch); }
+  [[nodiscard]] fs::path errors(int shard, int epoch) const { return of("out", shard, epoch); }
+  [[nodiscard]] fs::path merged(int epoch) const { return root_ / std::format("weights.{}", epoch); }
+
+  /// Where the DtrainRecord is in the hidden directory.
+  static fs::path record_in(const WorkDir& hidden) { return hidden / "dtrain.json"; }
+
+ private:
+  [[nodiscard]] fs::path of(std::string_view kind, int shard, int epoch) const {
+    return root_ / std::format("{}.{}.{}", kind, shard, epoch);
+  }
+
+  fs::path root_;
+};
+
+/// The WorkDir of the run in `directory`, which for a dtrain run is the hidden one.
+inline WorkDir open_any_run(const fs::path& directory) {
+  const fs::path hidden = DtrainDir(directory).hidden();
+  return WorkDir::open(!WorkDir::exists(directory) && WorkDir::exists(hidden) ? hidden : directory);
+}
+
+/// How far a dtrain run is. It is replaced whole at each step, and a resume trusts nothing else.
+struct DtrainRecord {
+  std::map<std::string, std::string> basis;  ///< What a resume must not change, by its name in a message.
+  int shards = 0;
+  bool cuts_shards = false;  ///< Else they are ready-made.
+  bool reshards = false;
+  int epochs = 0;
+  int epochs_begun = 0;  ///< The files of these epochs, and no others, are the run's own.
+  int epochs_merged = 0;
+  std::string merged;  ///< The fingerprint of the last merge.
+  /// For each shard, the fingerprint of its weights in the epoch after that; empty until a worker succeeds.
+  std::vector<std::string> trained;
+};
+SHARDTRAIN_RECORD(DtrainRecord, basis, shards, cuts_shards, reshards, epochs, epochs_begun, epochs_merged,
+                  merged, trained)
+
+}  // namespace shardtrain

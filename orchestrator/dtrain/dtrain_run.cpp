@@ -1,0 +1,157 @@
+#include "orchestrator/dtrain/dtrain_run.hpp"
+
+#include <algorithm>
+#include <iostream>
+
+#include "common/failure.hpp"
+#include "common/host.hpp"
+#include "orchestrator/dtrain/attempt.hpp"
+#include "orchestrator/dtrain/resume.hpp"
+#include "orchestrator/dtrain/sharding.hpp"
+
+namespace shardtrain {
+namespace {
+
+WorkDir create_hidden(const DtrainOptions& options, const Corpus& corpus) {
+  const DtrainDir directory(options.work);
+  // A command that is refused leaves nothing. Where a run may be under way, the claim must come first.
+  if (!WorkDir::exists(directory.hidden())) plan_start(options, corpus);
+  return WorkDir::create(directory.hidden());
+}
+
+/// Each shard file appears whole, and a run always writes it alike.
+bool are_complete(const std::vector<AlignedFiles>& shards, const Corpus& corpus) {
+  std::uintmax_t bytes = 0;
+  for (const AlignedFiles& shard : shards) {
+    if (!fs::is_regular_file(shard.input) || !fs::is_regular_file(shard.references)) return false;
+    bytes += fs::file_size(shard.input) + fs::file_size(shard.references);
+  }
+  return std::cmp_equal(bytes, corpus.text.bytes);
+}
+
+void remove_half_written(const fs::path& directory) {
+  for (const fs::directory_entry& entry : fs::directory_iterator(directory)) {
+    if (entry.path().string().ends_with(PendingFile::temporary_suffix)) fs::remove(entry.path());
+  }
+}
+
+}  // namespace
+
+AlignedFiles shard_files(const DtrainOptions& options, const Corpus& corpus, int shard, int epoch) {
+  if (corpus.is_ready_made) return corpus.files.at(shard);
+  const DtrainDir directory(options.work);
+  const int cut_in = options.reshard ? epoch : 0;
+  return {directory.input(shard, cut_in), directory.references(shard, cut_in)};
+}
+
+DtrainRun::DtrainRun(DtrainOptions options, Corpus corpus, const std::vector<std::string>& command)
+    : options_(std::move(options)),
+      corpus_(std::move(corpus)),
+      directory_(options_.work),
+      hidden_(create_hidden(options_, corpus_)),
+      claim_(hidden_),
+      log_(hidden_.run_log(), std::ios::app) {
+  hidden_.clear_pool();
+  const DtrainStart start = plan_start(options_, corpus_);
+  log_ << log_heading(command);
+  try {
+    end_earlier_attempts(hidden_);
+  } catch (const Error& error) {
+    warn(std::format("an earlier start may have left jobs in the queue: {}", error.what()));
+  }
+  hidden_.remove_temporaries();
+  remove_half_written(directory_.root());
+  if (start.discarded) discard(*start.discarded);
+  store(record_ = start.record);
+}
+
+void DtrainRun::discard(DtrainRecord earlier) {
+  // The results go first, so that a crash leaves files that are still ours but that nothing trusts.
+  earlier.epochs_merged = 0;
+  earlier.trained.clear();
+  store(earlier);
+  for (const fs::path& file : files_of(earlier, directory_, 0, earlier.epochs_begun)) fs::remove(file);
+}
+
+void DtrainRun::store(const DtrainRecord& record) const {
+  claim_.require_held();
+  write_text(DtrainDir::record_in(hidden_), seal(record));
+}
+
+double DtrainRun::fraction_done() const {
+  const auto untrained = static_cast<double>(std::ranges::count(record_.trained, ""));
+  return (epoch() + 1 - (untrained / corpus_.shards)) / options_.epochs;
+}
+
+void DtrainRun::begin_epoch() {
+  record_.epochs_begun = std::max(record_.epochs_begun, epoch() + 1);
+  store(record_);
+  if (corpus_.is_ready_made) return;
+
+  std::vector<AlignedFiles> shards;
+  shards.reserve(corpus_.shards);
+  for (int shard = 0; shard < corpus_.shards; ++shard)
+    shards.push_back(shard_files(options_, corpus_, shard, epoch()));
+  if (are_complete(shards, corpus_)) return;
+  std::optional<Random> random;
+  if (options_.randomize) random = Random(options_.seed, RandomUse::deal, {options_.reshard ? epoch() : 0});
+  write_shards(corpus_, shards, random, hidden_.root());
+}
+
+std::vector<int> DtrainRun::untrained_shards() {
+  std::vector<int> untrained;
+  for (int shard = 0; shard < corpus_.shards; ++shard) {
+    const fs::path weights = directory_.weights(shard, epoch());
+    if (is_intact(weights, record_.trained.at(shard))) continue;
+    if (!std::exchange(record_.trained.at(shard), "").empty())
+      warn(std::format("{} has changed or gone since its worker ended; training it again", weights.string()));
+    untrained.push_back(shard);
+  }
+  return untrained;
+}
+
+void DtrainRun::accept(int shard) {
+  const fs::path weights = directory_.weights(shard, epoch());
+  const std::string fingerprint = fingerprint_lines(weights);
+  check_sparse(weights);
+  sync_to_disk(weights);
+  record_.trained.at(shard) = fingerprint;
+  store(record_);
+}
+
+SparseSummary DtrainRun::merge() {
+  std::vector<fs::path> inputs;
+  inputs.reserve(corpus_.shards);
+  for (int shard = 0; shard < corpus_.shards; ++shard) inputs.push_back(directory_.weights(shard, epoch()));
+  claim_.require_held();
+  const fs::path merged = directory_.merged(epoch());
+  const SparseSummary summary = merge_sparse(inputs, corpus_.shards, options_.selection, merged);
+
+  record_.merged = fingerprint_lines(merged);
+  record_.trained.assign(corpus_.shards, "");
+  ++record_.epochs_merged;
+  store(record_);
+  return summary;
+}
+
+void DtrainRun::say(const std::string& line) {
+  std::cout << line << '\n' << std::flush;
+  log_ << line << '\n' << std::flush;
+}
+
+void DtrainRun::warn(const std::string& line) {
+  std::cerr << "warning: " + line + "\n";
+  log_ << "warning: " << line << '\n' << std::flush;
+}
+
+void DtrainRun::record_failure(const std::exception& error) {
+  const std::string message = Failure::of(error).message;
+  log_ << message << '\n' << std::flush;
+  try {
+    write_json(hidden_.failure_record(), {{"claim", claim_.number()}, {"message", message}},
+               Durability::cached);
+  } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch): the first error matters more
+  }
+}
+
+}  // namespace shardtrain

@@ -1,0 +1,58 @@
+#pragma once
+
+#include <fstream>
+
+#include "averager/sparse_merge.hpp"
+#include "common/run/claim.hpp"
+#include "orchestrator/dtrain/corpus.hpp"
+#include "orchestrator/dtrain/dtrain_dir.hpp"
+
+namespace shardtrain {
+
+/// A claimed work directory, and the steps that advance the dtrain run in it.
+class DtrainRun {
+ public:
+  /// Starts or resumes; see plan_start(). `command` opens the log.
+  DtrainRun(DtrainOptions options, Corpus corpus, const std::vector<std::string>& command);
+
+  [[nodiscard]] const DtrainOptions& options() const { return options_; }
+  [[nodiscard]] const Corpus& corpus() const { return corpus_; }
+  [[nodiscard]] const DtrainDir& directory() const { return directory_; }
+  [[nodiscard]] const WorkDir& hidden() const { return hidden_; }
+  [[nodiscard]] const Claim& claim() const { return claim_; }
+  /// The one under way, counted from 0.
+  [[nodiscard]] int epoch() const { return record_.epochs_merged; }
+  [[nodiscard]] bool is_finished() const { return epoch() >= options_.epochs; }
+  [[nodiscard]] double fraction_done() const;
+
+  /// Writes the epoch's shards, unless they are there.
+  void begin_epoch();
+  /// Those without accepted weights, or whose weights have changed since.
+  std::vector<int> untrained_shards();
+  /// Takes a worker's weights into the epoch's merge. Throws an InputError if they are malformed.
+  void accept(int shard);
+  SparseSummary merge();
+
+  // These write to the run's log too.
+  void say(const std::string& line);
+  void warn(const std::string& line);
+  /// For `orchestrate status`.
+  void record_failure(const std::exception& error);
+
+ private:
+  void discard(DtrainRecord earlier);
+  void store(const DtrainRecord& record) const;
+
+  DtrainOptions options_;
+  Corpus corpus_;
+  DtrainDir directory_;
+  WorkDir hidden_;
+  Claim claim_;
+  DtrainRecord record_;
+  std::ofstream log_;
+};
+
+/// The files that `shard` trains on in `epoch`.
+AlignedFiles shard_files(const DtrainOptions& options, const Corpus& corpus, int shard, int epoch);
+
+}  // namespace shardtrain

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "averager/sparse_selection.hpp"
+#include "common/config/config.hpp"
+#include "common/program.hpp"
+
+namespace shardtrain {
+
+/// The command line of dtrain's parallelize.rb, and what shardtrain adds to it. Paths are as typed.
+struct DtrainOptions {
+  std::string config;
+  std::string input;
+  std::string references;
+  int shards = 0;  ///< 0: `input` and `references` list ready-made shards.
+  int epochs = 10;
+  bool randomize = false;
+  bool reshard = false;
+  int64_t seed = 0;
+  std::vector<std::string> worker;  ///< The words before its arguments.
+  Selection selection;
+
+  std::string work = "work";
+  LaunchConfig launch;
+  bool fresh = false;
+  bool is_dry_run = false;
+};
+
+/// Nothing after --help or --version. Warns of options that have no effect.
+std::optional<DtrainOptions> read_dtrain_options(const Arguments& arguments);
+
+/// The original gives its paths to a shell, which expands a leading ~/.
+std::string with_home(const std::string& path);
+
+}  // namespace shardtrain
