@@ -24,7 +24,9 @@ class LineReader {
 
   /// Without its LF or CRLF, or the file's byte order mark. Valid until the next call.
   std::optional<std::string_view> next();
-  /// "weights.0:12", for the line last read.
+  /// The number of the line last read, from 1.
+  [[nodiscard]] int64_t line() const { return line_; }
+  /// "weights.0:12", for that line.
   [[nodiscard]] std::string place() const;
 
  private:

@@ -2,11 +2,10 @@
 
 #include <algorithm>
 #include <array>
-#include <boost/unordered/unordered_flat_map.hpp>
 #include <charconv>
 #include <cmath>
-#include <memory_resource>
 
+#include "averager/sparse_index.hpp"
 #include "averager/sparse_lines.hpp"
 #include "common/error.hpp"
 #include "common/text.hpp"
@@ -16,21 +15,31 @@ namespace {
 
 bool is_space(char c) { return c == ' ' || (c >= '\t' && c <= '\r'); }
 
-/// Takes the first word off `text`; empty if there is none.
-std::string_view take_word(std::string_view& text) {
-  const auto* begin = std::ranges::find_if_not(text, is_space);
-  const auto* end = std::find_if(begin, text.end(), is_space);
-  text = {end, text.end()};
-  return {begin, end};
+std::string_view trim(std::string_view text) {
+  while (!text.empty() && is_space(text.front())) text.remove_prefix(1);
+  while (!text.empty() && is_space(text.back())) text.remove_suffix(1);
+  return text;
 }
 
-struct Feature {
-  std::string_view name;
-  double sum = 0;
-  double score = 0;  ///< While inputs are read, what the norm has gathered.
-  int values = 0;
-  int last_input = -1;
-};
+/// Reads the next line that is not blank, if there is one.
+bool read_row(LineReader& lines, SparseRow& row) {
+  while (const std::optional<std::string_view> line = lines.next()) {
+    // Files that were joined bring their marks along.
+    const std::string_view text =
+        trim(line->substr(line->starts_with(byte_order_mark) ? byte_order_mark.size() : 0));
+    if (text.empty()) continue;
+    // A zero byte ends a name too, and then spoils the number: a crash can leave such holes in a file.
+    const auto* gap = std::ranges::find_if(text, [](char c) { return c == '\0' || is_space(c); });
+    const std::optional<double> value = parse_finite(trim({gap, text.end()}));
+    if (!value)
+      throw InputError("{}: expected a name and a finite number, found {}", lines.place(), quote(*line));
+    row.name.assign(text.data(), gap - text.begin());
+    row.value = *value;
+    row.line = lines.line();
+    return true;
+  }
+  return false;
+}
 
 /// The features of all inputs in order of first appearance. Only the median needs their single values.
 class FeatureTable {
@@ -40,74 +49,63 @@ class FeatureTable {
 
   void read(const fs::path& input) {
     LineReader lines(input);
-    while (const std::optional<std::string_view> line = lines.next()) {
-      // Files that were joined bring their marks along.
-      std::string_view rest = line->substr(line->starts_with(byte_order_mark) ? byte_order_mark.size() : 0);
-      const std::string_view name = take_word(rest);
-      if (name.empty()) continue;
-      const std::optional<double> value = parse_finite(take_word(rest));
-      if (!value || !take_word(rest).empty() || name.find('\0') != std::string_view::npos)
-        throw InputError("{}: expected a name and a finite number, found {}", lines.place(), quote(*line));
-      add(position_of(name), *value, lines);
+    std::array<SparseRow, FeatureIndex::rows_at_once> rows;
+    for (std::size_t count = rows.size(); count == rows.size();) {
+      for (count = 0; count < rows.size() && read_row(lines, rows[count]);) ++count;
+      index_.locate({rows.data(), count});
+      for (const SparseRow& row : std::span(rows.data(), count)) add(row, input);
     }
     ++input_;
   }
 
   /// With their scores. The names live as long as this table.
   std::vector<Feature> take_features() {
-    if (norm_ == Norm::median) score_medians();
-    for (Feature& feature : features_) {
+    std::vector<Feature> features = std::move(index_.features());
+    if (norm_ == Norm::median) score_medians(features);
+    for (Feature& feature : features) {
       if (norm_ == Norm::l0) feature.score = feature.values == shards_ ? 1 : 0;
       if (norm_ == Norm::l2) feature.score = std::sqrt(feature.score);
       if (norm_ == Norm::mean) feature.score = feature.sum / shards_;
     }
-    return std::move(features_);
+    return features;
   }
 
  private:
-  std::size_t position_of(std::string_view name) {
-    if (const auto known = positions_.find(name); known != positions_.end()) return known->second;
-    auto* letters = static_cast<char*>(names_.allocate(name.size(), 1));
-    std::ranges::copy(name, letters);
-    const Feature& feature = features_.emplace_back(std::string_view(letters, name.size()));
-    return positions_.emplace(feature.name, features_.size() - 1).first->second;
-  }
-
-  void add(std::size_t position, double value, const LineReader& lines) {
-    Feature& feature = features_[position];
+  void add(const SparseRow& row, const fs::path& input) {
+    const auto fault = [&](const std::string& what) {
+      return InputError("{}:{}: {} {}", input.string(), row.line, quote(row.name), what);
+    };
+    Feature& feature = index_.features()[row.feature];
+    const double value = row.value;
     if (std::exchange(feature.last_input, input_) == input_ && !allows_repeats_)
-      throw InputError("{}: {} appears twice in one shard's weights", lines.place(), quote(feature.name));
-    if (++feature.values > shards_) {
-      throw InputError("{}: {} has more values than the {}", lines.place(), quote(feature.name),
-                       counted(shards_, "shard"));
-    }
+      throw fault("appears twice in one shard's weights");
+    if (++feature.values > shards_) throw fault("has more values than the " + counted(shards_, "shard"));
     feature.sum += value;
-    if (!std::isfinite(feature.sum))
-      throw InputError("{}: the sum of {} is too large for 64 bits", lines.place(), quote(feature.name));
+    if (!std::isfinite(feature.sum)) throw fault("has a sum that is too large for 64 bits");
     if (norm_ == Norm::l1) feature.score += std::abs(value);
     if (norm_ == Norm::l2) feature.score += value * value;
     if (norm_ == Norm::linfty) feature.score = std::max(feature.score, std::abs(value));
-    if (norm_ == Norm::median) values_.emplace_back(position, value);
+    if (norm_ == Norm::median) values_.emplace_back(row.feature, value);
   }
 
-  void score_medians() {
+  void score_medians(std::vector<Feature>& features) const {
     // A counting sort puts each feature's values side by side.
     std::vector<std::size_t> ends;
-    ends.reserve(features_.size());
-    for (std::size_t start = 0; const Feature& feature : features_)
+    ends.reserve(features.size());
+    for (std::size_t start = 0; const Feature& feature : features)
       ends.push_back(std::exchange(start, start + feature.values));
     std::vector<double> columns(values_.size());
     for (const auto& [position, value] : values_) columns[ends[position]++] = value;
 
-    for (std::size_t i = 0; i < features_.size(); ++i) {
-      const std::span column(&columns[ends[i] - features_[i].values], features_[i].values);
+    for (std::size_t i = 0; i < features.size(); ++i) {
+      const std::span column(&columns[ends[i] - features[i].values], features[i].values);
       std::ranges::sort(column);
       // The padding of zeros lies between the negative values and the others.
       const auto negatives = std::ranges::lower_bound(column, 0.0) - column.begin();
       const auto zeros = shards_ - std::ssize(column);
       const int middle = shards_ / 2;
-      if (middle < negatives) features_[i].score = column[middle];
-      if (middle >= negatives + zeros) features_[i].score = column[middle - zeros];
+      if (middle < negatives) features[i].score = column[middle];
+      if (middle >= negatives + zeros) features[i].score = column[middle - zeros];
     }
   }
 
@@ -115,9 +113,7 @@ class FeatureTable {
   int shards_;
   bool allows_repeats_;
   int input_ = 0;
-  std::pmr::monotonic_buffer_resource names_;
-  boost::unordered_flat_map<std::string_view, std::size_t> positions_;
-  std::vector<Feature> features_;
+  FeatureIndex index_;
   std::vector<std::pair<std::size_t, double>> values_;
 };
 

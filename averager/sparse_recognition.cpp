@@ -13,8 +13,8 @@ enum class Kind : std::uint8_t { text, safetensors, empty, unreadable };
 
 /// Leans towards safetensors, so that a damaged file is still reported as one.
 Kind kind_of(const fs::path& path) {
-  if (path.extension() == ".safetensors") return Kind::safetensors;
   std::error_code unreadable;
+  if (path.extension() == ".safetensors" && fs::exists(path, unreadable)) return Kind::safetensors;
   if (fs::is_fifo(path, unreadable)) return Kind::text;  // which a look would use up
   std::ifstream file(path, std::ios::binary);
   std::string head(256, '\0');

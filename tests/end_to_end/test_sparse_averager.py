@@ -90,6 +90,12 @@ def test_spellings_of_numbers_and_a_very_long_name(average):
     assert merged == [("a", 1.5), ("b", -5), ("c", 0), (name, 5e-324)]
 
 
+def test_names_are_told_apart_where_32_bit_hashes_would_collide(average):
+    count = 300_000
+    merged = average(["".join(f"f{i} {i}\n" for i in range(count)).encode()], "--select", "l0 cut 0")
+    assert merged == [(f"f{i}", i) for i in range(count)]
+
+
 def test_an_empty_file_is_a_shard_without_features(average):
     assert average([b"", b"a 3\n", gzip.compress(b"")]) == [("a", 1)]
     assert average([b"", b""]) == []
@@ -122,7 +128,7 @@ def test_a_bad_line_is_named(average, line):
     [
         ([b"a 1\nb 1\na 2\n", b""], [], "in-0:3: 'a' appears twice"),
         ([b"a 1\na 1\na 1\n"], ["--shards", 2], "in-0:3: 'a' has more values than the 2 shards"),
-        ([b"a 1e308\n"] * 2, [], "in-1:1: the sum of 'a' is too large"),
+        ([b"a 1e308\n"] * 2, [], "in-1:1: 'a' has a sum that is too large"),
         ([b"a 1" + b"\n" * 2000 + b"\0\0b 1\n"], [], "in-0:2001: expected a name"),
         (["a 1\n".encode("utf-16")], [], "is it UTF-16"),
         ([PACKED[:-4]], [], "cannot read in-0 as gzip: it is cut short"),
