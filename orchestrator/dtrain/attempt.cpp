@@ -11,6 +11,16 @@ namespace {
 
 constexpr std::string_view script_prefix = "attempt-";
 
+/// When the orchestrator is killed, only the job's shell is told. The worker gets three seconds before
+/// SIGKILL, as it may be a program such as ssh or docker that must end something elsewhere.
+constexpr const char* pass_on_signals = R"sh(shardtrain_stop() {
+  trap '' INT TERM ERR; set +e
+  kill -TERM -- -$$ || kill -TERM $!
+  for _ in {1..60}; do kill -0 $! || break; sleep 0.05; done
+  kill -KILL -- -$$ $! $$
+} 2>/dev/null
+trap shardtrain_stop INT TERM)sh";
+
 std::string path_word(const fs::path& path) { return bash_word(fs::absolute(path).string()); }
 
 /// A local job starts a moment before its script is written, and a file server may show that late.
@@ -57,9 +67,7 @@ std::string attempt_script(const DtrainOptions& options, const AlignedFiles& dat
       path_word(hidden.reports() / std::format(".{}{}", job, PendingFile::temporary_suffix));
 
   const Words lines{
-      "cd " + path_word(fs::current_path()), "rm -f " + weights,
-      // When the orchestrator is killed, only this shell is told.
-      "trap 'kill -KILL -- -$$ $!' INT TERM",
+      "cd " + path_word(fs::current_path()), "rm -f " + weights, pass_on_signals,
       std::format(R"({}{}"${{shardtrain_command[@]}}" </dev/null 2>{} &)", launch.prefix,
                   launch.prefix.empty() ? "" : " ", path_word(directory.errors(shard, epoch))),
       "wait $! && status=0 || status=$?",

@@ -213,6 +213,18 @@ def test_a_stopped_run_leaves_no_process_and_resumes(dtrain, stop, status):
     assert dtrain.files() == dtrain.files("undisturbed")
 
 
+def test_a_worker_is_warned_before_it_and_its_children_are_killed(dtrain):
+    dtrain.set_worker(
+        f"""trap '' TERM; sleep {PATIENCE} &
+        trap 'sleep 0.2; echo warned >>ending; exit' TERM; echo $! >>hanging; wait"""
+    )
+    orchestrator = dtrain.start("-s", 1)
+    children = dtrain.await_hanging(1)
+    orchestrator.kill()
+    await_end_of(children)
+    assert dtrain.lines("ending") == ["warned"]
+
+
 def test_a_finished_run_goes_on_only_for_more_epochs(dtrain):
     for epochs, calls in ((2, 6), (2, 6), (1, 6), (3, 9)):
         dtrain.run("-e", epochs)
