@@ -33,7 +33,7 @@ bool read_row(LineReader& lines, SparseRow& row) {
     const std::optional<double> value = parse_finite(trim({gap, text.end()}));
     if (!value)
       throw InputError("{}: expected a name and a finite number, found {}", lines.place(), quote(*line));
-    row.name.assign(text.data(), gap - text.begin());
+    row.name = std::string_view(text.begin(), gap);
     row.value = *value;
     row.line = lines.line();
     return true;

@@ -70,7 +70,13 @@ void ShardPool::start_attempts() {
   if (launch_.max_jobs) room = std::min(room, *launch_.max_jobs - std::ssize(leaving_));
   const auto wanted = static_cast<int>(std::min(room - std::ssize(attempts_), std::ssize(waiting_)));
   if (wanted <= 0) return;
-  for (const std::string& job : launcher_->submit(wanted)) {
+  if (launch_.is_batch()) return assign(launcher_->submit(wanted));
+  // A child polls until it has its script, and hundreds of them would keep this process from writing any.
+  for (int started = 0; started < wanted && !was_interrupted(); ++started) assign(launcher_->submit(1));
+}
+
+void ShardPool::assign(const std::vector<std::string>& jobs) {
+  for (const std::string& job : jobs) {
     const int shard = waiting_.front();
     waiting_.pop_front();
     attempts_[job] = {.shard = shard, .status = {.job = job}};

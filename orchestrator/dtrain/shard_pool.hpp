@@ -34,6 +34,8 @@ class ShardPool {
   };
 
   void start_attempts();
+  /// Gives each of `jobs` the next waiting shard.
+  void assign(const std::vector<std::string>& jobs);
   void gather_news();
   /// Each returns whether the attempt is over.
   bool judge(Attempt& attempt);
