@@ -49,8 +49,10 @@ void collect_changes(const std::string& key, const Json& before, const Json& aft
                      std::vector<SetupChange>& changes) {
   if (before == after) return;
   if (before.is_object() && after.is_object()) {
-    for (const auto& [name, value] : after.items()) {
-      collect_changes(key.empty() ? name : std::format("{}.{}", key, name), before.value(name, Json()), value,
+    Json both = before;
+    both.update(after);
+    for (const auto& [name, value] : both.items()) {
+      collect_changes(key.empty() ? name : std::format("{}.{}", key, name), before.value(name, Json()), after.value(name, Json()),
                       changes);
     }
   } else if (before.is_array() && after.is_array() && before.size() == after.size() &&

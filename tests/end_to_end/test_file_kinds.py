@@ -1,9 +1,13 @@
 """What h5py, MATLAB, PyTables, pandas and netCDF write must reach the model as h5py reads it."""
 
 import fcntl
+import os
 import pickle
 import resource
 import shutil
+import subprocess
+import sys
+from pathlib import Path
 
 import h5py
 import numpy as np
@@ -59,15 +63,35 @@ def test_lzf_chunks_that_shrink_and_that_do_not(project):
     assert_array_equal(seen_by_model(project, "x"), values)
 
 
-def test_a_missing_filter_is_named(project):
-    with create(project) as file:
-        storage = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
-        storage.set_chunk((4,))
-        storage.set_filter(32015, h5py.h5z.FLAG_OPTIONAL)
-        h5py.h5d.create(file.id, b"x", h5py.h5t.IEEE_F32LE, h5py.h5s.create_simple((8,)), storage)
-    message = seen_by_model(project, "x", status=2)
-    assert "32015" in message
-    assert "HDF5_PLUGIN_PATH" in message
+NEGATING_FILTER = """
+#include <H5PLextern.h>
+static size_t negate(unsigned, size_t, const unsigned*, size_t bytes, size_t*, void** chunk) {
+  for (size_t i = 0; i < bytes; ++i) ((char*)*chunk)[i] ^= 0xff;
+  return bytes;
+}
+static const H5Z_class2_t filter = {H5Z_CLASS_T_VERS, 300, 1, 1, "negate", 0, 0, negate};
+H5PL_type_t H5PLget_plugin_type(void) { return H5PL_TYPE_FILTER; }
+const void* H5PLget_plugin_info(void) { return &filter; }
+"""
+
+
+def test_another_filter_is_loaded_from_the_plugin_path_or_named(project):
+    command = [
+        Path(sys.executable).with_name("gcc"),
+        "-shared",
+        "-fPIC",
+        "-xc",
+        "-",
+        "-o",
+        project.folder / "libnegate.so",
+    ]
+    subprocess.run(command, input=NEGATING_FILTER, text=True, check=True)
+    h5py.h5pl.append(bytes(project.folder))
+    project.write("data.h5", {"x": VALUES}, compression=300)
+    assert "filter 'negate' (number 300); point HDF5_PLUGIN_PATH" in seen_by_model(project, "x", status=2)
+    assert_array_equal(
+        seen_by_model(project, "x", env=os.environ | {"HDF5_PLUGIN_PATH": str(project.folder)}), VALUES
+    )
 
 
 @pytest.mark.parametrize(

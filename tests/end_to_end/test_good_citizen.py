@@ -390,7 +390,7 @@ def test_a_slurm_job_lost_with_its_node(on, project, local_outcome):
     (job,) = run.await_workers(1)
     node = f"NodeName={socket.gethostname().split('.')[0]}"
     run.cluster.run("scontrol", "update", node, "State=DOWN", "Reason=test")
-    run.cluster.run("scontrol", "update", node, "State=RESUME", check=False)  # it may have come back by itself
+    run.cluster.run("scontrol", "update", node, "State=RESUME", check=False)  # it may be back already
     assert_reported(run, job, "was lost with its node")
     run.finish()
     assert project.outcome() == local_outcome

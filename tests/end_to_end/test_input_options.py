@@ -3,6 +3,7 @@
 import itertools
 import json
 
+import h5py
 import numpy as np
 import pytest
 import torch
@@ -199,3 +200,36 @@ def test_a_classifier_of_crops_is_validated_on_the_middle(project):
 )
 def test_settings_that_cannot_work(project, settings, words):
     assert words in project.run(*(f"--set={setting}" for setting in settings), status=2).stderr
+
+
+@pytest.mark.parametrize("kind", ["matlab", "table", "virtual"])
+def test_shuffled_shards_get_the_same_samples_from_any_layout(project, kind):
+    x, y = project.train["x"], project.train["y"]
+    project.set(
+        data={"valid": {"fraction": 0.2}, "buffer_samples": 12}, train={"shards": 3}, merge={"every": 2}
+    ).run(work="plain")
+    if kind == "matlab":
+        project.write("train.h5", {"x": x.T, "y": y[None]})
+        project.set(
+            data={
+                "inputs": [{"dataset": "x", "sample_axis": "last"}],
+                "targets": [{"dataset": "y", "sample_axis": "last"}],
+            }
+        )
+    elif kind == "table":
+        rows = np.zeros(103, [("y", "u1"), ("x", ">f4", (2, 6, 6))])
+        rows["x"], rows["y"] = x, y
+        project.write("train.h5", {"t": rows})
+        project.set(
+            data={"inputs": [{"dataset": "t", "fields": "x"}], "targets": [{"dataset": "t", "fields": "y"}]}
+        )
+    else:
+        layout = h5py.VirtualLayout(x.shape, x.dtype)
+        for first in range(0, 103, 3):
+            rows = project.write(f"source-{first}.h5", {"x": x[first : first + 3]})["x"]
+            layout[first : first + len(rows)] = h5py.VirtualSource(f"source-{first}.h5", "x", rows.shape)
+        with h5py.File(project.folder / "train.h5", "w") as file:
+            file.create_virtual_dataset("x", layout)
+            file["y"] = y
+    project.run()
+    assert project.outcome() == project.outcome("plain")

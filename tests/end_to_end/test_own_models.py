@@ -211,7 +211,8 @@ def test_a_model_plugin_equals_pytorch(project):
 
 
 def test_a_model_plugin_has_a_loss_of_its_own(project):
-    use_model_plugin(project).set(train={"loss": "model", "shards": 2}).run()
+    use_model_plugin(project, note="a").set(train={"loss": "model", "shards": 2}).run()
+    assert 'options.note: "a" -> unset' in use_model_plugin(project).run(status=2).stderr
     model = ResidualMlp()
     model.load_state_dict(project.weights())
     loss = functional.cross_entropy(

@@ -36,8 +36,8 @@ bool parse_config(std::string_view bytes) {
     const Config config = ConfigFile(path).config();
     const Json stored = Json::parse(config.as_json().dump());
     promise(Config::from(stored).as_json() == stored, "a config is stored as it is");
-    const Network network =
-        plan_network(config.model, config.data.train.inputs.front().shape.value_or(Shape{2, 8, 8, 8}), {4});
+    if (!config.model.is_layer_list()) return;
+    const Network network = plan_network(config.model, config.data.train.inputs.front().shape.value_or(Shape{2, 8, 8, 8}), {4});
     promise(network.parameter_count() >= 0, "parameters can be counted");
   });
 }
@@ -104,6 +104,10 @@ std::vector<std::string> config_seeds() {
       "b'}\n"};
   const fs::path configs = fs::path(SHARDTRAIN_SOURCE_DIR) / "configs";
   for (const std::string& name : list_names(configs)) seeds.push_back(read_text(configs / name));
+  const fs::path examples = fs::path(SHARDTRAIN_SOURCE_DIR) / "examples";
+  for (const std::string& name : list_names(examples)) {
+    if (fs::is_directory(examples / name)) seeds.push_back(read_text(examples / name / "config.yaml"));
+  }
   return seeds;
 }
 

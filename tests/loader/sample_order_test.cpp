@@ -23,6 +23,24 @@ bool is_each_once(std::vector<int64_t> samples, int64_t count) {
   return samples == expected;
 }
 
+TEST_CASE("a fraction and the training samples are all the stored samples, each once") {
+  check_property([] {
+    Setup setup = any_setup(/*most_files=*/6, /*most_samples=*/500);
+    const int64_t stored = setup.train.samples();
+    RC_PRE(stored > 1);
+    setup.valid = setup.train;
+    setup.train.holdout = {any_from(1, stored - 1), any_from(0, 1000), /*takes_drawn=*/false};
+    setup.valid.holdout = {setup.train.holdout->drawn, setup.train.holdout->seed, /*takes_drawn=*/true};
+    setup.config.merge.every.reset();
+
+    const Round round(setup, "setup", {}, /*claim=*/1);
+    std::vector<int64_t> used;
+    for (const int64_t sample : samples_of(setup, round.training_tasks())) used.push_back(setup.train.stored_number(sample));
+    for (const int64_t sample : samples_of(setup, round.validation_tasks())) used.push_back(setup.valid.stored_number(sample));
+    RC_ASSERT(is_each_once(used, stored));
+  });
+}
+
 TEST_CASE("the tasks of an epoch train and validate every sample exactly once") {
   check_property([] {
     Setup setup = any_setup(/*most_files=*/12, /*most_samples=*/2000);
