@@ -57,8 +57,11 @@ double loss_of(const TrainConfig& train, const Tally& tally) {
 Metrics metrics_of(const Setup& setup, const Tally& validation) {
   const TrainConfig& train = setup.config.train;
   Metrics metrics{{"loss", loss_of(train, validation)}};
-  for (const auto& [name, sum] : validation.reported)
-    metrics[name] = sum / static_cast<double>(validation.samples);
+  for (const auto& [name, sum] : validation.reported) {
+    if (const auto count = validation.reported.find(name + counted_suffix);
+        count != validation.reported.end())
+      metrics[name] = ratio(sum, count->second);
+  }
 
   Metrics by_name = Metrics::object();
   Metrics by_target = Metrics::array();

@@ -130,7 +130,7 @@ void check_output_count(const Setup& setup, const std::vector<Shape>& outputs) {
         "the model gives {} for {}; expected one for each, or a loss of its own with `train.loss: model`",
         counted(std::ssize(outputs), "output"), counted(static_cast<int64_t>(setup.targets()), "target"));
   }
-  }
+}
 
 void check_outputs(const Setup& setup, Split split, const std::vector<Shape>& outputs) {
   if (setup.config.train.has_own_loss()) return;

@@ -33,15 +33,15 @@ Json describe_preprocessing(const Setup& setup) {
 
 Metadata column_facts_as_metadata(const Setup& setup) {
   std::vector<ColumnFacts> facts(setup.train.columns.size());
-  const Json nothing = facts;
   for (std::size_t number = 0; number < facts.size(); ++number) {
     const ColumnConfig& typed = setup.column(Split::train, number);
     const StoredColumn& stored = setup.train.columns[number];
+    facts[number] = {.transform = typed.transform, .scale = typed.scale, .offset = typed.offset};
     if (typed.standardize) facts[number].statistics = setup.statistics.at(number);
     if (typed.dataset != stored.datasets) facts[number].datasets = stored.datasets;
     if (typed.fields != stored.fields) facts[number].fields = stored.fields;
   }
-  return Json(facts) == nothing ? Metadata{} : Metadata{{facts_key, Json(facts).dump()}};
+  return {{facts_key, Json(facts).dump()}};
 }
 
 std::vector<ColumnFacts> column_facts_in(const TensorFile& weights) {

@@ -1,5 +1,7 @@
 #include "loader/prediction_survey.hpp"
 
+#include <iostream>
+
 #include "common/augmentation.hpp"
 #include "common/preprocessing.hpp"
 #include "common/text.hpp"
@@ -33,7 +35,23 @@ bool holds(const DataConfig& data, const std::string& path, const std::vector<Co
   }
 }
 
-/// A setup that has, of the training data, the names that globs stood for.
+/// The run may have had other ones through --set, or before an edit. Validation keeps any that are its own.
+void take_scales(const ColumnFacts& facts, std::size_t number, Setup& setup) {
+  const auto scales = [](auto& column) { return std::tie(column.transform, column.scale, column.offset); };
+  const ColumnConfig typed = setup.column(Split::train, number);
+  if (scales(typed) == scales(facts)) return;
+  std::cerr << std::format(
+      "warning: using the run's transform {}, scale {} and offset {} for {}, not the config's\n",
+      facts.transform, facts.scale, facts.offset, quote(typed.dataset.front()));
+  DataConfig& data = setup.config.data;
+  for (SplitConfig* split : {&data.train, data.valid ? &*data.valid : &data.train}) {
+    ColumnConfig& column =
+        number < setup.inputs() ? split->inputs[number] : split->targets[number - setup.inputs()];
+    if (scales(column) == scales(typed)) scales(column) = scales(facts);
+  }
+}
+
+/// A setup with the run's preprocessing, which has of the training data only the names that globs stood for.
 Setup as_trained(const ConfigFile& file, const TensorFile& weights) {
   Setup setup{.config = file.config(), .model_checksum = checksum_of_model(file)};
   const std::vector<ColumnFacts> facts = column_facts_in(weights);
@@ -41,7 +59,8 @@ Setup as_trained(const ConfigFile& file, const TensorFile& weights) {
     throw InputError("{} was trained on {} inputs and targets, but the config has {}",
                      weights.file().path().string(), facts.size(), setup.inputs() + setup.targets());
   for (std::size_t number = 0; number < facts.size(); ++number) {
-    const auto& [statistics, datasets, fields] = facts[number];
+    const auto& [statistics, transform, scale, offset, datasets, fields] = facts[number];
+    take_scales(facts[number], number, setup);
     const ColumnConfig& typed = setup.column(Split::train, number);
     if (typed.standardize == statistics.mean.empty())
       throw InputError("{} was trained with `standardize: {}` for {}", weights.file().path().string(),

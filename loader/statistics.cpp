@@ -3,6 +3,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "common/preprocessing.hpp"
 #include "common/visit_element_type.hpp"
 #include "loader/sample_reader.hpp"
 
@@ -85,10 +86,16 @@ Statistics measure(const Setup& setup, int64_t input, const std::function<void()
 }  // namespace
 
 std::vector<Statistics> measure_inputs(const Setup& setup, const std::function<void()>& between_reads) {
+  const std::optional<StartWeights>& start = setup.config.model.weights;
+  const std::vector<ColumnFacts> earlier =
+      start ? column_facts_in(TensorFile(start->file)) : std::vector<ColumnFacts>{};
   std::vector<Statistics> statistics(setup.inputs());
   for (int64_t input = 0; input < std::ssize(statistics); ++input) {
-    if (setup.column(Split::train, input).standardize)
-      statistics[input] = measure(setup, input, between_reads);
+    if (!setup.column(Split::train, input).standardize) continue;
+    const Shape shape = setup.arranged_shape(Split::train, input);
+    const bool is_known = input < std::ssize(earlier) &&
+                          std::ssize(earlier[input].statistics.mean) == (shape.empty() ? 1 : shape.front());
+    statistics[input] = is_known ? earlier[input].statistics : measure(setup, input, between_reads);
   }
   return statistics;
 }

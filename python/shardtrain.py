@@ -18,7 +18,7 @@ import random
 import sys
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sized
 from typing import Any
 
 import numpy as np
@@ -50,6 +50,7 @@ class Task:
         self._batch_size = 0
         self._recorded = 0
         self._sums: dict[str, Any] = defaultdict(float)
+        self._counts: dict[str, Any] = defaultdict(int)
 
     def steps(self) -> Iterator[list[int]]:
         """Yields each batch's sample numbers, after seeding the generators and setting the learning rate."""
@@ -59,7 +60,7 @@ class Task:
             np.random.seed(step["seed"])
             torch.manual_seed(step["seed"])
             for group in self._optimizer.param_groups if step["lr"] is not None else []:
-                group["lr"] = step["lr"]
+                group["lr"] = step["lr"] * group["shardtrain_share"]
             self._batch_size = len(step["samples"])
             yield step["samples"]
             done += self._batch_size
@@ -77,15 +78,22 @@ class Task:
         dataset = train if self.request["data"] == "train" else valid
         if dataset is None:
             raise ValueError("the config has validation data, so batches() needs its data set too")
+        if isinstance(dataset, Sized) and len(dataset) != self.request["data_samples"]:
+            raise ValueError(
+                f"the config has {self.request['data_samples']} samples, but the data set {len(dataset)}"
+            )
         for samples in self.steps():
             batch = collate([dataset[sample] for sample in samples])
             yield tree_map_only(torch.Tensor, lambda tensor: tensor.to(self.device), batch)
 
     def record(self, loss: torch.Tensor | float, **metrics: torch.Tensor | float) -> None:
-        """Takes the means of the current batch. A metric goes into metrics.jsonl as valid_NAME."""
+        """Takes the means of the current batch. A metric goes into metrics.jsonl as valid_NAME, skipping NaN."""
         self._recorded += self._batch_size
         for name, mean in {"loss": loss, **metrics}.items():
-            self._sums[name] += torch.as_tensor(mean).detach().double() * self._batch_size
+            value = torch.as_tensor(mean).detach().double()
+            counts = value.isfinite() | (name == "loss")
+            self._sums[name] += value.where(counts, 0) * self._batch_size
+            self._counts[name] += counts * self._batch_size
 
     def _answer(self) -> dict[str, Any]:
         samples = sum(len(step["samples"]) for step in self.request["steps"])
@@ -93,7 +101,7 @@ class Task:
             raise RuntimeError(
                 f"record() must be called once a batch; it saw {self._recorded} of {samples} samples"
             )
-        means = {name: float(total) / samples for name, total in self._sums.items()}
+        means = {name: float(total / self._counts[name]) for name, total in self._sums.items()}
         finite = {name: mean if math.isfinite(mean) else None for name, mean in means.items()}
         return {"loss": finite.pop("loss"), "metrics": finite}
 
@@ -126,6 +134,9 @@ def _save(path: str, model: torch.nn.Module, optimizer: torch.optim.Optimizer) -
 
 def tasks(model: torch.nn.Module, optimizer: torch.optim.Optimizer) -> Iterator[Task]:
     """Yields tasks until the run ends. Each finds the model loaded, on its device and in its mode."""
+    highest = max(float(group["lr"]) for group in optimizer.param_groups)
+    for group in optimizer.param_groups:
+        group["shardtrain_share"] = float(group["lr"]) / highest if highest else 1.0
     for line in sys.stdin:
         request = json.loads(line)
         if request["protocol"] != PROTOCOL:

@@ -17,10 +17,12 @@ Meaning meaning_of(const Setup& setup, std::size_t target) {
   if (target >= setup.outputs.size()) return Meaning::unknown;
   const Shape& output = setup.outputs[target];
   const Shape shape = squeezed(setup.shape_for_model(Split::train, column));
-  if (squeezed(output) == shape)
-    return setup.is_integer(column) ? Meaning::yes_or_no_scores : Meaning::values;
+  const TrainConfig& train = setup.config.train;
+  const bool classifies = setup.is_integer(column) &&
+                          (train.asks_for("accuracy") || train.asks_for("dice") || train.asks_for("recall"));
+  if (squeezed(output) == shape) return classifies ? Meaning::yes_or_no_scores : Meaning::values;
   const bool has_classes =
-      setup.is_integer(column) && !output.empty() && squeezed({output.begin() + 1, output.end()}) == shape;
+      classifies && !output.empty() && squeezed({output.begin() + 1, output.end()}) == shape;
   return has_classes ? Meaning::class_scores : Meaning::unknown;
 }
 

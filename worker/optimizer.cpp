@@ -48,7 +48,7 @@ void Optimizer::step(double learning_rate) {
   const Tensors second = used(second_moments_);
   const Tensors largest = used(largest_second_moments_);
   for (const at::Tensor& parameter : parameters)
-    gradients.push_back(std::exchange(parameter.mutable_grad(), {}));
+    gradients.push_back(std::exchange(parameter.mutable_grad(), {}).to_dense());
   if (gradients.empty()) return;
   clip(gradients);
 

@@ -46,6 +46,8 @@ void PredictionWriter::append(const Tensors& outputs, int64_t samples) {
 void PredictionWriter::append_output(std::size_t number, const at::Tensor& output, const std::string& group) {
   const Meaning meaning = objective_->meaning(number);
   if (meaning == Meaning::unknown) return write(group + "predictions", output);
+  // What the outputs mean under the model's own loss is only inferred.
+  if (meaning != Meaning::values && setup_->config.train.has_own_loss()) write(group + "outputs", output);
   const std::size_t column = setup_->inputs() + number;
   const ColumnConfig& config = setup_->column(Split::valid, column);
   if (meaning == Meaning::values) {
@@ -94,7 +96,7 @@ bool is_prediction_file(const fs::path& path) {
   try {
     return fs::is_empty(path) || std::ranges::all_of(list_contents(path), [](const DatasetSummary& dataset) {
              const fs::path name = fs::path(dataset.name).filename();
-             return name == "predictions" || name == "probabilities";
+             return name == "predictions" || name == "probabilities" || name == "outputs";
            });
   } catch (const InputError&) {
     return false;

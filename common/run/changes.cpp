@@ -52,8 +52,8 @@ void collect_changes(const std::string& key, const Json& before, const Json& aft
     Json both = before;
     both.update(after);
     for (const auto& [name, value] : both.items()) {
-      collect_changes(key.empty() ? name : std::format("{}.{}", key, name), before.value(name, Json()), after.value(name, Json()),
-                      changes);
+      collect_changes(key.empty() ? name : std::format("{}.{}", key, name), before.value(name, Json()),
+                      after.value(name, Json()), changes);
     }
   } else if (before.is_array() && after.is_array() && before.size() == after.size() &&
              before[0].is_object()) {

@@ -74,7 +74,8 @@ bool WorkDir::exists(const fs::path& root) {
 }
 
 void WorkDir::refuse_strangers_files() const {
-  if (exists(root_ / ".shardtrain")) throw InputError("{} holds a dtrain run; choose another directory with -w", root_.string());
+  if (exists(root_ / ".shardtrain"))
+    throw InputError("{} holds a dtrain run; choose another directory with -w", root_.string());
   std::vector<fs::path> ours{model(), best_model(), metrics(), preprocessing(), changes()};
   for (const char* name : subdirectories) ours.push_back(root_ / name);
   for (const fs::path& path : ours) {

@@ -2,6 +2,7 @@
 
 #include <array>
 #include <boost/algorithm/string/replace.hpp>
+#include <climits>
 #include <limits>
 
 #include "common/error.hpp"
@@ -88,17 +89,21 @@ Shape Hdf5Array::chunk() const {
 
 bool Hdf5Array::has_attribute(const std::string& name) const { return H5Aexists(dataset_, name.c_str()) > 0; }
 
-std::optional<double> Hdf5Array::number_attribute(const std::string& name) const {
-  if (!has_attribute(name)) return std::nullopt;
+bool Hdf5Array::is_placeholder() const {
+  return text_attribute("NAME").starts_with("This is a netCDF dimension but not");
+}
+
+std::vector<double> Hdf5Array::number_attribute(const std::string& name) const {
+  if (!has_attribute(name)) return {};
   ErrorTrap trap;
   const Hdf5Id attribute(H5Aopen(dataset_, name.c_str(), H5P_DEFAULT));
-  double value = 0;
-  if (H5Sget_simple_extent_npoints(Hdf5Id(H5Aget_space(attribute))) != 1 ||
-      H5Aread(attribute, H5T_NATIVE_DOUBLE, &value) < 0) {
-    trap.throw_if_system_failed("cannot read " + path_);
-    throw InputError("{}: expected one number as its attribute {}", label(), name);
-  }
-  return value;
+  const H5T_class_t kind = H5Tget_class(Hdf5Id(H5Aget_type(attribute)));
+  if (attribute.is_valid() && kind != H5T_INTEGER && kind != H5T_FLOAT) return {};
+  std::vector<double> values(
+      std::max<hssize_t>(H5Sget_simple_extent_npoints(Hdf5Id(H5Aget_space(attribute))), 0));
+  if (!attribute.is_valid() || (!values.empty() && H5Aread(attribute, H5T_NATIVE_DOUBLE, values.data()) < 0))
+    trap.fail(label() + ": cannot read its attribute " + name);
+  return values;
 }
 
 std::string Hdf5Array::text_attribute(const std::string& name) const {
@@ -121,6 +126,24 @@ void Hdf5Array::check_storage() const {
                        label(), quote(name), number);
   }
   for (const Source& source : sources_) check_source(source);
+  check_raw_files();
+}
+
+/// A dataset may keep its bytes in plain files, past whose ends HDF5 reads zeros.
+void Hdf5Array::check_raw_files() const {
+  const Hdf5Id storage(H5Dget_create_plist(dataset_));
+  hsize_t left = element_count(shape_) * H5Tget_size(type_);
+  for (int i = 0; i < H5Pget_external_count(storage) && left > 0; ++i) {
+    std::array<char, PATH_MAX + 1> name{};
+    off_t offset = 0;
+    hsize_t bytes = 0;
+    H5Pget_external(storage, i, PATH_MAX, name.data(), &offset, &bytes);
+    bytes = std::min(bytes, left);
+    left -= bytes;
+    const fs::path raw = fs::path(name_from(std::bind_front(H5Fget_name, id()))).parent_path() / name.data();
+    if (!fs::exists(raw) || fs::file_size(raw) < offset + bytes)
+      throw InputError("{} keeps its values in {}, which is missing or too short", label(), raw.string());
+  }
 }
 
 std::pair<Hdf5Id, Shape> Hdf5Array::check_source(const Source& source) const {

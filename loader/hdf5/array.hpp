@@ -30,13 +30,15 @@ class Hdf5Array {
   [[nodiscard]] const Shape& shape() const { return shape_; }
   /// Whether it stands for no values and no shape, as MATLAB's [] and h5py's Empty do.
   [[nodiscard]] bool is_void() const { return is_void_; }
+  /// Whether it is only what netCDF stores for an axis without a variable, and so reads as zeros.
+  [[nodiscard]] bool is_placeholder() const;
   /// Empty if the dataset is contiguous. For a virtual one, that of its first source.
   [[nodiscard]] Shape chunk() const;
   [[nodiscard]] const std::vector<Filter>& filters() const { return filters_; }
   [[nodiscard]] std::size_t source_count() const { return sources_.size(); }
   [[nodiscard]] bool has_attribute(const std::string& name) const;
-  /// Throws an InputError if the attribute is there, but is not one number.
-  [[nodiscard]] std::optional<double> number_attribute(const std::string& name) const;
+  /// Empty if there is no such attribute of numbers.
+  [[nodiscard]] std::vector<double> number_attribute(const std::string& name) const;
   /// Empty if there is no such attribute of fixed-length text.
   [[nodiscard]] std::string text_attribute(const std::string& name) const;
 
@@ -55,6 +57,7 @@ class Hdf5Array {
   };
 
   void inspect_storage();
+  void check_raw_files() const;
   /// The source's file, which is returned open, and its chunk.
   std::pair<Hdf5Id, Shape> check_source(const Source& source) const;
   /// Opens the sources of as many of `rows` as a bounded number of files holds, and returns those rows.

@@ -49,12 +49,12 @@ std::vector<std::string> pandas_names(const std::string& pickled) {
   std::vector<std::string> names;
   std::istringstream lines(pickled);
   for (std::string line; std::getline(lines, line);) {
-    if (line.starts_with('V') || line.starts_with("aV")) names.push_back(line.substr(line.find('V') + 1));
+    if (!line.starts_with('V') && !line.starts_with("aV")) continue;
+    std::string& name = names.emplace_back();
+    for (const unsigned char letter : line.substr(line.find('V') + 1))
+      name += letter > '~' ? std::format("\\x{:02x}", letter) : std::string(1, static_cast<char>(letter));
   }
-  const auto is_escaped = [](const std::string& name) {
-    return std::ranges::any_of(name, [](unsigned char letter) { return letter == '\\' || letter > '~'; });
-  };
-  return std::ranges::any_of(names, is_escaped) ? std::vector<std::string>{} : names;
+  return names;
 }
 
 }  // namespace

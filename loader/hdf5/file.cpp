@@ -18,7 +18,9 @@ class Hdf5File : public DataFile {
   [[nodiscard]] std::vector<std::string> datasets_matching(const std::string& pattern) const override {
     std::vector<std::string> names = dataset_names_matching(file_, pattern);
     std::erase_if(names, [&](const std::string& name) {
-      return std::ranges::none_of(shardtrain::fields_of(array(name)),
+      const Hdf5Array found = array(name);
+      return found.is_placeholder() ||
+             std::ranges::none_of(shardtrain::fields_of(found),
                                   [](const Field& field) { return field.type.has_value(); });
     });
     return names;

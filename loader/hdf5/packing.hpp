@@ -14,7 +14,9 @@ class Packing {
   Packing() = default;
   Packing(const Hdf5Array& array, ElementType stored);
 
-  [[nodiscard]] bool changes_values() const { return scale_ != 1 || offset_ != 0 || !fills_.empty(); }
+  [[nodiscard]] bool changes_values() const {
+    return scale_ != 1 || offset_ != 0 || wrap_ != 0 || !fills_.empty();
+  }
   /// The type of the unpacked values.
   [[nodiscard]] ElementType type_for(ElementType stored) const;
   /// `values` are as stored, converted to `type`. Missing ones become NaN.
@@ -26,6 +28,7 @@ class Packing {
 
   double scale_ = 1;
   double offset_ = 0;
+  double wrap_ = 0;  ///< Added to negative values, if they stand for unsigned ones.
   std::vector<double> fills_;
 };
 

@@ -24,6 +24,7 @@ Hdf5Samples::Hdf5Samples(Hdf5Array array, const std::vector<std::string>& fields
     : array_(std::move(array)), cells_(array_.shape()) {
   layout_.label = array_.label();
   if (array_.is_void()) return;
+  if (array_.is_placeholder()) throw InputError("{} is a netCDF dimension without values", layout_.label);
   choose_fields(fields);
   layout_.rows = 1;
   if (sample_axis != "none") {

@@ -126,7 +126,9 @@ TEST_CASE("an override may add to a value that the file gives in its short form"
   CHECK(config.data.train.inputs.at(0).dataset.at(0) == "x");
   CHECK(config.data.train.inputs.at(0).scale == 2);
   CHECK(load(clean, {parse_override("train.optimizer.lr=0.5")}).train.optimizer.lr == 0.5);
-  CHECK_THROWS_WITH_AS(load(clean, {parse_override("train.loss.name=mae"), parse_override("train.epochs=2"), parse_override("train.epochs.count=3")}), doctest::Contains("train.epochs: expected"), InputError);
+  CHECK_THROWS_WITH_AS(load(clean, {parse_override("train.loss.name=mae"), parse_override("train.epochs=2"),
+                                    parse_override("train.epochs.count=3")}),
+                       doctest::Contains("train.epochs: expected"), InputError);
 }
 
 TEST_CASE("resources need units, in any usual spelling") {

@@ -34,6 +34,10 @@ optimizer = (
     if "sgd" in sys.argv
     else torch.optim.Adam(model.parameters(), lr=3e-3)
 )
+if "groups" in sys.argv:
+    optimizer = torch.optim.SGD(
+        [{"params": model[:1].parameters(), "lr": 0}, {"params": model[1:].parameters()}], lr=1
+    )
 for task in shardtrain.tasks(model, optimizer):
     for x, y in task.batches(read("train.h5"), read("valid.h5")):
         scores = model(torch.nn.functional.dropout(x, 0.1, task.training and "dropout" in sys.argv))
@@ -42,7 +46,10 @@ for task in shardtrain.tasks(model, optimizer):
             optimizer.zero_grad()
             loss.backward()
             optimizer.step()
-        task.record(loss, accuracy=(scores.argmax(1) == y).double().mean())
+        sometimes = torch.nan if y[0] == 0 else 0.5
+        task.record(
+            loss, accuracy=(scores.argmax(1) == y).double().mean(), sometimes=sometimes, never=torch.nan
+        )
     if happens("raise", task):
         raise RuntimeError("the disk is on fire")
     if happens("kill", task):

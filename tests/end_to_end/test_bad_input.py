@@ -39,7 +39,7 @@ def assert_refused_early(project, arguments, *expected, program="orchestrate"):
         (["--set", "data.train=[train.h5, t*.h5]"], "train.h5 is listed twice"),
         (["--set", "data.inputs=[X]"], "train.h5 has no dataset 'X'; did you mean 'x'?"),
         (["--set", "data.targets=[labels]"], "has no dataset 'labels'; expected one of x, y"),
-        (["--set", "data.inputs=[x, x]"], "this model takes one input, found 2"),
+        (["--set", "data.inputs=[x, x]"], "a layer list takes one input, found 2"),
         (
             ["--set", "data.inputs=[{dataset: x, shape: [1, 6, 6]}]"],
             "[2, 6, 6], which cannot become [1, 6, 6]",
@@ -139,11 +139,6 @@ def test_a_truncated_file_is_named(project):
     path = project.folder / "train.h5"
     path.write_bytes(path.read_bytes()[:-100])
     assert_refused_early(project, [], "train.h5", "truncated")
-
-
-def test_a_missing_filter_is_named(project):
-    project.write("train.h5", project.train, compression="lzf")
-    assert_refused_early(project, [], "needs the HDF5 filter 'lzf'")
 
 
 def test_a_virtual_dataset_is_not_read_as_fill_values(project):

@@ -23,7 +23,11 @@ def regression_with(project, dataset, row, value):
 @pytest.mark.parametrize(
     ("dataset", "value", "cause"),
     [
-        ("x", np.nan, r"batch 3: \S+train.h5: dataset 'x', row 57: expected finite numbers .* found nan"),
+        (
+            "x",
+            np.nan,
+            r"batch 3: \S+train.h5: dataset 'x', row 57: expected finite numbers, found nan .* for those",
+        ),
         ("y", np.inf, r"batch 3: \S+train.h5: dataset 'y', row 57: expected finite numbers .* found inf"),
         (
             "y",

@@ -82,7 +82,7 @@ def test_no_flags_give_the_originals_defaults(project, cosmoflow):
     cosmoflow("")
     config = stored_setup(project)["config"]
     train, data = config["train"], config["data"]
-    assert (train["epochs"], train["batch_size"], train["loss"], train["optimizer"]["eps"]) == (
+    assert (train["epochs"], train["batch_size"], train["loss"][0]["name"], train["optimizer"]["eps"]) == (
         1,
         8,
         "mse",

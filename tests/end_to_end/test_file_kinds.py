@@ -177,7 +177,7 @@ def test_the_columns_of_a_pandas_table_have_their_names(project):
     with create(project) as file:
         attributes = file.create_dataset("events/table", data=rows).attrs
         attributes["values_block_0_kind"] = np.bytes_(pickle.dumps(["length", "width", "energy"], 0))
-        attributes["values_block_1_kind"] = np.bytes_(pickle.dumps(["run", "camera"], 0))
+        attributes["values_block_1_kind"] = np.bytes_(pickle.dumps(["größe", "camera"], 0))
     column = {"dataset": "events/table", "fields": ["camera", "values_block_0"], "exclude": "width"}
     assert_array_equal(
         seen_by_model(project, column), np.column_stack([VALUES[:, 1, 1], VALUES[:, 0, 0], VALUES[:, 0, 2]])
@@ -277,3 +277,30 @@ def test_no_file_is_locked(project):
     assert_array_equal(seen_by_model(project, "x", "links.h5"), VALUES)
     for file in held:
         file.close()
+
+
+def test_netcdf_integers_that_are_masked_or_unsigned(project):
+    with create(project) as file:
+        axis = file.create_dataset("time", (3,), "f4")
+        axis.make_scale("This is a netCDF dimension but not a netCDF variable.         3")
+        for name, values, dtype, fill in (
+            ("v1", [1, -32767, 3], "i2", -32767),
+            ("v2", [-128, 5, -1], "i1", 0),
+            ("v3", [7, 8, 9], "i4", 0),
+        ):
+            file.create_dataset(name, data=values, dtype=dtype, fillvalue=fill).dims[0].attach_scale(axis)
+        file["v2"].attrs.update(_Unsigned=np.bytes_("true"), scale_factor=0.5)
+        file["v3"].attrs.update(missing_value=[7, 9], scale_factor="a remark")
+        file.create_dataset("w", data=[65535] * 3, dtype="u2", fillvalue=65535)  # not netCDF's
+    expected = [[1, 64, -9, 65535], [-9, 2.5, 8, 65535], [3, 127.5, -9, 65535]]
+    assert_array_equal(seen_by_model(project, {"dataset": "*", "missing": -9}), expected)
+    assert "a netCDF dimension without values" in seen_by_model(project, "time", status=2)
+
+
+def test_values_in_a_raw_file_that_is_too_short(project):
+    VALUES.tofile(project.folder / "raw.bin")
+    with create(project) as file:
+        file.create_dataset("x", VALUES.shape, VALUES.dtype, external=[("raw.bin", 0, h5py.h5f.UNLIMITED)])
+    assert_array_equal(seen_by_model(project, "x", cwd="/"), VALUES)
+    VALUES[:-1].tofile(project.folder / "raw.bin")
+    assert "raw.bin, which is missing or too short" in seen_by_model(project, "x", status=2)

@@ -233,3 +233,11 @@ def test_shuffled_shards_get_the_same_samples_from_any_layout(project, kind):
             file["y"] = y
     project.run()
     assert project.outcome() == project.outcome("plain")
+
+
+def test_fine_tuning_keeps_the_statistics_of_its_start_weights(project):
+    project.set(data={"inputs": [{"dataset": "x", "standardize": True}]}).run("-o", "first.safetensors")
+    before = preprocessing(project)
+    project.write("train.h5", {"x": project.train["x"] + 5, "y": project.train["y"]})
+    project.set(model={"weights": "first.safetensors"}).run("--fresh")
+    assert preprocessing(project) == before

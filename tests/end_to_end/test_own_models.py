@@ -267,3 +267,30 @@ def test_the_unet_example_learns_to_segment(project):
     dice = [line["valid_dice"] for line in project.metrics()]
     assert max(dice) > 0.8
     assert load_file(project.folder / "work/best.safetensors").keys() == project.weights().keys()
+
+
+def test_a_dict_that_contradicts_the_order_of_the_targets_is_refused(project, two_heads):
+    project.set(data={"targets": ["size", "y"]}, train={"loss": "mse"})
+    assert "returns 'size' as output 2, but the targets are size, y" in project.run(status=2).stderr
+
+
+class Reader(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.words, self.lstm = (
+            nn.Embedding(9, 4, sparse=True),
+            nn.LSTM(4, 3, 2, batch_first=True, dropout=0.5),
+        )
+
+    def forward(self, words):
+        return self.lstm(self.words(words))[0][:, -1]
+
+
+@pytest.mark.parametrize("is_traced", [False, True])
+def test_an_lstm_with_sparse_embeddings(project, is_traced):
+    words = np.random.default_rng(0).integers(0, 8, (103, 5))
+    project.write("train.h5", {"x": words, "y": project.train["y"]})
+    before = save_script(project, Reader(), torch.tensor(words[:2]) if is_traced else None).words.weight
+    done = project.set(data={"valid": None, "inputs": [{"dataset": "x", "dtype": "int64"}]}).run()
+    assert ("dropout is frozen in one mode" in done.stderr) == is_traced
+    assert (project.weights()["words.weight"] != before).any(1).tolist() == [True] * 8 + [False]

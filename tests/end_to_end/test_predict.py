@@ -5,7 +5,7 @@ import pytest
 import torch
 from numpy.testing import assert_allclose, assert_array_equal
 from reference import small_cnn
-from scripted import predict
+from scripted import predict, save_script
 from torch import nn
 
 
@@ -85,4 +85,33 @@ def test_data_is_never_overwritten_and_wrong_usage_is_named(project):
     assert (
         "together"
         in project.run("--weights", "work/model.safetensors", program="shardtrain-worker", status=2).stderr
+    )
+
+
+def test_the_runs_scales_win_over_the_configs(project):
+    project.run("--set", "data.inputs[0].scale=3")
+    done, _ = predict(project)
+    assert "using the run's transform none, scale 3" in done.stderr
+    assert printed(done)["loss"] == pytest.approx(project.metrics()[-1]["valid_loss"], abs=1e-6)
+
+
+class Regressor(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.line = nn.Linear(72, 1)
+
+    def forward(self, x):
+        return self.line(x.flatten(1))[:, 0]
+
+    @torch.jit.export
+    def loss(self, output, count):
+        return (output - count).abs().mean()
+
+
+def test_whole_numbers_under_a_models_own_loss_are_not_taken_for_classes(project):
+    model = save_script(project, Regressor())
+    project.set(train={"loss": "model"}).run()
+    model.load_state_dict(project.weights())
+    assert_allclose(
+        predict(project)[1]["predictions"], model(torch.tensor(project.valid["x"])).detach(), atol=1e-6
     )

@@ -129,8 +129,8 @@ def test_a_killed_task_goes_on_from_its_last_periodic_save_if_that_is_whole(
 def test_a_task_longer_than_the_time_limit_passes_from_job_to_job(on, project, long_outcome):
     run = on("lsf")
     project.config["merge"], project.config["train"]["shards"] = {}, 1
-    # The stand-in enforces no limit, so with its clock put forward each worker has about a second.
-    make_one_long_task(project).set(launch={"time": "100s", "setup": "SECONDS=89"})
+    # The stand-in enforces no limit, so with its clock put forward each worker has two seconds at most.
+    make_one_long_task(project).set(launch={"time": "20s", "setup": "SECONDS=16"})
     assert run.run().stderr == ""
     assert "it has saved its task for another" in run.log()
     assert continued_after(project.worker_logs())

@@ -9,6 +9,7 @@ import psutil
 import pytest
 import torch
 from harness import ROOT, is_running, require, run_program, wait_for
+from reference import seeded, small_cnn
 from safetensors.torch import save_file
 
 LOOP = [sys.executable, str(Path(__file__).with_name("command_worker.py"))]
@@ -53,6 +54,20 @@ def test_failures_and_slurm_change_no_bit(project, on):
     assert project.retries() == 2
     assert project.outcome() == project.outcome("alone")
     assert run.cluster.queue() == []
+
+
+def test_parameter_groups_keep_their_ratio_and_metrics_may_lack_a_value(project):
+    use_command(project, [*LOOP, "groups"]).set(train={"optimizer": {"lr": 0.05}}).run()
+    start = seeded(small_cnn).state_dict()
+    assert torch.equal(project.weights()["0.weight"], start["0.weight"])
+    assert not torch.equal(project.weights()["4.weight"], start["4.weight"])
+    assert (project.metrics()[-1]["valid_sometimes"], project.metrics()[-1]["valid_never"]) == (0.5, None)
+
+    project.config["data"] = {"train": {"samples": 50}}
+    assert (
+        "50 samples, but the data set 103"
+        in project.run("--fresh", "--set", "launch.retries=0", status=1).stderr
+    )
 
 
 def test_weights_that_are_not_finite_are_never_merged(project):

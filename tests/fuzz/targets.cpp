@@ -37,7 +37,8 @@ bool parse_config(std::string_view bytes) {
     const Json stored = Json::parse(config.as_json().dump());
     promise(Config::from(stored).as_json() == stored, "a config is stored as it is");
     if (!config.model.is_layer_list()) return;
-    const Network network = plan_network(config.model, config.data.train.inputs.front().shape.value_or(Shape{2, 8, 8, 8}), {4});
+    const Network network =
+        plan_network(config.model, config.data.train.inputs.front().shape.value_or(Shape{2, 8, 8, 8}), {4});
     promise(network.parameter_count() >= 0, "parameters can be counted");
   });
 }

@@ -35,8 +35,10 @@ TEST_CASE("a fraction and the training samples are all the stored samples, each 
 
     const Round round(setup, "setup", {}, /*claim=*/1);
     std::vector<int64_t> used;
-    for (const int64_t sample : samples_of(setup, round.training_tasks())) used.push_back(setup.train.stored_number(sample));
-    for (const int64_t sample : samples_of(setup, round.validation_tasks())) used.push_back(setup.valid.stored_number(sample));
+    for (const int64_t sample : samples_of(setup, round.training_tasks()))
+      used.push_back(setup.train.stored_number(sample));
+    for (const int64_t sample : samples_of(setup, round.validation_tasks()))
+      used.push_back(setup.valid.stored_number(sample));
     RC_ASSERT(is_each_once(used, stored));
   });
 }

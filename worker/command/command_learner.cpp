@@ -1,6 +1,7 @@
 #include "worker/command/command_learner.hpp"
 
 #include "common/checksum.hpp"
+#include "common/metrics.hpp"
 #include "common/random.hpp"
 #include "common/text.hpp"
 #include "loader/sample_order.hpp"
@@ -13,15 +14,20 @@ namespace {
 Json path_or_null(const fs::path& path) { return path.empty() ? Json() : Json(path.string()); }
 
 Tally tally_of(const Json& answer, int64_t samples) {
+  const auto count = static_cast<double>(samples);
   const auto sum_of = [&](const std::string& name, const Json& mean) {
-    if (mean.is_null()) throw DivergenceError("worker.command's {} is not finite", name);
     if (!mean.is_number())
       throw Error("worker.command answered {}; expected a number as {}", quote(answer.dump()), name);
-    return mean.get<double>() * static_cast<double>(samples);
+    return mean.get<double>() * count;
   };
-  Tally tally{.samples = samples, .loss = sum_of("loss", answer.value("loss", Json("absent")))};
+  const Json loss = answer.value("loss", Json("absent"));
+  if (loss.is_null()) throw DivergenceError("worker.command's loss is not finite");
+  Tally tally{.samples = samples, .loss = sum_of("loss", loss)};
   const Json metrics = answer.value("metrics", Json::object());
-  for (const auto& [name, mean] : metrics.items()) tally.reported[name] = sum_of(name, mean);
+  for (const auto& [name, mean] : metrics.items()) {
+    tally.reported[name] = mean.is_null() ? 0 : sum_of(name, mean);
+    tally.reported[name + counted_suffix] = mean.is_null() ? 0 : count;
+  }
   return tally;
 }
 
@@ -63,6 +69,7 @@ Json CommandLearner::describe(const Task& task) const {
           {"slot", slot_},
           {"threads", config.launch.threads.value_or(1)},
           {"data", index.holdout ? Split::train : split},
+          {"data_samples", index.stored_samples()},
           {"files", files},
           {"steps", steps}};
 }

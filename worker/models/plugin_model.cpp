@@ -13,6 +13,9 @@ auto guarded(std::string_view what, const Call& call) {
     return call();
   } catch (const c10::Error& error) {
     throw ModelError("the plugin's {} failed: {}", what, error.what_without_backtrace());
+  } catch (const std::out_of_range& error) {
+    throw ModelError("the plugin's {} failed: {}; is one of its options or inputs missing?", what,
+                     error.what());
   } catch (const std::exception& error) {
     throw ModelError("the plugin's {} failed: {}", what, error.what());
   }

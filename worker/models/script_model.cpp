@@ -43,18 +43,34 @@ void flatten(const c10::IValue& value, Tensors& tensors) {
   }
 }
 
-/// Whether a node is dropout or batch norm that no longer follows train() and eval().
+/// Outputs go with targets by position, which a dict's keys must not contradict.
+void check_keys(const c10::IValue& returned, const std::vector<std::string>& targets) {
+  if (!returned.isGenericDict()) return;
+  std::size_t position = 0;
+  for (const auto& entry : returned.toGenericDict()) {
+    const std::string key = entry.key().isString() ? entry.key().toStringRef() : "";
+    if (std::ranges::count(targets, key) > 0 && (position >= targets.size() || targets[position] != key))
+      throw InputError(
+          "the model returns {} as output {}, but the targets are {}; list them in the same order",
+          quote(key), position + 1, join(targets));
+    ++position;
+  }
+}
+
+/// Whether a node has dropout or batch norm that no longer follows train() and eval().
 bool is_stuck_in_one_mode(const jit::Node& node) {
-  const std::string_view kind = node.kind().toUnqualString();
-  const bool is_dropout = kind.find("dropout") != std::string_view::npos;
-  if ((!is_dropout && kind != "batch_norm") || node.maybeSchema() == nullptr) return false;
+  if (!node.kind().is_aten() || node.maybeSchema() == nullptr) return false;
   const auto constant = [&](const char* name) {
     const std::optional<int> index = node.schema().argumentIndexWithName(name);
     return index ? jit::toIValue(node.input(*index)) : std::nullopt;
   };
-  const std::optional<c10::IValue> idle = constant(is_dropout ? "p" : "running_mean");
-  if (idle && (idle->isNone() || (idle->isDouble() && idle->toDouble() == 0))) return false;
-  return constant(is_dropout ? "train" : "training").has_value();
+  const auto is_zero = [](const std::optional<c10::IValue>& value) {
+    return value && value->isDouble() && value->toDouble() == 0;
+  };
+  if (node.kind() == c10::aten::batch_norm)
+    return constant("training") && !constant("running_mean").value_or(0).isNone();
+  if (constant("dropout_p")) return !is_zero(constant("dropout_p"));  // attention
+  return constant("train") && !is_zero(constant("p")) && !is_zero(constant("dropout"));
 }
 
 class ScriptModel : public Model {
@@ -74,6 +90,8 @@ class ScriptModel : public Model {
         buffer_places_.emplace_back(owner, name);
       }
     }
+    for (const StoredColumn& target : std::span(setup.train.columns).subspan(setup.inputs()))
+      targets_.push_back(fs::path(target.name()).filename());
     inspect_graph();
   }
 
@@ -124,6 +142,7 @@ class ScriptModel : public Model {
     } catch (const std::exception& error) {
       throw ModelError("the model's {} failed: {}", name, describe_failure(error));
     }
+    check_keys(returned, targets_);
     Tensors tensors;
     flatten(returned, tensors);
     return tensors;
@@ -138,7 +157,8 @@ class ScriptModel : public Model {
       jit::Inline(*graph);
       jit::DepthFirstGraphNodeIterator nodes(graph);
       for (const jit::Node* node = nodes.next(); node != nullptr; node = nodes.next()) {
-        if (is_stuck_in_one_mode(*node)) stuck.insert(node->kind().toUnqualString());
+        if (is_stuck_in_one_mode(*node))
+          stuck.insert(node->kind() == c10::aten::batch_norm ? "batch_norm" : "dropout");
         if (node->kind() == c10::prim::SetAttr) assigned.insert(node->s(c10::attr::name));
       }
     }
@@ -159,6 +179,7 @@ class ScriptModel : public Model {
   }
 
   std::string path_;
+  std::vector<std::string> targets_;
   jit::Module module_;
   std::optional<bool> is_training_;
   std::vector<std::pair<jit::Module, std::string>> buffer_places_;  ///< In the order of buffers_.

@@ -46,7 +46,7 @@ void GradientBuckets::fill(Slot& slot, const at::Tensor& gradient) const {
   if (!gradient.defined()) {
     slot.gradient.zero_();
   } else {
-    at::mul_out(slot.gradient, gradient.cpu(), weight_);
+    at::mul_out(slot.gradient, gradient.to_dense().cpu(), weight_);
   }
   slot.is_filled = true;
 }
