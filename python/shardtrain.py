@@ -87,7 +87,7 @@ class Task:
             yield tree_map_only(torch.Tensor, lambda tensor: tensor.to(self.device), batch)
 
     def record(self, loss: torch.Tensor | float, **metrics: torch.Tensor | float) -> None:
-        """Takes the means of the current batch. A metric goes into metrics.jsonl as valid_NAME, skipping NaN."""
+        """Takes the means of the current batch. A metric becomes valid_NAME, and skips NaN."""
         self._recorded += self._batch_size
         for name, mean in {"loss": loss, **metrics}.items():
             value = torch.as_tensor(mean).detach().double()
