@@ -14,9 +14,9 @@ const ColumnConfig& Setup::column(Split split, std::size_t number) const {
   return number < inputs() ? columns(split).inputs.at(number) : columns(split).targets.at(number - inputs());
 }
 
-Shape Setup::arranged_shape(Split split, std::size_t number) const {
-  const ColumnConfig& options = column(split, number);
-  Shape stored = index(split).columns.at(number).shape;
+Shape Setup::arranged_shape(Split split, std::size_t column) const {
+  const ColumnConfig& options = this->column(split, column);
+  Shape stored = index(split).columns.at(column).shape;
   if (options.shape) return *options.shape;
   if (options.channels == "last" && !stored.empty()) std::ranges::rotate(stored, stored.end() - 1);
   return stored;
@@ -44,11 +44,11 @@ std::optional<int64_t> Setup::classes(std::size_t column) const {
   return output.front();
 }
 
-bool Setup::is_integer(std::size_t number) const {
-  if (loss_of(number) != nullptr) return classes(number).has_value();
-  const ColumnConfig& options = column(Split::train, number);
+bool Setup::is_integer(std::size_t column) const {
+  if (loss_of(column) != nullptr) return classes(column).has_value();
+  const ColumnConfig& options = this->column(Split::train, column);
   if (options.dtype != "auto") return options.dtype == "int64";
-  return number >= inputs() && options.keeps_values() && !is_floating(train.columns.at(number).type);
+  return column >= inputs() && options.keeps_values() && !is_floating(train.columns.at(column).type);
 }
 
 bool Setup::lacks_statistics() const {

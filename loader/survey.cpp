@@ -62,7 +62,7 @@ std::string checksum_of_model(const ConfigFile& file) {
   const ModelConfig& model = file.config().model;
   if (!model.torchscript && !model.plugin) return "";
   try {
-    return checksum_of(model.plugin ? model.plugin->file : *model.torchscript);
+    return checksum_of(model.plugin ? model.plugin->file : model.torchscript.value());
   } catch (const std::exception& error) {
     file.at(model.plugin ? "model.plugin" : "model.torchscript").fail("{}", error.what());
   }

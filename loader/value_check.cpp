@@ -43,28 +43,37 @@ ValueCheck::ValueCheck(const Setup& setup, Split split, std::size_t column)
   }
 }
 
+template <class T>
+bool ValueCheck::is_plainly_fine(const T* values) const {
+  if (!is_integer_ && !holds_probabilities_) {
+    const bool cannot_be_wrong =
+        std::is_unsigned_v<T> || (std::is_integral_v<T> && config_.transform != "log1p");
+    return cannot_be_wrong || all_within(values, values_, lowest_usual_, highest_usual_);
+  }
+  const float highest = is_integer_ && !classes_ ? largest : static_cast<float>(classes_.value_or(2) - 1);
+  return std::is_integral_v<T> && config_.keeps_values() && all_within(values, values_, -1, highest);
+}
+
+template <class T>
+std::optional<ValueFault> ValueCheck::worst_fault_in(const T* values) const {
+  std::optional<ValueFault> extreme_value;
+  for (int64_t i = 0; i < values_; ++i) {
+    auto value = static_cast<double>(values[i]);
+    if (std::isnan(value) && config_.missing == "mean") continue;
+    if (std::isnan(value) && config_.missing.is_number()) value = config_.missing;
+    if (auto fault = fault_in_value(value)) return fault;
+    if (!extreme_value && std::abs(value) > highest_usual_)
+      extreme_value = {ValueFault::Kind::extreme, std::format("holds {:g}", value)};
+  }
+  return extreme_value;
+}
+
 std::optional<ValueFault> ValueCheck::fault_in(const std::byte* sample) const {
   std::optional<ValueFault> worst;
   visit_element_type(type_, [&]<class T>(T) {
     if constexpr (std::is_arithmetic_v<T>) {
       const auto* values = reinterpret_cast<const T*>(sample);
-      const bool cannot_be_wrong =
-          std::is_unsigned_v<T> || (std::is_integral_v<T> && config_.transform != "log1p");
-      if (!is_integer_ && !holds_probabilities_ &&
-          (cannot_be_wrong || all_within(values, values_, lowest_usual_, highest_usual_)))
-        return;
-      if (std::is_integral_v<T> && (is_integer_ || holds_probabilities_) && config_.keeps_values() &&
-          all_within(values, values_, -1,
-                     is_integer_ && !classes_ ? largest : static_cast<float>(classes_.value_or(2) - 1)))
-        return;
-      for (int64_t i = 0; i < values_ && (!worst || worst->kind == ValueFault::Kind::extreme); ++i) {
-        auto value = static_cast<double>(values[i]);
-        if (std::isnan(value) && config_.missing == "mean") continue;
-        if (std::isnan(value) && config_.missing.is_number()) value = config_.missing;
-        if (auto fault = fault_in_value(value)) worst = std::move(fault);
-        if (!worst && std::abs(value) > highest_usual_)
-          worst = {ValueFault::Kind::extreme, std::format("holds {:g}", value)};
-      }
+      if (!is_plainly_fine(values)) worst = worst_fault_in(values);
     }
   });
   return worst;

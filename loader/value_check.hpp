@@ -19,6 +19,11 @@ class ValueCheck {
   [[nodiscard]] std::optional<ValueFault> fault_in(const std::byte* sample) const;
 
  private:
+  /// A quick test, which a sample may fail and yet be fine.
+  template <class T>
+  [[nodiscard]] bool is_plainly_fine(const T* values) const;
+  template <class T>
+  [[nodiscard]] std::optional<ValueFault> worst_fault_in(const T* values) const;
   [[nodiscard]] std::optional<ValueFault> fault_in_value(double value) const;
 
   ColumnConfig config_;

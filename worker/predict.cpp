@@ -45,7 +45,7 @@ class Predictor {
                 Range{0, static_cast<int64_t>(setup_.inputs() + (has_targets_ ? setup_.targets() : 0))}),
         writer_(options.output, setup_, objective_, plan.targets != TargetKnowledge::none) {
     if (has_targets_) check_outputs(setup_, Split::valid, setup_.outputs);
-    model_->load({options.weights});
+    (void)model_->load({options.weights});
   }
 
   void run() {

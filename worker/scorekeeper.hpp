@@ -12,7 +12,7 @@ namespace shardtrain {
 /// Fetching throws a DivergenceError for a loss that is not finite.
 class Scorekeeper {
  public:
-  Scorekeeper(int64_t first_step, const Tally& so_far) : first_step_(first_step), tally_(so_far) {}
+  Scorekeeper(int64_t first_step, Tally so_far) : first_step_(first_step), tally_(std::move(so_far)) {}
 
   void add(int64_t samples, const at::Tensor& loss, std::vector<Score> scores = {});
   /// Fetches what is still on the device.

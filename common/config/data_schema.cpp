@@ -49,7 +49,11 @@ Rule plugin_options() {
   return {"a mapping of names to values", [](const ConfigNode& node) -> Match {
             if (node.kind != ConfigNode::Kind::mapping) return std::nullopt;
             Json options = Json::object();
-            for (const ConfigNode& option : node.children) options[option.name] = text().read(option);
+            for (const ConfigNode& option : node.children) {
+              const std::string name =
+                  text().read({ConfigNode::Kind::scalar, option.name, {}, "", node.key, option.origin});
+              options[name] = text().read(option);
+            }
             return options;
           }};
 }

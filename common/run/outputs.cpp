@@ -45,9 +45,9 @@ void write_metrics(const WorkDir& work, const Setup& setup, const Commit& commit
 std::string describe_model(const Setup& setup) {
   const Config& config = setup.config;
   if (config.worker) return "trained by " + quote(config.worker->command);
-  std::vector<std::string> inputs;
-  for (std::size_t i = 0; i < setup.inputs(); ++i)
-    inputs.push_back(describe(setup.shape_for_model(Split::train, i)));
+  std::vector<std::string> inputs(setup.inputs());
+  for (std::size_t i = 0; i < inputs.size(); ++i)
+    inputs[i] = describe(setup.shape_for_model(Split::train, i));
   if (!config.model.is_layer_list()) {
     const fs::path file = config.model.plugin ? config.model.plugin->file : config.model.torchscript.value();
     return std::format("{} -> {}", join(inputs), file.filename().string());

@@ -125,7 +125,7 @@ void Hdf5Array::check_storage() const {
       throw InputError("{} needs the HDF5 filter {} (number {}); point HDF5_PLUGIN_PATH at its plugin",
                        label(), quote(name), number);
   }
-  for (const Source& source : sources_) check_source(source);
+  for (const Source& source : sources_) (void)check_source(source);
   check_raw_files();
 }
 

@@ -59,7 +59,7 @@ class Hdf5Array {
   void inspect_storage();
   void check_raw_files() const;
   /// The source's file, which is returned open, and its chunk.
-  std::pair<Hdf5Id, Shape> check_source(const Source& source) const;
+  [[nodiscard]] std::pair<Hdf5Id, Shape> check_source(const Source& source) const;
   /// Opens the sources of as many of `rows` as a bounded number of files holds, and returns those rows.
   Range open_sources(std::optional<std::size_t> axis, Range rows);
 

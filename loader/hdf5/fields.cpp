@@ -2,6 +2,7 @@
 
 #include <array>
 #include <bit>
+#include <format>
 #include <sstream>
 
 namespace shardtrain {

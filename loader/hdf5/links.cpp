@@ -87,9 +87,9 @@ fs::path find_linked_file(const fs::path& parent, const fs::path& name) {
   // In HDF5's own order.
   if (std::error_code unreadable; name.is_absolute() && fs::exists(name, unreadable)) return name;
   const fs::path relative = name.is_absolute() ? name.filename() : name;
-  const fs::path beside = parent.parent_path() / relative;
+  fs::path beside = parent.parent_path() / relative;
   if (fs::exists(beside)) return beside;
-  const fs::path beside_original = fs::canonical(parent).parent_path() / relative;
+  fs::path beside_original = fs::canonical(parent).parent_path() / relative;
   if (!fs::exists(beside_original))
     throw InputError("{} is missing", (name.is_absolute() ? name : beside).string());
   if (fs::exists(relative) && !fs::equivalent(relative, beside_original))

@@ -1,5 +1,7 @@
 #include "loader/hdf5/output.hpp"
 
+#include <format>
+
 #include "common/text.hpp"
 
 namespace shardtrain {

@@ -143,10 +143,11 @@ class GridEngine : public Scheduler {
                                        std::map<std::string, std::string>& record) const {
     constexpr int exceeded_a_limit = 37;
     constexpr int killed = 128 + SIGKILL;
-    const auto number = [&](const char* key) { return std::strtod(record[key].c_str(), nullptr); };
+    const auto number = [&](const char* key) { return std::strtol(record[key].c_str(), nullptr, 10); };
     const auto code = static_cast<int>(number("exit_status"));
     const auto failure = static_cast<int>(number("failed"));
-    const bool is_overdue = launch().time && number("ru_wallclock") >= *launch().time - 1;
+    const bool is_overdue =
+        launch().time && std::strtod(record["ru_wallclock"].c_str(), nullptr) >= *launch().time - 1;
     if (is_overdue && code != 0) return ended(status, Ending::out_of_time);
     if (failure == exceeded_a_limit && launch().time) return ended(status, Ending::out_of_memory);
     if (failure == exceeded_a_limit) {

@@ -294,3 +294,10 @@ def test_an_lstm_with_sparse_embeddings(project, is_traced):
     done = project.set(data={"valid": None, "inputs": [{"dataset": "x", "dtype": "int64"}]}).run()
     assert ("dropout is frozen in one mode" in done.stderr) == is_traced
     assert (project.weights()["words.weight"] != before).any(1).tolist() == [True] * 8 + [False]
+
+
+def test_a_plugins_option_in_another_encoding_is_refused(project):
+    use_model_plugin(project, note="a").arguments([], "work")
+    config = project.folder / "config.yaml"
+    config.write_bytes(config.read_bytes().replace(b"note", b"gr\xf6\xdfe"))
+    assert "is not UTF-8" in run_program("orchestrate", "-c", config, cwd=project.folder, status=2).stderr

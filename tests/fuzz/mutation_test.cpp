@@ -21,6 +21,7 @@ std::string mutate(std::string bytes, Random& random) {
 }
 
 TEST_CASE("each parser accepts or cleanly refuses seeded mutations of good input") {
+  std::string one_sided;
   for (const auto& [name, target] : fuzz_targets()) {
     Random random(/*seed=*/0, RandomUse::step, {});
     std::map<bool, int> verdicts;
@@ -30,9 +31,9 @@ TEST_CASE("each parser accepts or cleanly refuses seeded mutations of good input
       CAPTURE(bytes);
       CHECK_NOTHROW(++verdicts[target.parse(bytes)]);
     }
-    CAPTURE(name);
-    CHECK(verdicts.size() == 2);
+    if (verdicts.size() < 2) one_sided += name + " ";
   }
+  CHECK(one_sided == std::string());
 }
 
 }  // namespace

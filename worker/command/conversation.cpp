@@ -110,7 +110,7 @@ std::optional<Json> Conversation::ask(const Json& request, const std::function<v
   }
   if (status.value().is_success() && has_answered_ && done == 0) return std::nullopt;
   sleep_interruptibly(Seconds(0.1));  // a preemption may have reached it first
-  throw Error("worker.command {} without an answer{}{}", status->describe(),
+  throw Error("worker.command {} without an answer{}{}", status.value().describe(),
               last_lines_.empty() ? "" : ", after:\n", join({last_lines_.begin(), last_lines_.end()}, "\n"));
 }
 

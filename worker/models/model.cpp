@@ -88,7 +88,7 @@ void Model::freeze(const std::vector<std::string>& patterns) {
   }
 }
 
-std::vector<std::string> Model::load(const StartWeights& start) {
+std::vector<std::string> Model::load(const StartWeights& start) const {
   const TensorFile file = open_verified(start.file);
   NamedTensors tensors = state();
   // Some writers store a tied tensor under one name alone.

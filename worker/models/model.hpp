@@ -40,7 +40,7 @@ class Model {
 
   void freeze(const std::vector<std::string>& patterns);
   /// Loads what `start` asks for, and returns warnings.
-  std::vector<std::string> load(const StartWeights& start);
+  [[nodiscard]] std::vector<std::string> load(const StartWeights& start) const;
   /// The outputs in evaluation mode for inputs of zeros. Leaves the model as it was.
   Tensors rehearse(const Setup& setup, Split split);
 

@@ -20,7 +20,7 @@ namespace jit = torch::jit;
 /// The cause first, and then where it is in the user's own code.
 std::string describe_failure(const std::exception& error) {
   const auto* own = dynamic_cast<const c10::Error*>(&error);
-  const std::string text =
+  std::string text =
       boost::trim_copy(std::string(own != nullptr ? own->what_without_backtrace() : error.what()));
   const std::size_t traceback = text.find("Traceback of TorchScript, original code");
   const std::size_t last_line = text.rfind('\n');
