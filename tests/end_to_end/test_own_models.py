@@ -300,4 +300,5 @@ def test_a_plugins_option_in_another_encoding_is_refused(project):
     use_model_plugin(project, note="a").arguments([], "work")
     config = project.folder / "config.yaml"
     config.write_bytes(config.read_bytes().replace(b"note", b"gr\xf6\xdfe"))
-    assert "is not UTF-8" in run_program("orchestrate", "-c", config, cwd=project.folder, status=2).stderr
+    done = run_program("orchestrate", "-c", config, cwd=project.folder, status=2, errors="replace")
+    assert "is not UTF-8" in done.stderr
