@@ -13,6 +13,7 @@ dependencies:
   - libboost-devel=1.91
   - hdf5=2.2=nompi*
   - openmpi=5.0
+  - libdeflate=1.26
   - liblzf=3.6
   - nlohmann_json=3.12
   - yaml-cpp=0.8

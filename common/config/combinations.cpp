@@ -119,11 +119,12 @@ void check_losses(const ConfigFile& file) {
 /// A setting that would be ignored is refused.
 void check_worker_command(const ConfigFile& file) {
   const Config& config = file.config();
-  refuse_keys(file,
-              {"model.layers", "model.builtin", "model.torchscript", "model.plugin", "model.freeze",
-               "model.weights.strict", "model.weights.exclude", "train.loss", "train.metrics",
-               "train.clip_grad_norm", "train.clip_grad_value", "data.augment"},
-              "worker.command takes care of this itself; remove it");
+  refuse_keys(
+      file,
+      {"model.layers", "model.builtin", "model.torchscript", "model.plugin", "model.freeze",
+       "model.weights.strict", "model.weights.exclude", "train.loss", "train.metrics", "train.clip_grad_norm",
+       "train.clip_grad_value", "train.precision", "train.tf32", "train.cudnn_autotune", "data.augment"},
+      "worker.command takes care of this itself; remove it");
   if (file.has("train.optimizer")) {
     const ConfigNode& optimizer = file.at("train.optimizer");
     if (optimizer.children.size() != 1 || !file.has("train.optimizer.lr"))

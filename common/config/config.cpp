@@ -19,6 +19,9 @@ NLOHMANN_JSON_SERIALIZE_ENUM(OptimizerName, {{OptimizerName::sgd, "sgd"},
 NLOHMANN_JSON_SERIALIZE_ENUM(ScheduleName, {{ScheduleName::constant, "constant"},
                                             {ScheduleName::cosine, "cosine"},
                                             {ScheduleName::piecewise, "piecewise"}})
+NLOHMANN_JSON_SERIALIZE_ENUM(Precision, {{Precision::fp32, "fp32"},
+                                         {Precision::bf16, "bf16"},
+                                         {Precision::fp16, "fp16"}})
 NLOHMANN_JSON_SERIALIZE_ENUM(OptimizerStateRule, {{OptimizerStateRule::average, "average"},
                                                   {OptimizerStateRule::keep, "keep"},
                                                   {OptimizerStateRule::reset, "reset"}})
@@ -34,7 +37,8 @@ SHARDTRAIN_RECORD(ColumnConfig, dataset, fields, exclude, sample_axis, missing, 
 SHARDTRAIN_RECORD(SplitConfig, files, inputs, targets, fraction, samples)
 SHARDTRAIN_RECORD(PluginConfig, file, options)
 SHARDTRAIN_RECORD(AugmentConfig, flip, rotate, crop, crop_validation)
-SHARDTRAIN_RECORD(DataConfig, train, valid, shuffle, reshard, buffer_samples, prefetch, plugin, augment)
+SHARDTRAIN_RECORD(DataConfig, train, valid, shuffle, reshard, buffer_samples, prefetch, decode_threads,
+                  plugin, augment, is_null)
 SHARDTRAIN_RECORD(StartWeights, file, strict, exclude)
 SHARDTRAIN_RECORD(ModelConfig, layers, builtin, torchscript, plugin, weights, optimizer_state, freeze)
 SHARDTRAIN_RECORD(WorkerConfig, command, directory, gets_learning_rates)
@@ -43,9 +47,11 @@ SHARDTRAIN_RECORD(OptimizerConfig, name, lr, weight_decay, betas, eps, amsgrad, 
 SHARDTRAIN_RECORD(ScheduleConfig, name, warmup_steps, boundaries, values)
 SHARDTRAIN_RECORD(EarlyStopping, patience, min_delta)
 SHARDTRAIN_RECORD(TrainConfig, shards, epochs, batch_size, loss, metrics, monitor, optimizer, schedule,
-                  clip_grad_norm, clip_grad_value, seed, keep_epochs, early_stopping)
+                  clip_grad_norm, clip_grad_value, seed, keep_epochs, early_stopping, precision, tf32,
+                  cudnn_autotune)
 SHARDTRAIN_RECORD(OuterConfig, lr, momentum)
-SHARDTRAIN_RECORD(MergeConfig, mode, every, optimizer_state, outer, bad_shards)
+SHARDTRAIN_RECORD(MergeWarmup, every, epochs)
+SHARDTRAIN_RECORD(MergeConfig, mode, every, optimizer_state, outer, bad_shards, warmup, split_above)
 SHARDTRAIN_RECORD(Warning, signal, seconds)
 SHARDTRAIN_RECORD(JobConfig, gpus, cpus, memory, time, queue, account, warn_signal, max_jobs, setup, prefix,
                   scheduler_args)

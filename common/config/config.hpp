@@ -65,8 +65,11 @@ struct DataConfig {
   bool reshard = true;
   std::optional<int64_t> buffer_samples;
   int prefetch = 2;
+  std::optional<int> decode_threads;
   std::optional<PluginConfig> plugin;
   std::optional<AugmentConfig> augment;
+
+  bool is_null = false;  ///< Not a key, but --null-data.
 };
 
 struct StartWeights {
@@ -111,6 +114,7 @@ struct LossConfig {
 
 enum class OptimizerName : std::uint8_t { sgd, adam, adamw };
 enum class ScheduleName : std::uint8_t { constant, cosine, piecewise };
+enum class Precision : std::uint8_t { fp32, bf16, fp16 };
 
 struct OptimizerConfig {
   OptimizerName name = OptimizerName::adam;
@@ -150,6 +154,9 @@ struct TrainConfig {
   int64_t seed = 0;
   int keep_epochs = 0;
   std::optional<EarlyStopping> early_stopping;
+  Precision precision = Precision::fp32;
+  std::optional<bool> tf32;
+  bool cudnn_autotune = false;
 
   [[nodiscard]] bool has_own_loss() const { return loss.empty() || loss.front().name == Loss::model; }
   [[nodiscard]] bool asks_for(std::string_view metric) const;
@@ -164,12 +171,23 @@ struct OuterConfig {
   std::optional<double> momentum;
 };
 
+struct MergeWarmup {
+  int64_t every = 0;
+  int epochs = 1;
+};
+
 struct MergeConfig {
   MergeMode mode = MergeMode::files;
   std::optional<int64_t> every;  ///< Batches per shard; else once an epoch.
   OptimizerStateRule optimizer_state = OptimizerStateRule::average;
   OuterConfig outer;
   std::string bad_shards = "stop";
+  std::optional<MergeWarmup> warmup;
+  std::optional<int64_t> split_above;  ///< MiB
+
+  [[nodiscard]] std::optional<int64_t> interval_in(int epoch) const {
+    return warmup && epoch < warmup->epochs ? warmup->every : every;
+  }
 
   [[nodiscard]] bool skips_bad_shards() const { return bad_shards == "skip"; }
   [[nodiscard]] bool uses_mpi() const { return mode != MergeMode::files; }

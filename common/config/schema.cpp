@@ -138,6 +138,9 @@ Rule train_section() {
       {"early_stopping",
        mapping_or_first({required("patience", integer(1, 1'000'000)), {"min_delta", non_negative()}})},
       {"seed", integer(0, std::numeric_limits<int64_t>::max())},
+      {"precision", choice({"fp32", "bf16", "fp16"})},
+      {"tf32", auto_or(boolean())},
+      {"cudnn_autotune", boolean()},
   });
 }
 
@@ -145,6 +148,7 @@ Rule merge_section() {
   return mapping({
       {"mode", choice({"files", "mpi_weights", "mpi_gradients"})},
       {"every", word_or("epoch", Json(), integer(1, billion))},
+      {"warmup", mapping({required("every", integer(1, billion)), {"epochs", integer(1, 1'000'000)}})},
       {"optimizer_state", choice({"average", "keep", "reset"})},
       {"bad_shards", choice({"stop", "skip"})},
       {"outer", mapping({{"lr", positive()}, {"momentum", auto_or(proper_fraction())}})},

@@ -10,11 +10,16 @@ namespace {
 
 /// Keys, with all under them, that may differ when a run resumes.
 constexpr std::array changeable_keys{
-    "data.prefetch",        "train.shards",     "train.epochs",
-    "train.optimizer.lr",   "train.schedule",   "train.keep_epochs",
-    "train.early_stopping", "merge.bad_shards", "merge.mode",
-    "merge.every",          "merge.outer",      "launch",
-    "train.metrics",        "worker",           "data.plugin.file",
+    "data.prefetch",        "train.shards",
+    "train.epochs",         "train.optimizer.lr",
+    "train.schedule",       "train.keep_epochs",
+    "train.early_stopping", "merge.bad_shards",
+    "merge.mode",           "merge.every",
+    "merge.outer",          "launch",
+    "train.metrics",        "worker",
+    "data.plugin.file",     "merge.warmup",
+    "train.cudnn_autotune", "data.decode_threads",
+    "merge.split_above",
 };
 
 /// What identifies a run. Files may move, so their names are left out.

@@ -70,7 +70,7 @@ Position Round::begin_round(Position position) const {
 }
 
 Position Round::end_round(Position start) const {
-  const std::optional<int64_t>& every = setup_->config.merge.every;
+  const std::optional<int64_t> every = setup_->config.merge.interval_in(start.epoch);
   return position_at(start,
                      every && !is_joint() ? start.step + *every : steps_per_epoch(*setup_, start.shards));
 }
