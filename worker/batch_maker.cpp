@@ -25,7 +25,7 @@ at::ScalarType movable(at::ScalarType type) {
 }  // namespace
 
 BatchMaker::BatchMaker(const Setup& setup, at::Device device)
-    : setup_(&setup), device_(device), augmentation_(setup) {
+    : setup_(&setup), device_(device), uploader_(device), augmentation_(setup) {
   for (const Split split : {Split::train, Split::valid}) {
     for (std::size_t column = 0; column < setup.index(split).columns.size(); ++column) {
       Recipe recipe{setup.column(split, column), setup.index(split).columns[column],
@@ -39,30 +39,34 @@ BatchMaker::BatchMaker(const Setup& setup, at::Device device)
   }
 }
 
-Batch BatchMaker::make(Split split, const std::vector<std::byte*>& columns, int64_t count,
-                       Random random) const {
+Batch BatchMaker::make(Split split, const std::vector<std::byte*>& columns, int64_t count, Random random) {
   std::vector<Distortion> distortions(augmentation_.affects(split, 0) ? count : 0);
   for (Distortion& distortion : distortions)
     distortion = split == Split::train ? augmentation_.draw(random) : augmentation_.centre();
 
+  Tensors stored;
+  for (std::size_t column = 0; column < columns.size(); ++column) {
+    const StoredColumn& layout = recipes_.at(split)[column].stored;
+    stored.push_back(
+        at::from_blob(columns[column], with_batch_axis(layout.shape, count), scalar_type(layout.type)));
+  }
+  stored = uploader_.upload(stored);
+
   Batch batch;
   for (std::size_t column = 0; column < columns.size(); ++column) {
     const Recipe& recipe = recipes_.at(split)[column];
-    at::Tensor values = arranged(recipe, columns[column], count);
+    at::Tensor values = arranged(recipe, stored[column]);
     if (augmentation_.affects(split, column)) values = distorted(values, column, distortions);
     (column < setup_->inputs() ? batch.inputs : batch.targets).push_back(converted(recipe, values));
   }
   return batch;
 }
 
-at::Tensor BatchMaker::arranged(const Recipe& recipe, std::byte* values, int64_t count) const {
-  at::Tensor batch =
-      at::from_blob(values, with_batch_axis(recipe.stored.shape, count), scalar_type(recipe.stored.type))
-          .to(device_);
+at::Tensor BatchMaker::arranged(const Recipe& recipe, at::Tensor batch) const {
   if (recipe.config.channels == "last" && batch.dim() > 2) batch = batch.movedim(-1, 1);
   // To a layer list, a sample that is a single number is one feature.
   const bool is_lone_feature = recipe.shape.empty() && setup_->config.model.is_layer_list();
-  return batch.reshape(with_batch_axis(is_lone_feature ? Shape{1} : recipe.shape, count));
+  return batch.reshape(with_batch_axis(is_lone_feature ? Shape{1} : recipe.shape, batch.size(0)));
 }
 
 at::Tensor BatchMaker::distorted(const at::Tensor& batch, std::size_t column,

@@ -5,7 +5,7 @@
 
 #include "common/augmentation.hpp"
 #include "common/setup.hpp"
-#include "worker/tensor_io.hpp"
+#include "worker/device/uploader.hpp"
 
 namespace shardtrain {
 
@@ -23,8 +23,7 @@ class BatchMaker {
 
   /// `columns` point to `count` samples each, which the batch neither changes nor keeps; the targets may be
   /// left out. `random` decides the augmentation of training samples.
-  [[nodiscard]] Batch make(Split split, const std::vector<std::byte*>& columns, int64_t count,
-                           Random random) const;
+  [[nodiscard]] Batch make(Split split, const std::vector<std::byte*>& columns, int64_t count, Random random);
 
  private:
   struct Recipe {
@@ -36,7 +35,7 @@ class BatchMaker {
     at::Tensor deviation;
   };
 
-  [[nodiscard]] at::Tensor arranged(const Recipe& recipe, std::byte* values, int64_t count) const;
+  [[nodiscard]] at::Tensor arranged(const Recipe& recipe, at::Tensor batch) const;
   [[nodiscard]] at::Tensor distorted(const at::Tensor& batch, std::size_t column,
                                      const std::vector<Distortion>& distortions) const;
   [[nodiscard]] at::Tensor converted(const Recipe& recipe, const at::Tensor& values) const;
@@ -44,6 +43,7 @@ class BatchMaker {
 
   const Setup* setup_;
   at::Device device_;
+  Uploader uploader_;
   Augmentation augmentation_;
   std::map<Split, std::vector<Recipe>> recipes_;
 };

@@ -34,36 +34,36 @@ at::Tensor along_channels(const at::Tensor& weights, const at::Tensor& output) {
   return weights.view(shape);
 }
 
-std::vector<double> as_numbers(const at::Tensor& counts) {
-  const at::Tensor values = counts.to(at::kCPU, at::kDouble).contiguous();
-  return {values.const_data_ptr<double>(), values.const_data_ptr<double>() + values.numel()};
-}
+at::Tensor size_of(const at::Tensor& values) { return at::scalar_tensor(values.numel(), at::kDouble); }
 
-/// Labels outside the classes are those that the loss ignores.
+/// Labels outside the classes are those that the loss ignores. Selecting by `counts` would wait for the
+/// device.
 void score_classes(const at::Tensor& predicted, const at::Tensor& actual, int64_t classes,
-                   const at::Tensor& counts, bool per_class, Score& score) {
-  const at::Tensor guesses = predicted.masked_select(counts);
-  const at::Tensor labels = actual.masked_select(counts);
-  const at::Tensor hits = labels.masked_select(guesses.eq(labels));
-  score.values = static_cast<double>(labels.numel());
-  score.correct = static_cast<double>(hits.numel());
+                   const at::Tensor& counts, bool per_class, ScoreSums& score) {
+  const at::Tensor hits = predicted.eq(actual) & counts;
+  score.values = counts.sum(at::kDouble);
+  score.correct = hits.sum(at::kDouble);
   if (!per_class) return;
-  score.hits = as_numbers(hits.bincount({}, classes));
-  score.predicted = as_numbers(guesses.bincount({}, classes));
-  score.actual = as_numbers(labels.bincount({}, classes));
+  const auto count_by = [&](const at::Tensor& labels, const at::Tensor& chosen) {
+    return at::zeros({classes}, score.values.options())
+        .scatter_add_(0, (labels * counts).flatten(), chosen.flatten().to(at::kDouble));
+  };
+  score.hits = count_by(actual, hits);
+  score.predicted = count_by(predicted, counts);
+  score.actual = count_by(actual, counts);
   score.has_background = true;
 }
 
 /// One channel is a choice of two classes. Of several, each is a class that a sample may have.
-void score_answers(const at::Tensor& predicted, const at::Tensor& actual, bool per_class, Score& score) {
+void score_answers(const at::Tensor& predicted, const at::Tensor& actual, bool per_class, ScoreSums& score) {
   if (predicted.size(1) == 1)
     return score_classes(predicted.to(at::kLong), actual.to(at::kLong), 2, at::ones_like(actual), per_class,
                          score);
-  score.values = static_cast<double>(actual.numel());
-  score.correct = predicted.eq(actual).sum().item<double>();
+  score.values = size_of(actual);
+  score.correct = predicted.eq(actual).sum(at::kDouble);
   if (!per_class) return;
   const auto count = [](const at::Tensor& mask) {
-    return as_numbers(mask.transpose(0, 1).flatten(1).sum(1));
+    return mask.transpose(0, 1).flatten(1).sum(1).to(at::kDouble);
   };
   score.hits = count(predicted.logical_and(actual));
   score.predicted = count(predicted);
@@ -88,7 +88,8 @@ Meaning Objective::meaning(std::size_t target) const {
 }
 
 Objective::Pair Objective::pair(std::size_t number, const Tensors& outputs, const Tensors& targets) const {
-  const at::Tensor output = outputs[number].dim() == 1 ? outputs[number].unsqueeze(1) : outputs[number];
+  at::Tensor output = outputs[number].dim() == 1 ? outputs[number].unsqueeze(1) : outputs[number];
+  if (at::isReducedFloatingType(output.scalar_type())) output = output.to(at::kFloat);
   const bool has_numbers = meanings_[number] == Meaning::class_scores && !targets[number].is_floating_point();
   Shape shape = output.sizes().vec();
   if (has_numbers && shape.size() > 1) shape.erase(shape.begin() + 1);
@@ -119,7 +120,7 @@ at::Tensor Objective::mean_loss(const Term& term, const Pair& pair) {
 }
 
 at::Tensor Objective::loss_weight(const Term& term, const Pair& pair) {
-  if (pair.target.is_floating_point()) return at::scalar_tensor(pair.target.numel(), at::kDouble);
+  if (pair.target.is_floating_point()) return size_of(pair.target);
   const at::Tensor counts = pair.target.ne(term.config.ignore_index.value_or(no_class));
   return (term.weight.defined() ? term.weight.take(pair.target * counts) * counts : counts).sum(at::kDouble);
 }
@@ -129,7 +130,7 @@ at::Tensor Objective::loss(const Tensors& outputs, const Tensors& targets) const
     const at::Tensor own = model_->own_loss(outputs, targets);
     if (!own.defined() || own.numel() != 1)
       throw InputError("the model's loss must return one number, the mean of the batch");
-    return own.reshape({});
+    return own.reshape({}).to(at::promote_types(own.scalar_type(), at::kFloat));
   }
   if (outputs.size() != targets.size())
     throw InputError("the model gives {} for {}", counted(std::ssize(outputs), "output"),
@@ -143,24 +144,24 @@ at::Tensor Objective::loss(const Tensors& outputs, const Tensors& targets) const
   return sum;
 }
 
-std::vector<Score> Objective::score(const Tensors& outputs, const Tensors& targets) const {
+std::vector<ScoreSums> Objective::score(const Tensors& outputs, const Tensors& targets) const {
   const TrainConfig& train = setup_->config.train;
   const bool per_class = train.asks_for("dice") || train.asks_for("recall");
-  std::vector<Score> scores(targets.size());
+  std::vector<ScoreSums> scores(targets.size());
   for (std::size_t i = 0; i < scores.size(); ++i) {
     const bool is_asked_for =
         meanings_[i] == Meaning::values ? train.asks_for("mae") : per_class || train.asks_for("accuracy");
     if (meanings_[i] == Meaning::unknown || (terms_.empty() && !is_asked_for)) continue;
     const Pair both = pair(i, outputs, targets);
     const auto& [output, target] = both;
-    Score& score = scores[i];
+    ScoreSums& score = scores[i];
     if (!terms_.empty()) {
-      score.loss_weight = loss_weight(terms_[i], both).item<double>();
-      score.loss = mean_loss(terms_[i], both).item<double>() * score.loss_weight;
+      score.loss_weight = loss_weight(terms_[i], both);
+      score.loss = mean_loss(terms_[i], both).to(at::kDouble) * score.loss_weight;
     }
     if (meanings_[i] == Meaning::values) {
-      score.values = static_cast<double>(target.numel());
-      score.error = (output - target).abs().sum(at::kDouble).item<double>();
+      score.values = size_of(target);
+      score.error = (output - target).abs().sum(at::kDouble);
     } else if (meanings_[i] == Meaning::yes_or_no_scores) {
       score_answers(output.gt(0), target.ge(0.5), per_class, score);
     } else {

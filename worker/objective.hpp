@@ -1,7 +1,7 @@
 #pragma once
 
-#include "common/tally.hpp"
 #include "worker/models/model.hpp"
+#include "worker/score_sums.hpp"
 
 namespace shardtrain {
 
@@ -17,7 +17,7 @@ class Objective {
   /// The mean loss of a batch.
   [[nodiscard]] at::Tensor loss(const Tensors& outputs, const Tensors& targets) const;
   /// For each target.
-  [[nodiscard]] std::vector<Score> score(const Tensors& outputs, const Tensors& targets) const;
+  [[nodiscard]] std::vector<ScoreSums> score(const Tensors& outputs, const Tensors& targets) const;
   /// With a loss of the model's own, this goes by the target's type and shape.
   [[nodiscard]] Meaning meaning(std::size_t target) const;
 

@@ -10,8 +10,7 @@ namespace shardtrain {
 
 Optimizer::Optimizer(const TrainConfig& config, const NamedTensors& parameters)
     : config_(config),
-      steps_(at::zeros({}, at::kLong)),
-      device_steps_(at::zeros({}, parameters.front().tensor.options().requires_grad(false))),
+      steps_(at::zeros({}, at::TensorOptions(at::kLong).device(parameters.front().tensor.device()))),
       state_{{std::format("{}step", optimizer_prefix), steps_}} {
   const OptimizerConfig& options = config.optimizer;
   for (const NamedTensor& parameter : parameters) {
@@ -29,55 +28,80 @@ Optimizer::Optimizer(const TrainConfig& config, const NamedTensors& parameters)
       add_state(first_moments_, "momentum_buffer");
     }
   }
+  if (config.precision == Precision::fp16)
+    state_ = joined(state_, loss_scale_.emplace(steps_.device()).state());
+}
+
+void Optimizer::backward(const at::Tensor& loss) const {
+  (loss_scale_ ? loss_scale_->scaled(loss) : loss).backward();
+}
+
+Tensors Optimizer::in_use(const Tensors& all) const {
+  Tensors some;
+  for (std::size_t i = 0; i < all.size(); ++i) {
+    if (parameters_[i].grad().defined()) some.push_back(all[i]);
+  }
+  return some;
 }
 
 void Optimizer::step(double learning_rate) {
   const at::NoGradGuard no_gradients;
+  const Tensors parameters = in_use(parameters_);
+  const Tensors first = in_use(first_moments_);
+  const Tensors second = in_use(second_moments_);
+  const Tensors largest = in_use(largest_second_moments_);
+  if (parameters.empty()) return;
   // Autograd gives each gradient its parameter's strides.
   Tensors gradients;
-  // As in PyTorch, a parameter that the step has not used is left alone.
-  const auto used = [&](const Tensors& all) {
-    Tensors some;
-    for (std::size_t i = 0; i < all.size(); ++i) {
-      if (parameters_[i].grad().defined()) some.push_back(all[i]);
-    }
-    return some;
-  };
-  const Tensors parameters = used(parameters_);
-  const Tensors first = used(first_moments_);
-  const Tensors second = used(second_moments_);
-  const Tensors largest = used(largest_second_moments_);
   for (const at::Tensor& parameter : parameters)
     gradients.push_back(std::exchange(parameter.mutable_grad(), {}).to_dense());
-  if (gradients.empty()) return;
+  std::optional<at::Tensor> overflowed;
+  if (loss_scale_) overflowed = loss_scale_->unscale(gradients);
   clip(gradients);
 
   const OptimizerConfig& options = config_.optimizer;
-  const int64_t step = ++*steps_.mutable_data_ptr<int64_t>();
-  if (options.name == OptimizerName::sgd) {
-    at::_fused_sgd_(parameters, gradients, first, options.weight_decay, options.momentum, learning_rate,
-                    options.dampening, options.nesterov, /*maximize=*/false,
-                    /*is_first_step=*/step == 1);
-    return;
-  }
-  const std::vector<at::Tensor> steps(parameters.size(), device_steps_.fill_(step));
   const auto [beta1, beta2] = options.betas;
-  if (options.name == OptimizerName::adam) {
+  steps_.add_(1);
+  if (options.name == OptimizerName::sgd) {
+    // Only dampening sets the first step apart from one with a momentum of zero.
+    const bool is_first_step = options.dampening != 0 && !first.empty() && is_taking_first_step();
+    at::_fused_sgd_(parameters, gradients, first, options.weight_decay, options.momentum, learning_rate,
+                    options.dampening, options.nesterov, /*maximize=*/false, is_first_step,
+                    /*grad_scale=*/{}, overflowed);
+  } else if (const Tensors steps(parameters.size(), steps_.to(at::kFloat));
+             options.name == OptimizerName::adam) {
     at::_fused_adam_(parameters, gradients, first, second, largest, steps, learning_rate, beta1, beta2,
-                     options.weight_decay, options.eps, options.amsgrad,
-                     /*maximize=*/false);
+                     options.weight_decay, options.eps, options.amsgrad, /*maximize=*/false,
+                     /*grad_scale=*/{}, overflowed);
   } else {
     at::_fused_adamw_(parameters, gradients, first, second, largest, steps, learning_rate, beta1, beta2,
-                      options.weight_decay, options.eps, options.amsgrad,
-                      /*maximize=*/false);
+                      options.weight_decay, options.eps, options.amsgrad, /*maximize=*/false,
+                      /*grad_scale=*/{}, overflowed);
   }
+  if (overflowed) steps_.sub_(overflowed->to(at::kLong));
+}
+
+void Optimizer::adopt_state(const TensorFile& file) {
+  NamedTensors wanted = state_to_replace();
+  for (const NamedTensor& part : loss_scale_ ? loss_scale_->state() : NamedTensors{}) {
+    if (file.find(part.name) == nullptr)
+      std::erase_if(wanted, [&](const NamedTensor& named) { return named.name == part.name; });
+  }
+  load_tensors(file, wanted);
+}
+
+bool Optimizer::is_taking_first_step() {
+  // Asking the device makes the host wait, so it stops once a step has been taken.
+  if (!has_stepped_) has_stepped_ = steps_.item<int64_t>() > 1;
+  return !has_stepped_;
 }
 
 void Optimizer::reset() {
+  has_stepped_ = false;
   for (const NamedTensor& named : state_) named.tensor.zero_();
 }
 
-void Optimizer::clip(const std::vector<at::Tensor>& gradients) const {
+void Optimizer::clip(const Tensors& gradients) const {
   if (const auto& limit = config_.clip_grad_value) {
     at::_foreach_clamp_min_(gradients, -*limit);
     at::_foreach_clamp_max_(gradients, *limit);

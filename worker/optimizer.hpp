@@ -2,34 +2,47 @@
 
 #include <ATen/ATen.h>
 
-#include <vector>
+#include <optional>
 
 #include "common/config/config.hpp"
-#include "worker/tensor_io.hpp"
+#include "worker/loss_scale.hpp"
 
 namespace shardtrain {
 
-/// PyTorch's SGD, Adam and AdamW through their fused kernels, with gradient clipping.
+/// PyTorch's SGD, Adam and AdamW through their fused kernels, with gradient clipping and loss scaling.
 class Optimizer {
  public:
   Optimizer(const TrainConfig& config, const NamedTensors& parameters);
 
-  /// Uses up the parameters' gradients.
+  void backward(const at::Tensor& loss) const;
+  /// Uses up the parameters' gradients. Under fp16, those that have overflowed change nothing but the scale.
   void step(double learning_rate);
   void reset();
-  /// The live tensors, to save or to load into.
+  /// The live tensors, to save.
   [[nodiscard]] const NamedTensors& state() const { return state_; }
+  /// The same, to load into.
+  [[nodiscard]] const NamedTensors& state_to_replace() {
+    has_stepped_ = false;
+    return state_;
+  }
+  /// Loads a user's file, which may be of a run without loss scaling.
+  void adopt_state(const TensorFile& file);
+  [[nodiscard]] bool has_lost_scale() const { return loss_scale_ && loss_scale_->has_collapsed(); }
 
  private:
-  void clip(const std::vector<at::Tensor>& gradients) const;
+  /// Those of a list for all parameters whose parameter has a gradient. As in PyTorch, others are left alone.
+  [[nodiscard]] Tensors in_use(const Tensors& all) const;
+  bool is_taking_first_step();
+  void clip(const Tensors& gradients) const;
 
   TrainConfig config_;
-  std::vector<at::Tensor> parameters_;
-  std::vector<at::Tensor> first_moments_;
-  std::vector<at::Tensor> second_moments_;
-  std::vector<at::Tensor> largest_second_moments_;
-  at::Tensor steps_;         ///< On the CPU, so that reading it never waits for the device.
-  at::Tensor device_steps_;  ///< The same, as the fused kernels want it.
+  Tensors parameters_;
+  Tensors first_moments_;
+  Tensors second_moments_;
+  Tensors largest_second_moments_;
+  at::Tensor steps_;
+  bool has_stepped_ = false;  ///< False while unknown.
+  std::optional<LossScale> loss_scale_;
   NamedTensors state_;
 };
 

@@ -15,6 +15,7 @@
 #include "loader/prediction_survey.hpp"
 #include "loader/sample_reader.hpp"
 #include "worker/batch_maker.hpp"
+#include "worker/device/arithmetic.hpp"
 #include "worker/prediction_writer.hpp"
 #include "worker/runtime.hpp"
 
@@ -95,7 +96,7 @@ class Predictor {
       tally_ +=
           {.samples = slots.size(),
            .loss = objective_.loss(outputs, batch.targets).item<double>() * static_cast<double>(slots.size()),
-           .scores = objective_.score(outputs, batch.targets)};
+           .scores = fetch(objective_.score(outputs, batch.targets))};
     }
     model_->settle();
   }
@@ -120,6 +121,7 @@ void predict(const ConfigFile& config, const PredictOptions& options) {
   const LaunchConfig& launch = config.config().launch;
   at::set_num_threads(launch.threads.value_or(allowed_cpus()));
   keep_freed_memory();
+  configure_gpu_libraries(config.config().train);
   catch_interrupts();
   // The GPUs that training jobs ask for say nothing of this host.
   const at::Device device = choose_device(config.has("launch.device") ? launch.device : "auto", /*slot=*/0);

@@ -2,6 +2,7 @@
 
 #include <c10/core/CPUAllocator.h>
 #include <malloc.h>
+#include <sys/mman.h>
 #include <torch/cuda.h>
 
 #include <cstdlib>
@@ -9,10 +10,18 @@
 
 #include "common/error.hpp"
 #include "common/host.hpp"
+#include "worker/device/gpu_list.hpp"
 
 namespace shardtrain {
 
 namespace {
+
+constexpr std::size_t huge_page = 2 << 20;
+
+void ask_for_huge_pages(void* data, std::size_t bytes) {
+  if (std::align(huge_page, huge_page, data, bytes) != nullptr)
+    ::madvise(data, bytes / huge_page * huge_page, MADV_HUGEPAGE);
+}
 
 /// Aligns by asking malloc for a little more. posix_memalign cannot fit a block into the hole that one of the
 /// same size has left, so a heap that is never trimmed would grow to several times what is in use.
@@ -29,6 +38,7 @@ class ReusingAllocator : public at::Allocator {
     room -= sizeof(void*);
     std::align(alignment, bytes, data, room);
     static_cast<void**>(data)[-1] = block;
+    if (bytes >= huge_page) ask_for_huge_pages(data, bytes);
     return {data, data, release, at::kCPU};
   }
   [[nodiscard]] at::DeleterFnPtr raw_deleter() const override { return release; }
@@ -42,6 +52,13 @@ class ReusingAllocator : public at::Allocator {
   }
 };
 
+int mig_instances = 0;  ///< Before all but one were hidden.
+
+at::MemoryFormat fast_layout(std::size_t axes) {
+  if (axes == 4) return at::MemoryFormat::ChannelsLast;
+  return axes == 5 ? at::MemoryFormat::ChannelsLast3d : at::MemoryFormat::Contiguous;
+}
+
 }  // namespace
 
 void keep_freed_memory() {
@@ -51,11 +68,13 @@ void keep_freed_memory() {
   c10::SetCPUAllocator(&allocator, /*priority=*/1);
 }
 
-int visible_gpus() { return static_cast<int>(torch::cuda::device_count()); }
+int visible_gpus() { return std::max<int>(torch::cuda::device_count(), mig_instances); }
 
 at::Device choose_device(const std::string& setting, int slot) {
-  const int gpus = setting == "cpu" ? 0 : visible_gpus();
-  if (gpus > 0) return {at::kCUDA, static_cast<at::DeviceIndex>(slot % gpus)};
+  if (setting == "cpu") return at::kCPU;
+  mig_instances = std::max(mig_instances, keep_own_mig_instance(slot));
+  if (const auto gpus = torch::cuda::device_count(); gpus > 0)
+    return {at::kCUDA, static_cast<at::DeviceIndex>(slot % gpus)};
   if (setting != "cuda") return at::kCPU;
   throw InputError("this run needs CUDA, but LibTorch finds no GPU on {}; is it a CUDA build?", host_name());
 }
@@ -67,10 +86,9 @@ void seed_generator(at::Device device, std::uint64_t seed) {
 }
 
 at::Tensor empty_in_fast_layout(at::IntArrayRef sizes, at::Device device) {
-  at::MemoryFormat layout = at::MemoryFormat::Contiguous;
-  if (sizes.size() == 4) layout = at::MemoryFormat::ChannelsLast;
-  if (sizes.size() == 5) layout = at::MemoryFormat::ChannelsLast3d;
-  return at::empty(sizes, at::TensorOptions(at::kFloat).device(device), layout);
+  return at::empty(sizes, at::TensorOptions(at::kFloat).device(device), fast_layout(sizes.size()));
 }
+
+at::Tensor in_fast_layout(const at::Tensor& tensor) { return tensor.contiguous(fast_layout(tensor.dim())); }
 
 }  // namespace shardtrain

@@ -10,6 +10,7 @@ namespace shardtrain {
 /// every 4 KiB of them.
 void keep_freed_memory();
 
+/// Those that choose_device() chose from.
 int visible_gpus();
 /// The device for `launch.device`. Workers on one host have different slots, and so take different GPUs.
 at::Device choose_device(const std::string& setting, int slot);
@@ -18,5 +19,7 @@ void seed_generator(at::Device device, std::uint64_t seed);
 
 /// An uninitialised float tensor, channels-last if it has the axes of images or volumes.
 at::Tensor empty_in_fast_layout(at::IntArrayRef sizes, at::Device device);
+/// A copy in that layout, unless it has it.
+at::Tensor in_fast_layout(const at::Tensor& tensor);
 
 }  // namespace shardtrain

@@ -5,34 +5,40 @@
 #include "common/error.hpp"
 
 namespace shardtrain {
-namespace {
 
-std::vector<double> take_values(std::vector<at::Tensor>& scalars) {
-  if (scalars.empty()) return {};
-  const at::Tensor values = at::stack(std::exchange(scalars, {})).to(at::kCPU, at::kDouble);
-  return {values.const_data_ptr<double>(), values.const_data_ptr<double>() + values.numel()};
-}
-
-}  // namespace
-
-void Scorekeeper::add(int64_t samples, const at::Tensor& loss, std::vector<Score> scores) {
-  constexpr std::size_t steps_per_fetch = 128;
+void Scorekeeper::add(int64_t samples, const at::Tensor& loss, const std::vector<ScoreSums>& scores) {
+  constexpr std::size_t steps_per_shipment = 128;
   sizes_.push_back(samples);
   losses_.push_back(loss.detach());
-  tally_ += {.scores = std::move(scores)};
-  if (sizes_.size() == steps_per_fetch) fetch();
+  scores_.resize(std::max(scores_.size(), scores.size()));
+  for (std::size_t i = 0; i < scores.size(); ++i) scores_[i] += scores[i];
+  if (sizes_.size() == steps_per_shipment) ship();
+  while (!shipments_.empty() && shipments_.front().arrival.is_reached()) take_first_shipment();
 }
 
 const Tally& Scorekeeper::fetch() {
-  const std::vector<double> losses = take_values(losses_);
-  for (std::size_t i = 0; i < sizes_.size(); ++i, ++first_step_) {
+  if (!sizes_.empty()) ship();
+  while (!shipments_.empty()) take_first_shipment();
+  return tally_ += {.scores = shardtrain::fetch(std::exchange(scores_, {}))};
+}
+
+void Scorekeeper::ship() {
+  const at::Tensor losses = at::stack(std::exchange(losses_, {})).to(at::kDouble);
+  shipments_.push_back({std::exchange(sizes_, {}), losses.to(at::kCPU, at::kDouble, /*non_blocking=*/true),
+                        StreamMark(losses.device())});
+  shipments_.back().arrival.set();
+}
+
+void Scorekeeper::take_first_shipment() {
+  const Shipment shipment = std::move(shipments_.front());
+  shipments_.pop_front();
+  shipment.arrival.wait();
+  const auto* losses = shipment.losses.const_data_ptr<double>();
+  for (std::size_t i = 0; i < shipment.sizes.size(); ++i, ++first_step_) {
     if (!std::isfinite(losses[i]))
       throw DivergenceError("the loss of batch {} is {}", first_step_ + 1, std::abs(losses[i]));
-    const auto samples = static_cast<double>(sizes_[i]);
-    tally_ += {.samples = sizes_[i], .loss = losses[i] * samples};
+    tally_ += {.samples = shipment.sizes[i], .loss = losses[i] * static_cast<double>(shipment.sizes[i])};
   }
-  sizes_.clear();
-  return tally_;
 }
 
 }  // namespace shardtrain

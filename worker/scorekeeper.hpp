@@ -1,29 +1,40 @@
 #pragma once
 
-#include <ATen/ATen.h>
-
+#include <deque>
 #include <vector>
 
-#include "common/task.hpp"
+#include "worker/device/stream_mark.hpp"
+#include "worker/score_sums.hpp"
 
 namespace shardtrain {
 
-/// Sums losses and scores. Losses are fetched many at a time, so that a step need not wait for the device.
-/// Fetching throws a DivergenceError for a loss that is not finite.
+/// Sums losses and scores. Losses leave the device many at a time, and are looked at once they have arrived,
+/// so that no step waits. One that is not finite throws a DivergenceError.
 class Scorekeeper {
  public:
   Scorekeeper(int64_t first_step, Tally so_far) : first_step_(first_step), tally_(std::move(so_far)) {}
 
-  void add(int64_t samples, const at::Tensor& loss, std::vector<Score> scores = {});
-  /// Fetches what is still on the device.
+  void add(int64_t samples, const at::Tensor& loss, const std::vector<ScoreSums>& scores = {});
+  /// Waits for what is still on the device.
   const Tally& fetch();
   /// The first whose loss has not been found finite.
   [[nodiscard]] int64_t next_step() const { return first_step_; }
 
  private:
-  int64_t first_step_;  ///< Of those not yet fetched.
+  struct Shipment {
+    std::vector<int64_t> sizes;
+    at::Tensor losses;
+    StreamMark arrival;
+  };
+
+  void ship();
+  void take_first_shipment();
+
+  int64_t first_step_;
   std::vector<int64_t> sizes_;
   std::vector<at::Tensor> losses_;
+  std::deque<Shipment> shipments_;
+  std::vector<ScoreSums> scores_;
   Tally tally_;
 };
 

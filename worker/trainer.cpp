@@ -13,6 +13,7 @@
 #include "common/preprocessing.hpp"
 #include "common/random.hpp"
 #include "common/weights.hpp"
+#include "worker/device/arithmetic.hpp"
 #include "worker/learning_rate.hpp"
 #include "worker/mpi/joint_exchange.hpp"
 #include "worker/runtime.hpp"
@@ -31,6 +32,7 @@ Trainer::Trainer(Setup setup, at::Device device, Group& group)
       metadata_(column_facts_as_metadata(setup_)),
       warnings_(model_->warnings()) {
   check_outputs(setup_, Split::train, setup_.outputs);
+  configure_gpu_libraries(setup_.config.train);
   metadata_.insert({{"format", "pt"}, {buffers_key, Json(model_->buffer_names()).dump()}});
 }
 
@@ -47,7 +49,7 @@ TaskProgress Trainer::run(const Task& task, Stretch samples, const TaskFiles& fi
   samples.positions.first = batches.start(start.step);
   feed_.begin(samples, upcoming);
   if (partial) {
-    load_tensors(partial->file, joined(model_->state(), optimizer_.state()));
+    load_tensors(partial->file, joined(model_->state(), optimizer_.state_to_replace()));
     partial.reset();
     std::cerr << std::format("{}: continuing after batch {}\n", task.describe(), start.step);
   } else if (files.weights.empty()) {
@@ -88,7 +90,8 @@ void Trainer::rehearse_validation() {
   const Range targets{static_cast<int64_t>(setup_.inputs()), std::ssize(setup_.valid.columns)};
   const Metrics metrics = metrics_of(
       setup_,
-      {.samples = 1, .scores = objective_.score(outputs, zeros_for(setup_, Split::valid, targets, device_))});
+      {.samples = 1,
+       .scores = fetch(objective_.score(outputs, zeros_for(setup_, Split::valid, targets, device_)))});
   for (const char* name : {"accuracy", "dice", "recall", "mae"}) {
     if (config.train.asks_for(name) && !metrics.contains(name))
       throw InputError("{} needs an output that fits the target of its number, whose dtype is {}", name,
@@ -102,8 +105,7 @@ void Trainer::start_run(const TaskFiles& files) {
   if (config.weights) std::ranges::copy(model_->load(*config.weights), std::back_inserter(warnings_));
   if (!config.optimizer_state) return save(files.output, model_->state());
 
-  const TensorFile state = open_verified(*config.optimizer_state);
-  load_tensors(state, optimizer_.state());
+  optimizer_.adopt_state(open_verified(*config.optimizer_state));
   save(files.output, joined(model_->state(), optimizer_.state()));
 }
 
@@ -111,12 +113,12 @@ void Trainer::load_start(const Task& task, const TaskFiles& files) {
   const bool needs_state = task.kind != TaskKind::validate;
   const bool has_state_within = needs_state && files.optimizer_state == files.weights;
   load_tensors(open_verified(files.weights),
-               has_state_within ? joined(model_->state(), optimizer_.state()) : model_->state());
+               has_state_within ? joined(model_->state(), optimizer_.state_to_replace()) : model_->state());
   if (!needs_state || has_state_within) return;
   if (files.optimizer_state.empty()) {
     optimizer_.reset();
   } else {
-    load_tensors(open_verified(files.optimizer_state), optimizer_.state());
+    load_tensors(open_verified(files.optimizer_state), optimizer_.state_to_replace());
   }
 }
 
@@ -176,20 +178,27 @@ void Trainer::validate_step(Attempt& attempt) {
   model_->settle();
 }
 
+at::Tensor Trainer::training_loss(const Batch& batch) const {
+  const Autocast autocast(setup_.config.train.precision, device_);
+  return objective_.loss(model_->forward(batch.inputs, /*training=*/true), batch.targets);
+}
+
 void Trainer::train_step(Attempt& attempt) {
   const TrainConfig& config = setup_.config.train;
   const Stream& stream = attempt.stream;
   const int64_t step = attempt.steps.first;
+  const int64_t size = attempt.batches.size(step);
+  const Batch batch = size > 0 ? next_batch(attempt) : Batch{};
+  const FlushedDenormals flushed;
   std::optional<double> epoch_done;
 
   exchange_->before_backward(step);
-  if (const int64_t size = attempt.batches.size(step); size > 0) {
-    const Batch batch = next_batch(attempt);
-    const at::Tensor loss = objective_.loss(model_->forward(batch.inputs, /*training=*/true), batch.targets);
+  if (size > 0) {
+    const at::Tensor loss = training_loss(batch);
     attempt.scores.add(size, loss);
     // Once NaN has spread to all ranks, nothing tells which one it came from.
-    if (setup_.config.merge.mode == MergeMode::mpi_gradients) attempt.scores.fetch();
-    loss.backward();
+    if (setup_.config.merge.mode == MergeMode::mpi_gradients && device_.is_cpu()) attempt.scores.fetch();
+    optimizer_.backward(loss);
     model_->settle();
     epoch_done = static_cast<double>(attempt.batches.start(step)) / static_cast<double>(stream.size(setup_));
   }
@@ -201,6 +210,9 @@ void Trainer::train_step(Attempt& attempt) {
 
 void Trainer::vouch(Attempt& attempt) const {
   attempt.scores.fetch();
+  if (optimizer_.has_lost_scale())
+    throw DivergenceError("the gradients overflow fp16 at every loss scale, up to batch {}",
+                          attempt.steps.first);
   for (const auto& [name, tensor] : joined(model_->state(), optimizer_.state())) {
     if (!tensor.is_floating_point() || tensor.numel() == 0 || model_->is_mask(name)) continue;
     // The extremes carry any NaN or infinity, and are quicker to find than a mask.

@@ -46,6 +46,7 @@ class Trainer : public Learner {
   [[nodiscard]] bool report_progress(const Attempt& attempt) const;
   Batch next_batch(const Attempt& attempt);
   void validate_step(Attempt& attempt);
+  [[nodiscard]] at::Tensor training_loss(const Batch& batch) const;
   /// A shard that has no batch left takes part with none.
   void train_step(Attempt& attempt);
   /// Throws a DivergenceError unless all losses and weights so far are finite.

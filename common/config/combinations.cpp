@@ -177,6 +177,12 @@ void check_combinations(const ConfigFile& file) {
   check_optimizer(file);
   if (config.merge.skips_bad_shards() && config.merge.uses_mpi())
     file.at("merge.bad_shards").fail("MPI ranks cannot be left out; expected stop");
+  if (config.train.precision == Precision::fp16 && !config.merge.shares_optimizer_state() &&
+      config.merge.optimizer_state == OptimizerStateRule::reset)
+    file.at("merge.optimizer_state")
+        .fail(
+            "would also reset fp16's loss scale at each merge; expected average or keep, or train.precision: "
+            "bf16");
   check_job(file, config.launch, "launch");
   check_job(file, config.launch.orchestrator, "launch.orchestrator");
 }

@@ -40,9 +40,10 @@ def synchronous(project, samples, **train):
         (3, 2, {}),  # an empty shard
     ],
 )
-def test_gradients_of_uneven_shards_equal_large_batch_sgd(project, ranks, samples, train):
+@pytest.mark.parametrize("direct", ["0", "1"])
+def test_gradients_of_uneven_shards_equal_large_batch_sgd(project, ranks, samples, train, direct):
     x, y = synchronous(project, samples, **train)
-    project.run(ranks=ranks)
+    project.run(ranks=ranks, env=os.environ | {"SHARDTRAIN_MPI_DIRECT": direct})
 
     model = seeded(wide_model)
     losses = large_batch_loop(model, project.config["train"], x, y, ranks)
@@ -87,6 +88,7 @@ def test_batch_norm_statistics_are_averaged_at_the_commit(project):
         (2, {"every": 4, "optimizer_state": "reset", "outer": {"lr": 0.7, "momentum": 0.9}}, AT_EVERY_MERGE),
         (3, {"outer": {"momentum": 0}}, []),
         (1, {"every": 3}, []),
+        (2, {"warmup": {"every": 2, "epochs": 2}}, []),
     ],
 )
 def test_merging_weights_over_mpi_gives_the_bits_of_files_mode(project, ranks, merge, arguments):

@@ -2,6 +2,7 @@
 
 #include "common/network.hpp"
 #include "worker/models/model.hpp"
+#include "worker/models/operations.hpp"
 
 namespace shardtrain {
 
@@ -15,20 +16,8 @@ class LayerList : public Model {
   Tensors forward(const Tensors& inputs, bool training) override;
 
  private:
-  struct Stage : PlacedLayer {
-    at::Tensor weights;
-    at::Tensor biases;
-    at::Tensor running_mean;
-    at::Tensor running_var;
-    at::Tensor batches_tracked;
-    bool owns_input = false;  ///< Nothing else needs the input, so it may be overwritten.
-  };
-
-  /// Saves work without changing a result.
-  void streamline();
-  static at::Tensor apply(const Stage& stage, at::Tensor x, bool training);
-
   std::vector<Stage> stages_;
+  std::vector<Operation> operations_;
   Initialisation initialisation_;
 };
 

@@ -6,7 +6,7 @@
 
 namespace shardtrain {
 
-GradientBuckets::GradientBuckets(Group& group, const NamedTensors& parameters) : group_(&group) {
+GradientBuckets::GradientBuckets(Group& group, const NamedTensors& parameters, Route route) : group_(&group) {
   // The first bucket is small so that sending starts early, and later ones are large so that it is efficient.
   constexpr int64_t largest_bucket = 8 << 20;
   int64_t wanted = 64 << 10;
@@ -15,7 +15,7 @@ GradientBuckets::GradientBuckets(Group& group, const NamedTensors& parameters) :
     slots_.push_back({named->tensor});
     values += named->tensor.numel();
     if (values < wanted && slots_.size() < parameters.size()) continue;
-    add_bucket(buckets_.empty() ? 0 : buckets_.back().end_slot, std::exchange(values, 0));
+    add_bucket(std::exchange(values, 0), route);
     wanted = std::min(4 * wanted, largest_bucket);
   }
   for (Slot& slot : slots_) {
@@ -26,18 +26,20 @@ GradientBuckets::GradientBuckets(Group& group, const NamedTensors& parameters) :
   }
 }
 
-void GradientBuckets::add_bucket(std::size_t first_slot, int64_t values) {
-  const Bucket& bucket = buckets_.emplace_back(at::empty({values}, at::kFloat), slots_.size());
+void GradientBuckets::add_bucket(int64_t values, Route route) {
+  const std::size_t first_slot = bucket_ends_.empty() ? 0 : bucket_ends_.back();
+  bucket_ends_.push_back(slots_.size());
+  const Bucket& bucket = buckets_.emplace_back(*group_, values, slots_.back().parameter.device(), route);
   int64_t offset = 0;
   for (Slot& slot : std::span(slots_).subspan(first_slot)) {
-    slot.gradient = bucket.values.as_strided(slot.parameter.sizes(), slot.parameter.strides(), offset);
+    slot.gradient = bucket.values().as_strided(slot.parameter.sizes(), slot.parameter.strides(), offset);
     offset += slot.parameter.numel();
   }
 }
 
 void GradientBuckets::begin_step(double weight) {
   weight_ = weight;
-  filled_slots_ = sent_buckets_ = 0;
+  filled_slots_ = closed_buckets_ = sent_buckets_ = 0;
   for (Slot& slot : slots_) slot.is_filled = false;
 }
 
@@ -46,19 +48,18 @@ void GradientBuckets::fill(Slot& slot, const at::Tensor& gradient) const {
   if (!gradient.defined()) {
     slot.gradient.zero_();
   } else {
-    at::mul_out(slot.gradient, gradient.to_dense().cpu(), weight_);
+    at::mul_out(slot.gradient, gradient.to_dense(), weight_);
   }
   slot.is_filled = true;
 }
 
 void GradientBuckets::send_full_buckets() {
   while (filled_slots_ < slots_.size() && slots_[filled_slots_].is_filled) ++filled_slots_;
-  for (; sent_buckets_ < buckets_.size() && buckets_[sent_buckets_].end_slot <= filled_slots_;
-       ++sent_buckets_) {
-    const at::Tensor& values = buckets_[sent_buckets_].values;
-    group_->begin_sum({values.mutable_data_ptr<float>(), static_cast<std::size_t>(values.numel())});
-  }
-  group_->advance_sums();
+  while (closed_buckets_ < buckets_.size() && bucket_ends_[closed_buckets_] <= filled_slots_)
+    buckets_[closed_buckets_++].close();
+  while (sent_buckets_ < closed_buckets_ && buckets_[sent_buckets_].is_ready())
+    buckets_[sent_buckets_++].send();
+  group_->advance();
 }
 
 void GradientBuckets::finish_step() {
@@ -66,8 +67,11 @@ void GradientBuckets::finish_step() {
     if (!slot.is_filled) fill(slot, {});
   }
   send_full_buckets();
-  group_->finish_sums();
-  for (const Slot& slot : slots_) slot.parameter.mutable_grad() = slot.gradient.to(slot.parameter.device());
+  while (sent_buckets_ < buckets_.size()) buckets_[sent_buckets_++].send();
+  group_->finish();
+  for (Bucket& bucket : buckets_) bucket.complete();
+  group_->finish();
+  for (const Slot& slot : slots_) slot.parameter.mutable_grad() = slot.gradient;
 }
 
 }  // namespace shardtrain

@@ -2,17 +2,17 @@
 
 #include <vector>
 
-#include "worker/mpi/group.hpp"
+#include "worker/mpi/bucket.hpp"
 #include "worker/tensor_io.hpp"
 
 namespace shardtrain {
 
 /// Sums gradients over the ranks. They are packed into flat buckets as the backward pass yields them, and
-/// each bucket's allreduce runs beside the rest of that pass.
+/// each bucket's sum runs beside the rest of that pass.
 class GradientBuckets {
  public:
   /// Hooks into the parameters, whose backward passes must all come between begin_step and finish_step.
-  GradientBuckets(Group& group, const NamedTensors& parameters);
+  GradientBuckets(Group& group, const NamedTensors& parameters, Route route);
   GradientBuckets(const GradientBuckets&) = delete;
   GradientBuckets& operator=(const GradientBuckets&) = delete;
 
@@ -27,20 +27,18 @@ class GradientBuckets {
     at::Tensor gradient;  ///< Within a bucket, with the parameter's strides.
     bool is_filled = false;
   };
-  struct Bucket {
-    at::Tensor values;
-    std::size_t end_slot;
-  };
 
-  void add_bucket(std::size_t first_slot, int64_t values);
+  void add_bucket(int64_t values, Route route);
   void fill(Slot& slot, const at::Tensor& gradient) const;
   void send_full_buckets();
 
   Group* group_;
   std::vector<Slot> slots_;  ///< The last parameter first, as gradients come.
   std::vector<Bucket> buckets_;
+  std::vector<std::size_t> bucket_ends_;  ///< As slots.
   double weight_ = 0;
   std::size_t filled_slots_ = 0;  ///< Up to the first that is not.
+  std::size_t closed_buckets_ = 0;
   std::size_t sent_buckets_ = 0;
 };
 

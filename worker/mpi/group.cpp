@@ -1,6 +1,9 @@
 #include "worker/mpi/group.hpp"
 
 #include <mpi.h>
+#if __has_include(<mpi-ext.h>)
+#include <mpi-ext.h>
+#endif
 
 #include <algorithm>
 #include <cstdlib>
@@ -16,6 +19,7 @@ namespace shardtrain {
 namespace {
 
 constexpr int tag = 0;
+constexpr int values_tag = 2;  // the roll call has 1
 
 int count_for_mpi(std::size_t count) {
   if (count > std::numeric_limits<int>::max())
@@ -166,7 +170,25 @@ void Group::begin_sum(std::span<float> values) {
                  MPI_COMM_WORLD, requests_->add());
 }
 
-void Group::advance_sums() { requests_->are_done(); }
+bool Group::reaches_gpus() const {
+#if defined(OMPI_HAVE_MPI_EXT_CUDA) || defined(MPIX_GPU_SUPPORT_CUDA)
+  return is_connected_ && MPIX_Query_cuda_support() != 0;
+#else
+  return false;
+#endif
+}
+
+void Group::begin_send(std::span<const float> values, int rank) {
+  MPI_Isend(values.data(), count_for_mpi(values.size()), MPI_FLOAT, rank, values_tag, MPI_COMM_WORLD,
+            requests_->add());
+}
+
+void Group::begin_receive(std::span<float> values, int rank) {
+  MPI_Irecv(values.data(), count_for_mpi(values.size()), MPI_FLOAT, rank, values_tag, MPI_COMM_WORLD,
+            requests_->add());
+}
+
+void Group::advance() { requests_->are_done(); }
 
 void Group::deal_slices(std::span<const std::byte> whole, std::span<std::byte> dealt) {
   if (size_ == 1) return (void)std::ranges::copy(whole, dealt.begin());

@@ -49,9 +49,16 @@ class Group {
 
   /// Begins to sum `values` over the ranks, in place. All must begin their sums in the same order.
   void begin_sum(std::span<float> values);
-  /// Lets the sums get on, without waiting.
-  void advance_sums();
-  void finish_sums() { wait(/*is_idle=*/false); }
+  /// Whether MPI can send from a GPU's memory and receive into it. Only the next two methods may be given
+  /// such
+  /// memory, as Open MPI's non-blocking collectives take none.
+  [[nodiscard]] bool reaches_gpus() const;
+  // Messages between two ranks are matched in the order in which they were begun.
+  void begin_send(std::span<const float> values, int rank);
+  void begin_receive(std::span<float> values, int rank);
+  /// Lets what has been begun get on, without waiting.
+  void advance();
+  void finish() { wait(/*is_idle=*/false); }
 
   // These cut their arguments into size() equal slices, of a multiple of 8 bytes.
 

@@ -47,20 +47,26 @@ class GradientExchange : public JointExchange {
  public:
   GradientExchange(const Setup& setup, Group& group, const Model& model)
       : JointExchange(setup, group),
-        buckets_(group, model.parameters()),
+        parameters_(model.parameters()),
         buffers_(group, model.buffers(), model.buffer_names()) {}
+
+  void begin(const Task& task, const TaskFiles& files) override {
+    JointExchange::begin(task, files);
+    const Route route = choose_route(*group_, parameters_.front().tensor.device());
+    if (!buckets_) buckets_ = std::make_unique<GradientBuckets>(*group_, parameters_, route);
+  }
 
   void before_backward(int64_t step) override {
     const auto total = [](const std::vector<int64_t>& samples) {
       return static_cast<double>(std::reduce(samples.begin(), samples.end()));
     };
     const std::vector<int64_t> batch_sizes = samples_in({step, step + 1});
-    buckets_.begin_step(static_cast<double>(batch_sizes[group_->rank()]) / total(batch_sizes));
+    buckets_->begin_step(static_cast<double>(batch_sizes[group_->rank()]) / total(batch_sizes));
     epoch_done_ = total(samples_in({0, step})) / static_cast<double>(setup_->train.samples());
   }
 
   std::optional<double> after_backward() override {
-    buckets_.finish_step();
+    buckets_->finish_step();
     return epoch_done_;
   }
 
@@ -73,7 +79,8 @@ class GradientExchange : public JointExchange {
   }
 
  private:
-  GradientBuckets buckets_;
+  NamedTensors parameters_;
+  std::unique_ptr<GradientBuckets> buckets_;
   RankMerge buffers_;
   double epoch_done_ = 0;
 };
@@ -91,12 +98,13 @@ class WeightExchange : public JointExchange {
   void begin(const Task& task, const TaskFiles& files) override {
     JointExchange::begin(task, files);
     last_merge_ = steps_.first;
+    interval_ = config_.interval_in(task.samples.stream.epoch);
     merge_.begin_outer_steps(files.outer_state, config_);
   }
 
   bool after_step(int64_t step, const std::function<void()>& vouch) override {
     const Range since_merge{last_merge_, step + 1};
-    if (since_merge.size() != config_.every && since_merge.last != steps_.last) return false;
+    if (since_merge.size() != interval_ && since_merge.last != steps_.last) return false;
     vouch();
     merge_.merge(samples_in(since_merge));
     if (config_.optimizer_state == OptimizerStateRule::reset) optimizer_->reset();
@@ -112,6 +120,7 @@ class WeightExchange : public JointExchange {
   MergeConfig config_;
   Optimizer* optimizer_;
   RankMerge merge_;
+  std::optional<int64_t> interval_;
   int64_t last_merge_ = 0;
 };
 
