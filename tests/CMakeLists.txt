@@ -19,7 +19,7 @@ add_executable(unit-tests
   fuzz/mutation_test.cpp
   loader/feed_test.cpp loader/prefetcher_test.cpp loader/read_plan_test.cpp loader/sample_order_test.cpp
   common/process_test.cpp orchestrator/scheduler_test.cpp orchestrator/task_queue_test.cpp
-  worker/learning_rate_test.cpp worker/time_budget_test.cpp)
+  worker/gpu_list_test.cpp worker/learning_rate_test.cpp worker/time_budget_test.cpp)
 target_link_libraries(unit-tests PRIVATE
   shardtrain_fuzz_targets shardtrain_merge shardtrain_worker_core
   doctest::doctest rapidcheck HighFive::HighFive)
@@ -27,4 +27,11 @@ target_compile_definitions(unit-tests PRIVATE SHARDTRAIN_SOURCE_DIR="${PROJECT_S
 target_compile_options(unit-tests PRIVATE -O0) # halves the time to compile; the code under test stays optimised
 target_precompile_headers(unit-tests PRIVATE ${SHARDTRAIN_HEADERS} <rapidcheck.h>)
 
+# Apart from the others, which run under sanitizers and so without LibTorch.
+add_executable(device-tests device/device_test.cpp device/simulated_device.cpp)
+target_link_libraries(device-tests PRIVATE shardtrain_training torch doctest::doctest HighFive::HighFive)
+target_include_directories(device-tests SYSTEM PRIVATE ${TORCH_INCLUDE_DIRS})
+target_compile_options(device-tests PRIVATE -O0)
+
 add_test(NAME unit-tests COMMAND unit-tests)
+add_test(NAME device-tests COMMAND device-tests)
