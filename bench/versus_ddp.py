@@ -1,9 +1,9 @@
 #!/usr/bin/env python3
-"""Times shardtrain and two-process PyTorch DDP on Fashion-MNIST: whole processes, in turn.
+"""Times shardtrain and PyTorch DDP on two processes of one thread: whole processes, in turn.
 
 Run it on an idle machine, after scripts/build and scripts/idx_to_hdf5.py:
 
-    scripts/python bench/versus_ddp.py
+    scripts/python bench/versus_ddp.py [WORKLOAD]...
 """
 
 import argparse
@@ -14,104 +14,85 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
-from functools import partial
 from pathlib import Path
 
 import h5py
-import torch
-from ddp_fashion_mnist import SCALE, make_model
-from safetensors.torch import load_file
+import numpy as np
+from workloads import CUBES, PICTURES, ROOT, WORKLOADS
 
-ROOT = Path(__file__).resolve().parents[1]
-DATA = ROOT / "data/fashion-mnist"
-EPOCHS = "3"
-KEEP_FREED_MEMORY = {
-    "MALLOC_MMAP_MAX_": "0",
-    "MALLOC_TRIM_THRESHOLD_": str(2**40),
-}  # as the worker sets itself
+MODES = ["files", "mpi_gradients"]
+PEERS = ["tuned", "stock", "loop"]
+KEEP_FREED_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**40)}  # as the worker does
 
 
-def run_shardtrain(mode: str, model: Path) -> None:
-    files = [
-        f"--config={ROOT}/configs/fashion-mnist.yaml",
-        f"--output={model}",
-        f"--work-dir={model.parent}/work",
-    ]
-    options = [
-        "-s",
-        "2",
-        "-e",
-        EPOCHS,
-        "--set=launch.threads=1",
-        "--set=launch.device=cpu",
-        f"--set=merge.mode={mode}",
-    ]
-    subprocess.run([ROOT / "build/bin/orchestrate", *files, *options], check=True, stdout=subprocess.DEVNULL)
+def make_cubes(path: Path) -> None:
+    """64 synthetic universes of 64^3 voxels, whose two channels are counted six times over."""
+    script = [sys.executable, str(ROOT / "scripts/synthetic_cosmology.py")]
+    with tempfile.TemporaryDirectory() as folder:
+        subprocess.run([*script, folder, "--files=1", "--samples=64", "--side=64"], check=True)
+        with h5py.File(Path(folder) / "synthetic-train-0.h5") as source:
+            cubes, parameters = source["3Dmap"][:], source["unitPar"][:]
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with h5py.File(path.with_suffix(".partial"), "w") as file:
+        file["3Dmap"], file["unitPar"] = np.tile(cubes, 6), parameters
+    path.with_suffix(".partial").replace(path)
 
 
-def run_ddp(is_tuned: bool, model: Path) -> None:
+def peer_command(workload: str, kind: str, model: Path) -> list[str]:
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
     loopback = ["--master-addr=127.0.0.1", f"--master-port={port}"]
-    script = [
-        str(ROOT / "bench/ddp_fashion_mnist.py"),
-        str(DATA),
-        str(model),
-        "--epochs",
-        EPOCHS,
-        *["--tuned"] * is_tuned,
-    ]
-    variables = {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo"} | (KEEP_FREED_MEMORY if is_tuned else {})
-    subprocess.run(
-        [*torchrun, *loopback, *script], check=True, stdout=subprocess.DEVNULL, env=os.environ | variables
-    )
+    return [*torchrun, *loopback, str(ROOT / "bench/ddp_peer.py"), workload, kind, str(model)]
 
 
-SIDES = {
-    "files": partial(run_shardtrain, "files"),
-    "mpi_gradients": partial(run_shardtrain, "mpi_gradients"),
-    "tuned DDP": partial(run_ddp, True),
-    "stock DDP": partial(run_ddp, False),
-}
-
-
-@torch.no_grad()
-def judge(weights: Path) -> float:
-    model = make_model().eval()
-    model.load_state_dict(load_file(weights), strict=True)
-    with h5py.File(DATA / "test.h5") as file:
-        images, labels = torch.tensor(file["images"][:])[:, None] * SCALE, torch.tensor(file["labels"][:])
-    guesses = torch.cat([model(batch).argmax(1) for batch in torch.split(images, 500)])
-    return float((guesses == labels).double().mean())
-
-
-def measure(name: str, train: Callable[[Path], None]) -> float:
+def measure(name: str, side: str) -> tuple[float, float]:
+    """Seconds, and how PyTorch judges the saved model."""
+    workload, variables = WORKLOADS[name], dict(os.environ)
     with tempfile.TemporaryDirectory() as folder:
-        model = Path(folder) / "final.safetensors"
+        model = Path(folder) / "model.safetensors"
+        if side in MODES:
+            command = workload.command(Path(folder), "train.shards=2", f"merge.mode={side}")
+        else:
+            command = peer_command(name, side, model)
+            variables |= {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo"}
+            variables |= {} if side == "stock" else KEEP_FREED_MEMORY
         start = time.perf_counter()
-        train(model)
+        done = subprocess.run(command, check=True, stdout=subprocess.PIPE, env=variables)
         seconds = time.perf_counter() - start
-        print(f"{name:<14} {seconds:6.1f} s   test accuracy {judge(model):.2%}", flush=True)
-    return seconds
+        outcome = (float(done.stdout), float("nan")) if side == "loop" else (seconds, workload.judge(model))
+    print(f"  {name} {side}: {outcome[0]:.1f} s", file=sys.stderr)
+    return outcome
+
+
+def compare(name: str, sides: list[str], repeats: int) -> None:
+    turns = [{side: measure(name, side) for side in sides} for _ in range(repeats)]
+    seconds = {side: statistics.median(turn[side][0] for turn in turns) for side in sides}
+    peers = [side for side in sides if side in PEERS]
+    quality = "accuracy %" if WORKLOADS[name].valid else "loss"
+    print(f"{name:<14}{'median s':>9}{quality:>12}" + "".join(f"{'x ' + peer:>9}" for peer in peers))
+    for side in sides:
+        judged = "" if side == "loop" else f"{statistics.median(turn[side][1] for turn in turns):.4g}"
+        ratios = "".join(f"{seconds[peer] / seconds[side]:9.2f}" for peer in peers)
+        print(f"{side:<14}{seconds[side]:9.1f}{judged:>12}{ratios}", flush=True)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
+    parser.add_argument("workloads", nargs="*", choices=WORKLOADS, help="all by default")
+    parser.add_argument("--sides", nargs="+", choices=MODES + PEERS, default=MODES + PEERS)
     parser.add_argument("--repeats", type=int, default=3)
-    repeats = parser.parse_args().repeats
-    if not (DATA / "test.h5").exists():
-        parser.error(f"{DATA} is missing; run scripts/python scripts/idx_to_hdf5.py")
+    arguments = parser.parse_args()
 
-    turns = [{name: measure(name, train) for name, train in SIDES.items()} for _ in range(repeats)]
-    medians = {name: statistics.median(turn[name] for turn in turns) for name in SIDES}
-    print("\nmedians, and how many times as fast as tuned and as stock DDP:")
-    for name, seconds in medians.items():
-        tuned, stock = (medians[peer] / seconds for peer in ("tuned DDP", "stock DDP"))
-        print(f"{name:<14} {seconds:6.1f} s {tuned:6.2f} {stock:6.2f}")
+    for name in arguments.workloads or WORKLOADS:
+        data = WORKLOADS[name].train
+        if not data.exists():
+            if data.parent != CUBES:
+                parser.error(f"{PICTURES} is missing; run scripts/python scripts/idx_to_hdf5.py")
+            make_cubes(data)
+        compare(name, arguments.sides, arguments.repeats)
 
 
 if __name__ == "__main__":
