@@ -1,19 +1,11 @@
 #pragma once
 
-#include "common/files.hpp"
-#include "common/merge_request.hpp"
+#include "averager/merge_plan.hpp"
 
 namespace shardtrain {
 
-struct MergeSummary {
-  int64_t tensors = 0;
-  int64_t values = 0;
-  double momentum = 0;
-};
-
-/// Carries out a request whose paths start from `base`. It holds a window of a million elements and one input
-/// file at a time, however large and many those are. Files that disagree are refused before anything is
-/// written.
+/// Carries out a request whose paths start from `base`. It reads each file once, and holds two slices at a
+/// time however large and many the files are. Nothing is published if they disagree or are damaged.
 MergeSummary merge_files(const MergeRequest& request, const fs::path& base = {});
 
 }  // namespace shardtrain

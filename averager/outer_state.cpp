@@ -13,18 +13,20 @@ const std::string shards_key = "shardtrain.shards";
 }  // namespace
 
 OuterState::OuterState(const fs::path& file, std::vector<TensorEntry> parameters, int shards,
-                       const std::string& whose)
+                       const std::string& whose, bool caller_verifies)
     : velocities_(std::move(parameters)), shards_(shards) {
   for (TensorEntry& velocity : velocities_) velocity.type = velocity_type(velocity.type);
   if (file.empty()) return;
 
-  TensorFile stored = open_verified(file);
+  TensorFile stored(file);
   Metadata recorded = stored.metadata();
+  // Momentum that was gathered with another shard count has another scale.
+  const bool goes_on = recorded[shards_key] == std::to_string(shards);
+  if (!caller_verifies || !goes_on) Verifier(stored).finish(stored.file());
   if (!recorded.contains(merges_key))
     throw InputError("{} is not an outer state: its metadata has no {}", file.string(), merges_key);
   (void)stored.locate(velocities_, whose);
-  // Momentum that was gathered with another shard count has another scale.
-  if (recorded[shards_key] != std::to_string(shards)) return;
+  if (!goes_on) return;
   merges_ = std::clamp(std::strtoll(recorded[merges_key].c_str(), nullptr, 10), 0LL, 1LL << 60);
   file_.emplace(std::move(stored));
 }

@@ -15,8 +15,11 @@ namespace shardtrain {
 class OuterState {
  public:
   /// An empty `file` is the state before the first merge. `parameters` are those of the file `whose`.
-  OuterState(const fs::path& file, std::vector<TensorEntry> parameters, int shards, const std::string& whose);
+  OuterState(const fs::path& file, std::vector<TensorEntry> parameters, int shards, const std::string& whose,
+             bool caller_verifies = false);
 
+  /// The stored velocities, unless they start from zero.
+  [[nodiscard]] const std::optional<TensorFile>& file() const { return file_; }
   /// The settings of the next merge, which this counts.
   OuterStep next_step(const OuterConfig& config);
   /// Fills `velocity` with the stored one of `parameter`, from element `first` on.

@@ -3,8 +3,10 @@
 #include <fnmatch.h>
 
 #include <algorithm>
+#include <bit>
 #include <cstring>
 
+#include "averager/widest_vectors.hpp"
 #include "common/error.hpp"
 #include "common/text.hpp"
 #include "common/visit_element_type.hpp"
@@ -30,12 +32,63 @@ template <class T>
 using Bits = std::conditional_t<sizeof(T) == 8, std::uint64_t,
                                 std::conditional_t<sizeof(T) == 4, std::uint32_t, std::uint16_t>>;
 
+template <class T, std::size_t Count>
+void add_weighted(std::span<const SliceMerge::Addend, Count> inputs, const std::byte* __restrict first,
+                  double* __restrict sums, std::uint8_t* __restrict differs) {
+  std::array<SliceMerge::Addend, Count> own{};  // which no store can change
+  std::ranges::copy(inputs, own.begin());
+  for (std::size_t i = 0; i < own[0].values.size() / sizeof(T); ++i) {
+    double sum = sums[i];
+    Bits<T> changed = 0;
+    for (const auto& [values, weight] : own) {
+      sum += weight * static_cast<double>(load<T>(values.data(), i));
+      changed |= load<Bits<T>>(values.data(), i) ^ load<Bits<T>>(first, i);
+    }
+    sums[i] = sum;
+    differs[i] |= static_cast<std::uint8_t>(changed != 0);
+  }
+}
+
+/// A slice's sums, as plain pointers that a loop keeps in registers.
+struct Sums {
+  std::size_t size;
+  const double* sums;
+  const std::uint8_t* differs;
+  double total_weight;
+
+  template <class T>
+  [[nodiscard]] double mean(const std::byte* first, std::size_t index) const {
+    const double quotient = sums[index] / total_weight;
+    const auto unchanged = static_cast<double>(load<T>(first, index));
+    return differs[index] != 0 ? quotient : unchanged;
+  }
+};
+
 template <class T>
-void add_weighted(const std::byte* __restrict input, const std::byte* __restrict first, double weight,
-                  std::span<double> sums, std::uint8_t* __restrict differs) {
-  for (std::size_t i = 0; i < sums.size(); ++i) {
-    sums[i] += weight * static_cast<double>(load<T>(input, i));
-    differs[i] |= static_cast<std::uint8_t>(load<Bits<T>>(input, i) != load<Bits<T>>(first, i));
+void store_mean(Sums sums, std::byte* __restrict values) {
+  for (std::size_t i = 0; i < sums.size; ++i) {
+    const auto mean = std::bit_cast<Bits<T>>(static_cast<T>(sums.sums[i] / sums.total_weight));
+    const auto unchanged = load<Bits<T>>(values, i);
+    store(values, i, sums.differs[i] != 0 ? mean : unchanged);
+  }
+}
+
+bool is_plain_mean(const OuterStep& step) { return step.momentum == 0 && step.lr == 1; }
+
+template <class T, bool HasVelocity, bool Moves>
+void step_from(const std::byte* __restrict start, OuterStep step, Sums sums, std::byte* __restrict values,
+               std::byte* __restrict velocity) {
+  using Velocity = std::conditional_t<std::is_same_v<T, double>, double, float>;
+  for (std::size_t i = 0; i < sums.size; ++i) {
+    const auto from = static_cast<double>(load<T>(start, i));
+    const double mean = sums.mean<T>(values, i);
+    const double change = from == mean ? 0 : from - mean;  // an infinite constant has not changed either
+    double moving = 0;
+    if constexpr (HasVelocity) {
+      moving = step.momentum * load<Velocity>(velocity, i) + change;
+      store(velocity, i, static_cast<Velocity>(moving));
+    }
+    if constexpr (Moves) store(values, i, static_cast<T>(from - step.lr * (change + step.momentum * moving)));
   }
 }
 
@@ -49,10 +102,11 @@ void keep_maximum(std::span<const std::byte> input, std::byte* maximum) {
   }
 }
 
+/// Calls `visit` with a value of the type, in the widest vectors that this processor has.
 template <class Visit>
 void visit_floating(ElementType type, const Visit& visit) {
   visit_element_type(type, [&]<class T>(T sample) {
-    if constexpr (!std::is_integral_v<T>) visit(sample);
+    if constexpr (!std::is_integral_v<T>) with_widest_vectors([&] { visit(sample); });
   });
 }
 
@@ -99,55 +153,51 @@ double automatic_momentum(int64_t merge, int shards) {
   return std::min({t / (t + 3), 1 - 1.0 / shards, 0.85});
 }
 
-void SliceMerge::add(std::span<const std::byte> values, double weight) {
-  if (total_weight_ == 0) {
-    values_.assign(values.begin(), values.end());
-    sums_.assign(rule_ == MergeRule::maximum ? 0 : values.size() / size_of(type_), 0.0);
-    differs_.assign(sums_.size(), 0);
-  }
-  total_weight_ += weight;
-  if (rule_ == MergeRule::maximum) {
-    visit_element_type(type_, [&]<class T>(T) { keep_maximum<T>(values, values_.data()); });
-  } else {
-    visit_floating(type_, [&]<class T>(T) {
-      add_weighted<T>(values.data(), values_.data(), weight, sums_, differs_.data());
-    });
-  }
+void SliceMerge::reset(ElementType type, MergeRule rule) {
+  type_ = type;
+  rule_ = rule;
+  total_weight_ = 0;
 }
 
-template <class T>
-double SliceMerge::mean_at(std::size_t index) const {
-  return differs_[index] != 0 ? sums_[index] / total_weight_
-                              : static_cast<double>(load<T>(values_.data(), index));
+void SliceMerge::add(std::span<const Addend> inputs) {
+  if (total_weight_ == 0 && !inputs.empty()) {
+    values_.assign(inputs.front().values.begin(), inputs.front().values.end());
+    sums_.assign(rule_ == MergeRule::maximum ? 0 : values_.size() / size_of(type_), 0.0);
+    differs_.assign(sums_.size(), 0);
+  }
+  for (const Addend& input : inputs) {
+    total_weight_ += input.weight;
+    if (rule_ == MergeRule::maximum)
+      visit_element_type(type_, [&]<class T>(T) { keep_maximum<T>(input.values, values_.data()); });
+  }
+  if (rule_ == MergeRule::maximum) return;
+  visit_floating(type_, [&]<class T>(T) {
+    for (; inputs.size() >= best_group; inputs = inputs.subspan(best_group))
+      add_weighted<T>(inputs.first<best_group>(), values_.data(), sums_.data(), differs_.data());
+    for (; !inputs.empty(); inputs = inputs.subspan(1))
+      add_weighted<T>(inputs.first<1>(), values_.data(), sums_.data(), differs_.data());
+  });
 }
 
 void SliceMerge::take_outer_step(const OuterStep& step, std::span<const std::byte> start,
                                  std::span<std::byte> velocity) {
-  const bool is_plain_mean = step.momentum == 0 && step.lr == 1;
+  const Sums sums{sums_.size(), sums_.data(), differs_.data(), total_weight_};
   visit_floating(type_, [&]<class T>(T) {
-    using Velocity = std::conditional_t<std::is_same_v<T, double>, double, float>;
-    for (std::size_t i = 0; i < sums_.size(); ++i) {
-      const auto from = static_cast<double>(load<T>(start.data(), i));
-      const double mean = mean_at<T>(i);
-      const double change = from == mean ? 0 : from - mean;  // an infinite constant has not changed either
-      double moving = 0;
-      if (!velocity.empty()) {
-        moving = step.momentum * load<Velocity>(velocity.data(), i) + change;
-        store(velocity.data(), i, static_cast<Velocity>(moving));
-      }
-      if (!is_plain_mean)
-        store(values_.data(), i, static_cast<T>(from - step.lr * (change + step.momentum * moving)));
+    if (is_plain_mean(step)) {
+      if (!velocity.empty())
+        step_from<T, true, false>(start.data(), step, sums, values_.data(), velocity.data());
+    } else if (velocity.empty()) {
+      step_from<T, false, true>(start.data(), step, sums, values_.data(), nullptr);
+    } else {
+      step_from<T, true, true>(start.data(), step, sums, values_.data(), velocity.data());
     }
   });
-  if (!is_plain_mean) sums_.clear();
+  if (!is_plain_mean(step)) sums_.clear();
 }
 
 std::span<const std::byte> SliceMerge::finish() {
-  visit_floating(type_, [&]<class T>(T) {
-    for (std::size_t i = 0; i < sums_.size(); ++i) {
-      if (differs_[i] != 0) store(values_.data(), i, static_cast<T>(mean_at<T>(i)));
-    }
-  });
+  const Sums sums{sums_.size(), sums_.data(), differs_.data(), total_weight_};
+  visit_floating(type_, [&]<class T>(T) { store_mean<T>(sums, values_.data()); });
   sums_.clear();
   return values_;
 }

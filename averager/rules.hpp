@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <set>
 #include <span>
@@ -45,12 +46,22 @@ constexpr ElementType velocity_type(ElementType parameter) {
   return parameter == ElementType::f64 ? ElementType::f64 : ElementType::f32;
 }
 
-/// Merges some consecutive elements of one tensor, taking the inputs one at a time.
+/// Merges some consecutive elements of one tensor, taking the inputs in their order.
 class SliceMerge {
  public:
+  struct Addend {
+    std::span<const std::byte> values;
+    double weight;
+  };
+  /// So many inputs are added in one pass over the sums.
+  static constexpr std::size_t best_group = 4;
+
   SliceMerge(ElementType type, MergeRule rule) : type_(type), rule_(rule) {}
 
-  void add(std::span<const std::byte> values, double weight);
+  /// Begins another slice in the same memory.
+  void reset(ElementType type, MergeRule rule);
+  void add(std::span<const Addend> inputs);
+  void add(std::span<const std::byte> values, double weight) { add(std::array{Addend{values, weight}}); }
   /// Moves the mean by the outer step from `start`, and updates `velocity`, unless that is empty.
   void take_outer_step(const OuterStep& step, std::span<const std::byte> start,
                        std::span<std::byte> velocity);
@@ -58,9 +69,6 @@ class SliceMerge {
   std::span<const std::byte> finish();
 
  private:
-  template <class T>
-  [[nodiscard]] double mean_at(std::size_t index) const;
-
   ElementType type_;
   MergeRule rule_;
   std::vector<std::byte> values_;  ///< The first input, and in the end the result.

@@ -6,7 +6,11 @@ add_library(shardtrain_common STATIC
   run/run.cpp run/run_options.cpp run/work_dir.cpp
   augmentation.cpp checksum.cpp cosmoflow.cpp data_fingerprint.cpp data_index.cpp element_type.cpp failure.cpp
   files.cpp host.cpp interrupt.cpp metrics.cpp model_fit.cpp network.cpp plugin_library.cpp preprocessing.cpp
-  program.cpp safetensors.cpp setup.cpp shard_plan.cpp tally.cpp task.cpp text.cpp weights.cpp)
+  program.cpp safetensors.cpp setup.cpp shard_plan.cpp tally.cpp task.cpp text.cpp weights.cpp xxh3.cpp)
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
+  target_sources(shardtrain_common PRIVATE xxh3_avx2.cpp)
+  set_source_files_properties(xxh3_avx2.cpp PROPERTIES COMPILE_OPTIONS -mavx2 SKIP_PRECOMPILE_HEADERS ON)
+endif()
 target_include_directories(shardtrain_common SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR})
 target_link_libraries(shardtrain_common
   PUBLIC Boost::program_options nlohmann_json::nlohmann_json Threads::Threads yaml-cpp::yaml-cpp

@@ -77,7 +77,18 @@ void PendingFile::append(std::span<const std::byte> bytes) {
     const ssize_t count = TEMP_FAILURE_RETRY(::write(descriptor_.number(), bytes.data(), bytes.size()));
     if (count < 0) throw_file_error("write", target_);
     bytes = bytes.subspan(count);
+    size_ += count;
   }
+  if (durability_ == Durability::synced) write_behind();
+}
+
+/// Only a hint, which has the disk work while more is computed, and so leaves less to wait for in the end.
+void PendingFile::write_behind() {
+  constexpr std::int64_t stride = 512 << 10;
+  const std::int64_t end = size_ / stride * stride;
+  if (end == sent_to_disk_) return;
+  ::sync_file_range(descriptor_.number(), sent_to_disk_, end - sent_to_disk_, SYNC_FILE_RANGE_WRITE);
+  sent_to_disk_ = end;
 }
 
 void PendingFile::overwrite(std::int64_t offset, std::string_view text) {

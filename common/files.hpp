@@ -78,6 +78,7 @@ class PendingFile {
   [[nodiscard]] bool publish_if_first();
 
  private:
+  void write_behind();
   void finish_writing();
   void finish_naming() const;
 
@@ -85,6 +86,8 @@ class PendingFile {
   fs::path temporary_;
   Durability durability_;
   Descriptor descriptor_;
+  std::int64_t size_ = 0;
+  std::int64_t sent_to_disk_ = 0;
 };
 
 /// Makes a file's contents, or a directory's names, outlast a power cut.

@@ -7,7 +7,9 @@
 
 namespace shardtrain {
 
-/// One merge, whether the averager program does it or a worker that trains alone.
+SHARDTRAIN_RECORD(OuterConfig, lr, momentum)
+
+/// One merge, whoever carries it out.
 struct MergeRequest {
   std::vector<std::string> inputs;
   std::vector<int64_t> samples;  ///< The weight of each input.
@@ -21,5 +23,15 @@ struct MergeRequest {
   std::string outer_state_in;  ///< Empty at the first merge.
   std::string outer_state_out;
 };
+SHARDTRAIN_RECORD(MergeRequest, inputs, samples, output, keeps_optimizer_state, buffer_patterns, outer,
+                  shards, start, outer_state_in, outer_state_out)
+
+/// One of `count` ranges of a merge's output.
+struct MergePart {
+  MergeRequest request;
+  int number = 0;
+  int count = 1;
+};
+SHARDTRAIN_RECORD(MergePart, request, number, count)
 
 }  // namespace shardtrain

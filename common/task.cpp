@@ -21,6 +21,7 @@ void Task::check(const Setup& of) const {
   const auto require = [](bool holds, const char* what) {
     if (!holds) throw InputError("the task does not fit its run: expected {}", what);
   };
+  require(kind != TaskKind::merge, "the part that it is to merge");
   require(stream.shards <= most_shards && Range{0, stream.shards}.contains(stream.shard),
           "a shard from 0 to below the shard count");
   require(Range{0, of.config.train.epochs + 1}.contains(stream.epoch), "one of the run's epochs");
@@ -51,6 +52,10 @@ Task read_task(const fs::path& file) {
 
 std::vector<std::string> Task::files_read() const {
   std::vector<std::string> files{setup, weights, optimizer_state, joint ? joint->outer_state : ""};
+  if (merge) {
+    files = merge->request.inputs;
+    files.insert(files.end(), {merge->request.start, merge->request.outer_state_in});
+  }
   std::erase(files, "");
   return files;
 }
@@ -59,6 +64,7 @@ std::string Task::name() const { return std::format("{}-{}", Json(kind).get<std:
 
 std::string Task::describe() const {
   if (kind == TaskKind::trial) return "the trial step";
+  if (merge) return std::format("part {} of the merge in round {}", merge->number, round);
   return std::format(
       "{} {} in round {}", kind == TaskKind::train ? "training" : "validation",
       joint ? "on " + counted(samples.stream.shards, "rank") : std::format("of shard {}", shard()), round);

@@ -3,6 +3,7 @@
 #include <string>
 
 #include "common/data_fingerprint.hpp"
+#include "common/merge_request.hpp"
 #include "common/setup.hpp"
 #include "common/shard_plan.hpp"
 #include "common/tally.hpp"
@@ -46,10 +47,12 @@ enum class TaskKind : std::uint8_t {
           ///< ones.
   train,
   validate,
+  merge,  ///< One part of a large merge, which counts as one sample of the shard of its number.
 };
 NLOHMANN_JSON_SERIALIZE_ENUM(TaskKind, {{TaskKind::trial, "trial"},
                                         {TaskKind::train, "train"},
-                                        {TaskKind::validate, "validate"}})
+                                        {TaskKind::validate, "validate"},
+                                        {TaskKind::merge, "merge"}})
 
 /// In an MPI mode, one task is for all shards. Each rank takes its part, and they merge as they go.
 struct JointTerms {
@@ -71,6 +74,7 @@ struct Task {
   std::optional<JointTerms> joint;  ///< With this, `samples` are those of shard 0.
 
   bool can_pause = true;  ///< Whether its worker is able to save a partial result.
+  std::optional<MergePart> merge;
 
   [[nodiscard]] int shard() const { return samples.stream.shard; }
   [[nodiscard]] bool yields_weights() const { return kind == TaskKind::train || weights.empty(); }
@@ -86,7 +90,7 @@ struct Task {
   [[nodiscard]] std::string id() const;
 };
 SHARDTRAIN_RECORD(Task, kind, round, setup, samples, earlier_steps, weights, optimizer_state, joint,
-                  can_pause)
+                  can_pause, merge)
 
 /// Faults are InputErrors.
 Task read_task(const fs::path& file);

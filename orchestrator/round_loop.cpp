@@ -30,11 +30,16 @@ std::string describe_pool(const LaunchConfig& launch, int shards, int gpus) {
                      counted(launch.threads.value_or(1), "thread"));
 }
 
+/// Whether the pool's size waits for the trial step, which tells how many GPUs this host has.
+bool needs_gpu_count(const LaunchConfig& launch) {
+  const bool may_have_gpus = launch.runs_command || (launch.device != "cpu" && fs::exists("/dev/nvidiactl"));
+  return launch.is_local() && may_have_gpus;
+}
+
 /// Until the run is finished, or needs a job with another number of ranks.
 void train_rounds(Run& run, const LaunchConfig& launch, WorkerPool& pool, Console& console) {
   const int shards = run.next_round().start().shards;
-  // On one host, a worker tries a step before the others start. A queue is too slow for that.
-  if (!launch.is_local()) pool.resize(pool_size(launch, shards, /*gpus=*/0));
+  if (!needs_gpu_count(launch)) pool.resize(pool_size(launch, shards, /*gpus=*/0));
   const int gpus = play_trial(run, pool).gpus;
   console.say(describe_pool(launch, shards, gpus));
 

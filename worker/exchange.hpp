@@ -16,6 +16,7 @@ struct TaskFiles {
   fs::path optimizer_state_output;  ///< If it does not go with the weights.
   fs::path outer_state_output;
   fs::path partial;  ///< Read if it exists, and replaced from time to time.
+  Durability output_durability = Durability::synced;
 };
 
 /// What a shard shares with the others while it trains. Here that is nothing, as in `files` mode.

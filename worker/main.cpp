@@ -44,9 +44,10 @@ void rerun_task(const fs::path& file, const std::string& output, Group& group) {
   Leader runner(group, work, {});
   const Result result = runner.run(task, {}, output.empty() ? "" : fs::absolute(output).string(),
                                    [](int64_t) { return false; });
-  std::cout << std::format("{}: {}, loss {}, {:.3f} s\n", task.describe(),
-                           counted(result.tally.samples, "sample"), result.tally.mean_loss(),
-                           result.tally.seconds);
+  const Tally& tally = result.tally;
+  const std::string outcome =
+      task.merge ? "done" : std::format("{}, loss {}", counted(tally.samples, "sample"), tally.mean_loss());
+  std::cout << std::format("{}: {}, {:.3f} s\n", task.describe(), outcome, tally.seconds);
 }
 
 void serve_pool(const ServeOptions& options, Group& group) {

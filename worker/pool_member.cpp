@@ -26,6 +26,13 @@ const std::string out_of_time = "its time limit is too near for another task";
 
 void log(const std::string& line) { std::cerr << line + "\n"; }
 
+std::string describe_result(const Task& task, const Result& result) {
+  if (task.merge) return "done";
+  if (!result.fault.empty()) return result.fault;
+  return std::format("{}, loss {}", counted(result.tally.samples, "sample"),
+                     figure(result.tally.mean_loss()));
+}
+
 /// A later order has come.
 struct Superseded {};
 
@@ -127,11 +134,7 @@ class PoolMember {
     const Result result = run_task_(task, upcoming, WorkDir::attempt_weights(task, name),
                                     [&](int64_t done) { return take_progress(task, done, pace); });
     write_text(work_ / WorkDir::attempt_result(task, name), seal(result), Durability::cached);
-    log(std::format("{}: {}, {:.3f} s", task.describe(),
-                    result.fault.empty() ? std::format("{}, loss {}", counted(result.tally.samples, "sample"),
-                                                       figure(result.tally.mean_loss()))
-                                         : result.fault,
-                    clock.seconds()));
+    log(std::format("{}: {}, {:.3f} s", task.describe(), describe_result(task, result), clock.seconds()));
     const std::scoped_lock lock(mutex_);
     budget_.record(task, std::max(clock.seconds(), task.joint ? 0 : result.tally.seconds));
     return result;

@@ -2,6 +2,8 @@
 
 #include <ATen/Parallel.h>
 
+#include "averager/merge_parts.hpp"
+#include "common/activity.hpp"
 #include "common/host.hpp"
 #include "common/run/commit.hpp"
 #include "loader/probe.hpp"
@@ -15,6 +17,8 @@
 namespace shardtrain {
 namespace {
 
+constexpr double seconds_worth_a_sync = 1;
+
 /// Not so for a rerun by hand, whose output is absolute.
 bool publishes(const Task& task, const std::string& output) {
   return task.kind == TaskKind::train && !output.empty() && fs::path(output).is_relative();
@@ -23,6 +27,20 @@ bool publishes(const Task& task, const std::string& output) {
 bool is_about_bad_numbers(const Error& error) {
   return Failure::of(error).kind == FailureKind::divergence ||
          dynamic_cast<const NonFiniteDataError*>(&error) != nullptr;
+}
+
+Result run_merge(const WorkDir& work, const Task& task, const std::string& output,
+                 const OnProgress& on_progress) {
+  const Stopwatch clock;
+  merge_part(task.merge.value(), work.root(), output.empty() ? fs::path() : work / output, [&] {
+    note_activity();
+    on_progress(0);
+  });
+  return {.task_id = task.id(),
+          .shard = task.shard(),
+          .tally = {.seconds = clock.seconds()},
+          .weights = output,
+          .host = node_name()};
 }
 
 }  // namespace
@@ -38,6 +56,7 @@ void TaskRunner::require_gpu() const { choose_device("cuda", slot_); }
 
 Result TaskRunner::run(const Task& task, const std::vector<Stretch>& upcoming, const std::string& output,
                        const OnProgress& on_progress) {
+  if (task.merge) return run_merge(work_, task, output, on_progress);
   const auto fail = [&](const std::string& message) {
     Failure{task.kind == TaskKind::trial ? FailureKind::input : FailureKind::other, message}.raise();
   };
@@ -90,6 +109,8 @@ TaskFiles TaskRunner::name_files(const MergeConfig& merge, const Task& task, con
 
   if (!task.joint) {
     files.partial = work_ / WorkDir::partial_result(task);
+    // No commit names such a result, and one that a power cut has damaged is done again.
+    if (merge.optimizer_state != OptimizerStateRule::keep) files.output_durability = Durability::cached;
     return files;
   }
   if (merge.has_momentum(group_->size())) result.outer_state = WorkDir::attempt_outer_state(output);
@@ -118,6 +139,10 @@ Result TaskRunner::run_part(Learner& learner, const Task& task, const std::vecto
                                          files, later, on_progress);
     result.tally = end.tally;
     result.end_step = end.step;
+    if (files.output_durability == Durability::cached && end.tally.seconds > seconds_worth_a_sync) {
+      sync_to_disk(files.output);
+      sync_to_disk(files.output.parent_path());
+    }
   } catch (const Error& error) {
     const bool may_skip =
         setup.config.merge.skips_bad_shards() && (task.kind == TaskKind::trial || publishes(task, output));

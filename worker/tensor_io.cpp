@@ -58,11 +58,12 @@ void load_tensors(const TensorFile& file, const NamedTensors& tensors) {
   }
 }
 
-void save_tensors(const fs::path& path, NamedTensors tensors, const Metadata& metadata) {
+void save_tensors(const fs::path& path, NamedTensors tensors, const Metadata& metadata,
+                  Durability durability) {
   tensors = widest_first(std::move(tensors));
   std::vector<TensorEntry> entries(tensors.size());
   std::ranges::transform(tensors, entries.begin(), entry_for);
-  WeightsWriter file(path, entries, metadata);
+  WeightsWriter file(path, entries, metadata, durability);
   for (const NamedTensor& named : tensors) {
     file.append(bytes_of(named.tensor.detach().cpu().contiguous()));
     note_activity();

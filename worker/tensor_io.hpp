@@ -25,6 +25,7 @@ NamedTensors widest_first(NamedTensors tensors);
 /// Fills tensors of any layout, type and device from their namesakes in a file.
 void load_tensors(const TensorFile& file, const NamedTensors& tensors);
 /// Writes tensors in logical order, whatever their layout.
-void save_tensors(const fs::path& path, NamedTensors tensors, const Metadata& metadata);
+void save_tensors(const fs::path& path, NamedTensors tensors, const Metadata& metadata,
+                  Durability durability = Durability::synced);
 
 }  // namespace shardtrain

@@ -20,12 +20,13 @@ void show_warning(const std::string& line) { std::cerr << "warning: " + line + "
 
 class OwnHands : public Hands {
  public:
-  OwnHands(const Run& run, Group& group)
+  OwnHands(Run& run, Group& group)
       : run_(&run),
         leader_(group, run.work(),
                 {run.setup().config.launch.file_grace, run.setup().config.launch.worker_timeout}) {}
 
   std::vector<Result> run(const std::vector<Task>& tasks, std::vector<Stretch> later) override {
+    run_->tidy_up();
     run_->store_tasks(tasks);
     std::vector<Stretch> reads(tasks.size());
     std::ranges::transform(tasks, reads.begin(), &Task::samples);
@@ -63,7 +64,7 @@ class OwnHands : public Hands {
     }
   }
 
-  const Run* run_;
+  Run* run_;
   Leader leader_;
 };
 

@@ -216,10 +216,11 @@ TaskProgress Trainer::progress_of(Attempt& attempt) const {
   return {attempt.steps.first, tally};
 }
 
-void Trainer::save(const fs::path& path, NamedTensors tensors, Metadata metadata) const {
+void Trainer::save(const fs::path& path, NamedTensors tensors, Metadata metadata,
+                   Durability durability) const {
   if (path.empty()) return;
   metadata.insert(metadata_.begin(), metadata_.end());
-  save_tensors(path, std::move(tensors), metadata);
+  save_tensors(path, std::move(tensors), metadata, durability);
 }
 
 void Trainer::save_partial_result(Attempt& attempt) const {
@@ -233,7 +234,8 @@ void Trainer::save_outcome(const Task& task, const TaskFiles& files) const {
   const MergeConfig& merge = setup_.config.merge;
   const bool with_state =
       task.joint ? merge.shares_optimizer_state() : merge.optimizer_state != OptimizerStateRule::reset;
-  save(files.output, with_state ? joined(model_->state(), optimizer_.state()) : model_->state());
+  save(files.output, with_state ? joined(model_->state(), optimizer_.state()) : model_->state(), {},
+       files.output_durability);
   save(files.optimizer_state_output, optimizer_.state());
   if (std::error_code none; !files.partial.empty()) fs::remove(files.partial, none);
 }

@@ -51,7 +51,8 @@ class Trainer : public Learner {
   /// Throws a DivergenceError unless all losses and weights so far are finite.
   void vouch(Attempt& attempt) const;
   TaskProgress progress_of(Attempt& attempt) const;
-  void save(const fs::path& path, NamedTensors tensors, Metadata metadata = {}) const;
+  void save(const fs::path& path, NamedTensors tensors, Metadata metadata = {},
+            Durability durability = Durability::synced) const;
   void save_partial_result(Attempt& attempt) const;
   void save_outcome(const Task& task, const TaskFiles& files) const;
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <regex>
 
+#include "common/merge_request.hpp"
 #include "common/text.hpp"
 
 namespace shardtrain {
@@ -49,7 +50,6 @@ SHARDTRAIN_RECORD(EarlyStopping, patience, min_delta)
 SHARDTRAIN_RECORD(TrainConfig, shards, epochs, batch_size, loss, metrics, monitor, optimizer, schedule,
                   clip_grad_norm, clip_grad_value, seed, keep_epochs, early_stopping, precision, tf32,
                   cudnn_autotune)
-SHARDTRAIN_RECORD(OuterConfig, lr, momentum)
 SHARDTRAIN_RECORD(MergeWarmup, every, epochs)
 SHARDTRAIN_RECORD(MergeConfig, mode, every, optimizer_state, outer, bad_shards, warmup, split_above)
 SHARDTRAIN_RECORD(Warning, signal, seconds)

@@ -48,18 +48,6 @@ Rule duration() {
           }};
 }
 
-Rule mebibytes() {
-  return {
-      "a size with its unit, such as 32G or 500M", [](const ConfigNode& node) -> Match {
-        const auto parts = match_text(node.text, R"((\d{1,7}(?:\.\d{1,2})?) ?([MGT])(?:i?B)?)");
-        if (!parts || !node.children.empty()) return std::nullopt;
-        const auto power =
-            static_cast<int>(std::string_view("MGT").find(static_cast<char>(std::toupper(parts->str(2)[0]))));
-        const auto size = static_cast<int64_t>(std::ceil(std::ldexp(std::stod(parts->str(1)), 10 * power)));
-        return size > 0 ? Match(size) : std::nullopt;
-      }};
-}
-
 /// These go into directives, for which no scheduler has reliable quoting.
 Rule site_name() {
   return {"a name of letters, digits and _ . , : @ / + -", [](const ConfigNode& node) {
@@ -134,6 +122,18 @@ Keys job_keys() {
 }
 
 }  // namespace
+
+Rule mebibytes() {
+  return {
+      "a size with its unit, such as 32G or 500M", [](const ConfigNode& node) -> Match {
+        const auto parts = match_text(node.text, R"((\d{1,7}(?:\.\d{1,2})?) ?([MGT])(?:i?B)?)");
+        if (!parts || !node.children.empty()) return std::nullopt;
+        const auto power =
+            static_cast<int>(std::string_view("MGT").find(static_cast<char>(std::toupper(parts->str(2)[0]))));
+        const auto size = static_cast<int64_t>(std::ceil(std::ldexp(std::stod(parts->str(1)), 10 * power)));
+        return size > 0 ? Match(size) : std::nullopt;
+      }};
+}
 
 Rule shell_code() {
   return {"a command, or a list of its words", [](const ConfigNode& node) -> Match {

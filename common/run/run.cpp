@@ -84,6 +84,7 @@ void Run::go_on_from(const Commit& commit) {
     if (round > commit.round) fs::remove(work_.commit(round));
   }
   last_ = commit;
+  before_last_.reset();
   publish_outputs();  // the last process may have died right after its commit
   if (!last_.best || last_.best->weights == last_.weights) return;
   try {
@@ -225,7 +226,13 @@ void Run::commit(Commit next) {
     if (!file.publish_if_first() && read_text(work_.commit(next.round)) != record)
       throw Error("another process has committed round {} in {}", next.round, work_.root().string());
   });
-  const Commit previous = std::exchange(last_, next);
+  before_last_ = std::exchange(last_, next);
+  if (last_.position.step == 0) tidy_up();
+}
+
+void Run::tidy_up() {
+  if (!before_last_) return;
+  const Commit previous = std::exchange(before_last_, std::nullopt).value();
   publish_outputs();
 
   // The round before stays: it holds the start of this round's tasks.

@@ -46,6 +46,9 @@ class Run {
   [[nodiscard]] std::vector<Result> stored_results() const;
   /// The point after which a round counts. The files that `next` names must be on disk.
   void commit(Commit next);
+  /// Writes the outputs of the last commit, and removes old rounds. Within an epoch, commit() leaves that to
+  /// this, so that it can be done while the next round trains.
+  void tidy_up();
   /// Lets the next start of CosmoFlow's command line discard this run.
   void make_disposable() { is_disposable_ = true; }
   /// Copies the latest model to `output`, unless that is empty, and its optimizer state to a file beside it.
@@ -66,6 +69,7 @@ class Run {
   Setup setup_;
   std::string setup_name_;
   Commit last_;
+  std::optional<Commit> before_last_;  ///< Until tidy_up().
   bool doubts_data_ = false;
   bool is_disposable_ = false;
   std::vector<SetupChange> changes_;  ///< Not yet recorded.

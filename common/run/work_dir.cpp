@@ -192,7 +192,7 @@ std::string WorkDir::outer_state(int64_t round, int64_t claim) {
 
 void WorkDir::prune(int64_t first_kept, const std::set<std::string>& spared) const {
   static const std::regex round_file(
-      R"((merged|outer)-\d+\.safetensors|(trial|train|validate)-\d+\.(task\.json|[-\w]+\.(result\.json|safetensors)))");
+      R"((merged|outer)-\d+\.safetensors|(trial|train|validate|merge)-\d+\.(task\.json|[-\w]+\.(result\.json|safetensors)))");
   for (const int64_t number : commits()) {
     if (number < first_kept) patiently([&] { fs::remove(commit(number)); });
   }

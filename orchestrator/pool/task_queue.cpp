@@ -42,7 +42,7 @@ std::vector<TaskQueue::Assignment> TaskQueue::assign(const std::vector<Worker>& 
       if (entry == nullptr) return false;
       --waiting;
       entry->state = State::running;
-      owners_[entry->task.shard()] = worker->name;
+      if (!entry->task.merge) owners_[entry->task.shard()] = worker->name;
       assignments.push_back({worker->name, entry->task});
       return true;
     });
@@ -54,7 +54,9 @@ std::vector<TaskQueue::Assignment> TaskQueue::assign(const std::vector<Worker>& 
       idle.pop_back();
     }
   }
-  for (Assignment& assignment : assignments) assignment.upcoming = upcoming_for(assignment.worker);
+  for (Assignment& assignment : assignments) {
+    if (!assignment.task.merge) assignment.upcoming = upcoming_for(assignment.worker);
+  }
   return assignments;
 }
 

@@ -2,24 +2,44 @@
 
 #include <algorithm>
 
+#include "averager/merge_parts.hpp"
 #include "common/host.hpp"
+#include "common/patience.hpp"
 #include "common/text.hpp"
 #include "orchestrator/run_averager.hpp"
+#include "orchestrator/split_merge.hpp"
 
 namespace shardtrain {
 namespace {
 
 constexpr int most_unexplained_losses = 20;
 
+/// The workers cannot finish a merge, which the averager still may.
+class SplitError : public Error {
+ public:
+  using Error::Error;
+};
+
+int64_t bytes_to_merge(const WorkDir& work, const MergeRequest& request) {
+  std::error_code missing;  // for the averager to report
+  const std::uintmax_t each = fs::file_size(work / request.inputs.front(), missing);
+  return missing ? 0 : static_cast<int64_t>(each * request.inputs.size());
+}
+
 }  // namespace
 
-WorkerPool::WorkerPool(const Run& run, std::unique_ptr<Launcher> launcher, Console& console)
+WorkerPool::WorkerPool(Run& run, std::unique_ptr<Launcher> launcher, Console& console)
     : run_(&run),
       launch_(run.setup().config.launch),
       console_(&console),
       crew_(run, std::move(launcher), console) {}
 
+void WorkerPool::resize(int jobs) {
+  if (std::exchange(size_, jobs) > jobs) crew_.keep_size(size_, /*needed=*/0);
+}
+
 std::vector<Result> WorkerPool::run(const std::vector<Task>& tasks, std::vector<Stretch> later) {
+  if (queue_.unfinished() > 0) abandon_tasks();  // an exception has ended the last call
   if (tasks.empty()) return {};
   const TaskKind kind = tasks.front().kind;
   run_->store_tasks(tasks);
@@ -27,8 +47,11 @@ std::vector<Result> WorkerPool::run(const std::vector<Task>& tasks, std::vector<
   for (accept_arrivals(); queue_.unfinished() > 0; accept_arrivals()) {
     hand_out_tasks(kind);
     crew_.keep_size(size_, launch_.worker_lifetime == WorkerLifetime::task ? queue_.unfinished() : size_);
+    run_->tidy_up();
+    if (kind == TaskKind::merge && crew_.workers().empty()) throw SplitError("no worker is left");
     take_news(crew_.gather_news());
   }
+  if (kind != TaskKind::merge) samples_shown_ = queue_.samples_done({});
   // Results that come during the trial are an earlier orchestrator's, and may yet be wanted.
   if (kind != TaskKind::trial) {
     arrivals_.clear();
@@ -37,7 +60,40 @@ std::vector<Result> WorkerPool::run(const std::vector<Task>& tasks, std::vector<
   return queue_.results();
 }
 
-void WorkerPool::merge(const MergeRequest& request) { run_averager(run_->work(), request); }
+void WorkerPool::merge(const MergeRequest& request) {
+  const auto waiting = std::ranges::count(crew_.workers(), "", &TaskQueue::Worker::task_id);
+  const int parts = count_merge_parts(run_->setup().config, bytes_to_merge(run_->work(), request),
+                                      static_cast<int>(waiting));
+  if (parts == 1 || !merge_in_parts(request, parts)) run_averager(run_->work(), request);
+}
+
+bool WorkerPool::merge_in_parts(const MergeRequest& request, int parts) {
+  const int64_t round = run_->last_commit().round + 1;
+  std::vector<fs::path> files;
+  std::optional<std::string> trouble;
+  try {
+    for (const Result& part : run(merge_tasks(request, round, parts), {}))
+      files.push_back(run_->work() / part.weights);
+  } catch (const SplitError& error) {
+    abandon_tasks();
+    trouble = error.what();
+  }
+  try {
+    if (!trouble) patiently([&] { join_parts(request, run_->work().root(), files); });
+  } catch (const std::runtime_error& error) {
+    trouble = error.what();
+  }
+  std::error_code pruned_later;
+  for (const fs::path& file : files) fs::remove(file, pruned_later);
+  if (trouble) warn(std::format("the averager takes over the merge of round {}: {}", round, *trouble));
+  return !trouble;
+}
+
+void WorkerPool::abandon_tasks() {
+  queue_.reset({}, {});
+  arrivals_.clear();
+  recall_needless_workers();
+}
 
 void WorkerPool::recall_needless_workers() {
   for (const TaskQueue::Worker& worker : crew_.workers()) {
@@ -85,7 +141,8 @@ void WorkerPool::hand_out_tasks(TaskKind kind) {
     if (launch_.worker_lifetime == WorkerLifetime::task) upcoming.clear();
     crew_.order(worker, task, upcoming);
   }
-  show(console_->measure(kind, queue_.samples_done(workers)));
+  show(kind == TaskKind::merge ? console_->measure(TaskKind::train, samples_shown_)
+                               : console_->measure(kind, queue_.samples_done(workers)));
 }
 
 void WorkerPool::take_mishap(const Mishap& mishap) {
@@ -104,6 +161,7 @@ void WorkerPool::take_mishap(const Mishap& mishap) {
     ++retries_;
     return console_->warn(std::format("{}; retry {} of {}", message, failures, launch_.retries));
   }
+  if (task->merge) throw SplitError("{}", message);
   if (failures > 1) message += std::format("; gave up after {} attempts", failures);
   if (!mishap.job.empty()) message += "\n" + crew_.describe_log(mishap.job);
   throw Error(

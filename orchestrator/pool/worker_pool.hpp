@@ -13,10 +13,10 @@ namespace shardtrain {
 class WorkerPool : public Hands {
  public:
   /// `run` and `console` must outlive the pool.
-  WorkerPool(const Run& run, std::unique_ptr<Launcher> launcher, Console& console);
+  WorkerPool(Run& run, std::unique_ptr<Launcher> launcher, Console& console);
 
   /// Sets the most jobs at once, which starts as 1.
-  void resize(int jobs) { size_ = jobs; }
+  void resize(int jobs);
   std::vector<Result> run(const std::vector<Task>& tasks, std::vector<Stretch> later) override;
   void merge(const MergeRequest& request) override;
   void warn(const std::string& message) override { console_->warn(message); }
@@ -30,6 +30,10 @@ class WorkerPool : public Hands {
     double seconds_late = 0;
   };
 
+  /// Returns false, with a warning, if the averager has to do it after all.
+  bool merge_in_parts(const MergeRequest& request, int parts);
+  /// Gives up the unfinished tasks, and ignores whatever their workers go on to say of them.
+  void abandon_tasks();
   void take_news(const Crew::News& news);
   /// Completes the tasks whose results' weights can be seen from here.
   void accept_arrivals();
@@ -39,7 +43,7 @@ class WorkerPool : public Hands {
   void take_mishap(const Mishap& mishap);
   void show(const Progress& progress);
 
-  const Run* run_;
+  Run* run_;
   LaunchConfig launch_;
   Console* console_;
   Crew crew_;
@@ -48,6 +52,7 @@ class WorkerPool : public Hands {
   WatchClock watch_{/*longest_step=*/2 * longest_wait.count()};
   int size_ = 1;
   int retries_ = 0;
+  int64_t samples_shown_ = 0;  ///< Of the last tasks that were no parts of a merge.
   std::optional<Stopwatch> since_status_;
 };
 

@@ -44,7 +44,7 @@ def test_a_worker_that_hangs_while_its_heartbeat_goes_on_is_replaced(project, un
     orchestrator = start_and_reach(make_many_rounds(project), 5, *options)
     (hung,) = workers_of(orchestrator)
     # Only its main thread is held, as in a write to a dead server.
-    with injecting(project.folder / "calls", [hung.pid], "-e", "inject=fsync:delay_enter=600s"):
+    with injecting(project.folder / "calls", [hung.pid], "-e", "inject=rename:delay_enter=600s"):
         wait_for(
             lambda: "has hung" in (project.folder / "work/logs/run.log").read_text(), "it to be given up"
         )

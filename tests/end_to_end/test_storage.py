@@ -1,11 +1,13 @@
 """Damaged files, a flaky file server, a full disk, and directories that others can reach."""
 
+import json
+import re
 import shutil
 import stat
 import subprocess
 
 import pytest
-from faults import cut_short, flip_a_bit, injecting, make_many_rounds, start_and_reach, with_averager
+from faults import cut_short, flip_a_bit, injecting, make_many_rounds, start_and_reach, strace, with_averager
 from harness import BIN, PATIENCE, require, run_program, wait_for, workers_of
 
 damages = pytest.mark.parametrize("damage", [flip_a_bit, cut_short])
@@ -39,6 +41,31 @@ def test_damage_during_a_run_is_repaired(project, three_epochs, when, files, war
     assert warning in project.run(program=with_averager(project, script)).stderr
     assert project.retries() == 0
     assert project.outcome() == three_epochs
+
+
+def test_a_merge_that_is_committed_damaged_is_done_again(project):
+    project.set(train={"shards": 2}, merge={"every": 2}).run(work="undisturbed", program="shardtrain-worker")
+    once = "if [[ $2 == *00000002* && ! -e ../done ]]; then touch ../done; truncate -s -9 $2; fi"
+    assert (
+        "going back to round 1"
+        in project.run(program=with_averager(project, f'real "$@" || exit; {once}')).stderr
+    )
+    assert project.retries() == 0
+    assert project.outcome() == project.outcome("undisturbed")
+
+
+@pytest.mark.parametrize("optimizer_state", ["average", "keep"])
+def test_all_that_a_commit_names_is_synced_before_it(project, optimizer_state):
+    project.set(train={"shards": 2, "epochs": 1}, merge={"every": 3, "optimizer_state": optimizer_state})
+    log = project.folder / "calls"
+    assert project.start(prefix=strace(log, "-f", "-e", "trace=fsync,rename,link")).wait(PATIENCE) == 0
+    for path in (project.folder / "work/commits").iterdir():
+        before = log.read_text().partition(f'commits/{path.name}"')[0]
+        commit = json.loads(path.read_text())
+        for name in [commit["weights"], commit["outer_state"], *commit["shard_states"]]:
+            renamed = re.search(rf'rename\("[^"]*/([^"/]+)", "[^"]*{name}"', before)
+            assert re.search(rf"fsync\(\d+<\S*{renamed[1]}>", before[: renamed.start()]), name
+            assert re.search(rf"fsync\(\d+<\S*{name.rpartition('/')[0]}>", before[renamed.end() :]), name
 
 
 @damages
@@ -142,7 +169,7 @@ def test_a_full_disk_ends_the_run_clearly_and_it_resumes_once_there_is_room(proj
 def test_a_quota_is_a_full_disk(project):
     orchestrator = start_and_reach(make_many_rounds(project), 5, "-e", 100_000)
     with injecting(
-        project.folder / "calls", [workers_of(orchestrator)[0].pid], "-e", "inject=fsync:error=EDQUOT"
+        project.folder / "calls", [workers_of(orchestrator)[0].pid], "-e", "inject=pwrite64:error=EDQUOT"
     ):
         said = orchestrator.communicate(timeout=PATIENCE)[1]
     assert "Disk quota exceeded; make room" in said

@@ -1,0 +1,131 @@
+#!/usr/bin/env python3
+"""Times shardtrain-averager beside reading its inputs and writing one of them durably.
+
+It should take at most 1.25 times as long, in under 300 MB. The inputs have 100 MB and a checksum each, and
+are read both from the page cache and from the disk. 160 of them need 16 GB of disk, and as much memory to
+stay cached.
+
+    scripts/build && scripts/python bench/merge.py [--files 160]
+"""
+
+import argparse
+import json
+import os
+import statistics
+import subprocess
+import tempfile
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+ROOT = Path(__file__).resolve().parents[1]
+TENSORS = 25
+ELEMENTS = 1_000_000
+# The plain way, in one process each: cat's reads, and dd's write with an fsync.
+READ_AND_WRITE = 'cat "$@" >/dev/null && dd if="$1" of=out bs=1M conv=fsync status=none'
+
+
+@dataclass
+class Usage:
+    seconds: float
+    cpu_seconds: float
+    megabytes_from_disk: float
+
+
+def write_inputs(averager: Path, folder: Path, count: int) -> list[str]:
+    size = 4 * ELEMENTS
+    header: dict[str, object] = {
+        f"{n}.weight": {"dtype": "F32", "shape": [ELEMENTS], "data_offsets": [n * size, (n + 1) * size]}
+        for n in range(TENSORS)
+    }
+    # Leaving this tensor out makes the averager write a header of its own, with a checksum.
+    header["optimizer/none"] = {"dtype": "F32", "shape": [0], "data_offsets": [0, 0]}
+    text = json.dumps(header).encode()
+    values = np.random.default_rng(0).standard_normal(TENSORS * ELEMENTS + count, dtype=np.float32)
+    names = [f"shard-{index}.safetensors" for index in range(count)]
+    with (folder / "draft").open("wb") as draft:
+        for index, name in enumerate(names):
+            draft.seek(0)
+            draft.write(len(text).to_bytes(8, "little") + text)
+            draft.write(values[index : index + TENSORS * ELEMENTS].data)
+            draft.flush()
+            command: list[str | Path] = [averager, "-o", name, "--drop-optimizer-state", "draft"]
+            subprocess.run(command, cwd=folder, check=True, stdout=subprocess.DEVNULL)
+    (folder / "draft").unlink()
+    return names
+
+
+def evict(path: Path) -> None:
+    with path.open("rb") as file:
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
+def measure(command: list[str], folder: Path, inputs: list[str], is_cold: bool) -> Usage:
+    (folder / "out").unlink(missing_ok=True)
+    for name in inputs if is_cold else []:
+        evict(folder / name)
+    start = time.perf_counter()
+    process = subprocess.Popen([*command, *inputs], cwd=folder, stdout=subprocess.DEVNULL)
+    _, status, usage = os.wait4(process.pid, 0)
+    seconds = time.perf_counter() - start
+    process.returncode = os.waitstatus_to_exitcode(status)
+    if process.returncode != 0:
+        raise subprocess.CalledProcessError(process.returncode, command)
+    return Usage(seconds, usage.ru_utime + usage.ru_stime, usage.ru_inblock * 512 / 1e6)
+
+
+def peak_megabytes(command: list[str], folder: Path) -> float:
+    """Asks /proc, as a child's rusage would count the memory of the Python that it was forked from."""
+    process = subprocess.Popen(command, cwd=folder, stdout=subprocess.DEVNULL)
+    peak = 0
+    while process.poll() is None:
+        for line in Path(f"/proc/{process.pid}/status").read_text().splitlines():
+            peak = int(line.split()[1]) if line.startswith("VmHWM") else peak
+        time.sleep(0.002)
+    return peak * 1024 / 1e6
+
+
+def compare(
+    sides: dict[str, list[str]], folder: Path, inputs: list[str], is_cold: bool, repeats: int
+) -> None:
+    turns = [
+        {side: measure(command, folder, inputs, is_cold) for side, command in sides.items()}
+        for _ in range(repeats)
+    ]
+    print(f"\n{len(inputs)} files, {'cold' if is_cold else 'cached'}; medians of {repeats}")
+    medians = {side: statistics.median(turn[side].seconds for turn in turns) for side in sides}
+    for side, seconds in medians.items():
+        cpu = statistics.median(turn[side].cpu_seconds for turn in turns)
+        from_disk = statistics.median(turn[side].megabytes_from_disk for turn in turns)
+        ratio = seconds / medians["read and write"]
+        print(
+            f"{side:15} {seconds:6.2f} s  ratio {ratio:.2f}  CPU {cpu:5.2f} s  {from_disk:,.0f} MB from disk"
+        )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--averager", type=Path, default=ROOT / "build/bin/shardtrain-averager")
+    parser.add_argument("--folder", type=Path, default=ROOT / "work", help="on the file system to measure")
+    parser.add_argument("--files", type=int, default=16)
+    parser.add_argument("--repeats", type=int, default=5)
+    given = parser.parse_args()
+
+    merge = [str(given.averager.resolve()), "-o", "out"]
+    sides = {
+        "read and write": ["sh", "-c", READ_AND_WRITE, "sh"],
+        "merge": merge,
+        "on one core": ["taskset", "-c", str(min(os.sched_getaffinity(0))), *merge],
+    }
+    with tempfile.TemporaryDirectory(dir=given.folder) as name:
+        folder = Path(name)
+        inputs = write_inputs(given.averager.resolve(), folder, given.files)
+        print(f"the merge's peak memory: {peak_megabytes([*merge, *inputs], folder):.0f} MB")
+        for is_cold in (False, True):
+            compare(sides, folder, inputs, is_cold, given.repeats)
+
+
+if __name__ == "__main__":
+    main()
