@@ -67,6 +67,11 @@ std::string mpi_command(const LaunchConfig& launch) {
   return join(words, " ");
 }
 
+bool may_use_ucx(const LaunchConfig& launch) {
+  const bool has_shared_memory_only = launch.is_local() && launch.mpi_command.empty();
+  return launch.runs_command || (launch.ranks > 0 && !has_shared_memory_only);
+}
+
 }  // namespace
 
 std::string bash_word(std::string_view text) {
@@ -95,6 +100,9 @@ std::string worker_commands(const WorkDir& work, const LaunchConfig& launch, con
   const std::string log = work.worker_log("\n");
   const std::size_t job_in_log = log.rfind('\n');
   JobConfig start = launch;
+  // Merely loading UCX, which MPI libraries link, spends 0.4 s on hooks for memory that it will never send.
+  if (!may_use_ucx(launch))
+    start.setup.insert(start.setup.begin(), R"(export UCX_MEM_EVENTS="${UCX_MEM_EVENTS:-no}")");
   if (launch.ranks > 0)
     start.prefix = mpi_command(launch) + (launch.prefix.empty() ? "" : " " + launch.prefix);
   return commands(
