@@ -13,12 +13,13 @@ endif()
 
 add_executable(unit-tests
   support/main.cpp
-  averager/rules_test.cpp
+  averager/merge_parts_test.cpp averager/relay_test.cpp averager/rules_test.cpp
   common/claim_test.cpp common/config_test.cpp common/network_test.cpp common/noticeboard_test.cpp
   common/safetensors_test.cpp common/shard_plan_test.cpp common/text_test.cpp
   fuzz/mutation_test.cpp
   loader/feed_test.cpp loader/prefetcher_test.cpp loader/read_plan_test.cpp loader/sample_order_test.cpp
-  common/process_test.cpp orchestrator/scheduler_test.cpp orchestrator/task_queue_test.cpp
+  common/process_test.cpp orchestrator/scheduler_test.cpp orchestrator/split_merge_test.cpp
+  orchestrator/task_queue_test.cpp
   worker/learning_rate_test.cpp worker/time_budget_test.cpp)
 target_link_libraries(unit-tests PRIVATE
   shardtrain_fuzz_targets shardtrain_merge shardtrain_worker_core

@@ -1,5 +1,6 @@
 #include "orchestrator/pool/task_queue.hpp"
 #include "orchestrator/pool/host_record.hpp"
+#include "orchestrator/split_merge.hpp"
 #include "tests/support/support.hpp"
 
 namespace shardtrain {
@@ -34,6 +35,17 @@ TEST_CASE("a shard goes to its last worker if that is free, and else to any") {
   CHECK(step(queue, {{.name = "b"}}) == "b1");
   CHECK(step(queue, {{.name = "b"}}) == "b0");
   CHECK(queue.unfinished() == 0);
+}
+
+TEST_CASE("the parts of a merge take no shard from its worker") {
+  TaskQueue queue;
+  queue.reset(tasks_of(1, 2), {});
+  CHECK(step(queue, {{.name = "a"}, {.name = "b"}}) == "a0 b1");
+  queue.reset(merge_tasks({}, 1, 2), {});
+  CHECK(step(queue, {{.name = "b"}}) == "b1");
+  CHECK(step(queue, {{.name = "b"}}) == "b0");
+  queue.reset(tasks_of(2, 2), {});
+  CHECK(step(queue, {{.name = "b"}, {.name = "a"}}) == "a0 b1");
 }
 
 TEST_CASE("a worker is told of its own next tasks, in this round and the next") {
