@@ -8,6 +8,7 @@ from pathlib import Path
 
 import psutil
 import pytest
+from faults import injecting
 from harness import PATIENCE, Project, is_running, run_program, wait_for, workers_of
 
 PART = r"part \d of the merge in round \d+"
@@ -174,6 +175,21 @@ def test_an_orchestrator_killed_during_the_parts_resumes(project, unsplit):
     assert project.run().stderr == ""
     assert all_bytes(project) == unsplit
     assert list((project.folder / "work/rounds").glob("*/.*")) == []
+
+
+def test_an_orchestrator_killed_while_it_joins_the_parts_resumes(project, unsplit):
+    orchestrator = make_large(project).start()
+    worker, _ = freeze_within_a_part(project, orchestrator)
+    log, status = project.folder / "calls", Path(f"/proc/{orchestrator.pid}/status")
+    with injecting(log, [orchestrator.pid], "-e", "inject=sync_file_range:signal=KILL:when=3"):
+        wait_for(lambda: "TracerPid:\t0" not in status.read_text(), "the tracer")
+        worker.resume()
+        assert orchestrator.wait(PATIENCE) == -signal.SIGKILL
+    unfinished = project.folder / f"work/rounds/{project.last_round() + 1:08}"
+    assert len(list(unfinished.glob("merge-*.safetensors"))) >= 2
+    assert list(unfinished.glob("merged-*")) == []
+    assert project.run().stderr == ""
+    assert all_bytes(project) == unsplit
 
 
 def test_a_part_finds_a_damaged_input(project, unsplit):
