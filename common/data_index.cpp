@@ -1,34 +1,79 @@
 #include "common/data_index.hpp"
 
+#include <ranges>
+
 #include "common/random.hpp"
 #include "common/shard_plan.hpp"
 
 namespace shardtrain {
 namespace {
 
-int64_t drawn_from(int64_t part, const Holdout& holdout, int64_t stored_samples) {
-  const Range rows = even_part(stored_samples, holdout.drawn, part);
-  return rows.first +
-         static_cast<int64_t>(Random(holdout.seed, RandomUse::holdout, {part}).next() % rows.size());
-}
+/// The stored samples are cut into parts, and a run of validation samples is drawn from each.
+class Draw {
+ public:
+  Draw(const DataIndex& index, const Holdout& holdout)
+      : seed_(holdout.seed),
+        drawn_(holdout.drawn),
+        left_(index.stored_samples() - drawn_),
+        parts_(count_parts(drawn_, index.files.front().chunk_samples)) {}
+
+  [[nodiscard]] int64_t stored_number_of_drawn(int64_t sample) const {
+    return sample + left_before_run(even_part_number(drawn_, parts_, sample));
+  }
+
+  [[nodiscard]] int64_t stored_number_of_left(int64_t sample) const {
+    const int64_t part = even_part_number(left_, parts_, sample);
+    const Range run = even_part(drawn_, parts_, part);
+    return sample + (sample < left_before_run(part) ? run.first : run.last);
+  }
+
+  [[nodiscard]] int64_t drawn_before(int64_t stored_number) const {
+    if (stored_number >= drawn_ + left_) return drawn_;
+    const int64_t part = part_holding(stored_number);
+    const Range run = even_part(drawn_, parts_, part);
+    return std::clamp(stored_number - left_before_run(part), run.first, run.last);
+  }
+
+ private:
+  /// Single samples stand for the data best, but share every chunk with training. So runs are of one to four
+  /// chunks where that still leaves many.
+  static int64_t count_parts(int64_t drawn, int64_t chunk_samples) {
+    constexpr int64_t fewest_runs = 256;
+    const int64_t chunks = drawn / chunk_samples;
+    return chunk_samples == 1 || chunks < fewest_runs ? drawn : std::max(fewest_runs, chunks / 4);
+  }
+
+  [[nodiscard]] int64_t left_before_run(int64_t part) const {
+    const Range left = even_part(left_, parts_, part);
+    return left.first +
+           static_cast<int64_t>(Random(seed_, RandomUse::holdout, {part}).next() % (left.size() + 1));
+  }
+
+  [[nodiscard]] int64_t part_holding(int64_t stored_number) const {
+    if (parts_ == drawn_) return even_part_number(drawn_ + left_, parts_, stored_number);
+    const auto parts = std::views::iota(int64_t{0}, parts_);
+    return *std::ranges::partition_point(parts, [&](int64_t part) {
+      return even_part(drawn_, parts_, part).last + even_part(left_, parts_, part).last <= stored_number;
+    });
+  }
+
+  int64_t seed_;
+  int64_t drawn_;
+  int64_t left_;  ///< For training.
+  int64_t parts_;
+};
 
 }  // namespace
 
 int64_t DataIndex::stored_number(int64_t sample) const {
   if (!holdout) return sample;
-  if (holdout->takes_drawn) return drawn_from(sample, *holdout, stored_samples());
-  // Each part has one sample fewer, so what is left is cut into even parts too.
-  const int64_t part = even_part_number(stored_samples() - holdout->drawn, holdout->drawn, sample);
-  return sample + part + (sample + part >= drawn_from(part, *holdout, stored_samples()) ? 1 : 0);
+  const Draw draw(*this, *holdout);
+  return holdout->takes_drawn ? draw.stored_number_of_drawn(sample) : draw.stored_number_of_left(sample);
 }
 
 int64_t DataIndex::samples_before(int64_t stored_number) const {
   if (!holdout) return stored_number;
-  int64_t drawn = holdout->drawn;
-  if (stored_number < stored_samples()) {
-    drawn = even_part_number(stored_samples(), holdout->drawn, stored_number);
-    if (drawn_from(drawn, *holdout, stored_samples()) < stored_number) ++drawn;
-  }
+  const int64_t drawn = Draw(*this, *holdout).drawn_before(stored_number);
   return holdout->takes_drawn ? drawn : stored_number - drawn;
 }
 

@@ -127,6 +127,13 @@ class Stack : public Samples {
     }
   }
 
+  void scatter(Destination destination, Decoders& decoders) override {
+    for (const auto& part : parts_) {
+      part->scatter(destination, decoders);
+      destination.first_slot += element_count(part->layout().shape) * size_of(destination.type);
+    }
+  }
+
   void check_storage() override {
     for (const auto& part : parts_) part->check_storage();
   }

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <functional>
 #include <memory>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -9,6 +11,31 @@
 
 // Where samples come from: an HDF5 file, or what a plugin has opened. Faults of the data are InputErrors.
 namespace shardtrain {
+
+class Decoders;
+
+/// Reading across so much is cheaper than another call.
+constexpr int64_t largest_gap_bytes = 4096;
+
+/// A row of a file, and its place in a buffer.
+struct Pick {
+  int64_t row;
+  int64_t slot;
+};
+
+/// Where the picked rows of a file are to go.
+struct Destination {
+  std::span<const Pick> picks;  ///< In the order of their rows.
+  ElementType type;
+  std::byte* first_slot;
+  int64_t slot_bytes;
+  /// To be shown every value, and perhaps others, while it is in the CPU's cache. Any thread may call it.
+  std::function<void(std::span<const std::byte>)> inspect;
+
+  [[nodiscard]] std::byte* place_of(const Pick& pick) const { return first_slot + pick.slot * slot_bytes; }
+  /// Hands over the first `count` picks.
+  Destination take(std::size_t count);
+};
 
 /// The samples of a dataset, of some of its fields, or of several datasets. Its file must outlive it.
 class Samples {
@@ -31,6 +58,8 @@ class Samples {
   [[nodiscard]] const Layout& layout() const { return layout_; }
   /// Reads whole samples into `out`, as their own type or a floating-point one. A missing value is NaN.
   virtual void read(Range rows, ElementType type, std::byte* out) = 0;
+  /// Likewise, decoding no chunk twice. It may leave jobs to `decoders`, which can outlive this and its file.
+  virtual void scatter(Destination destination, Decoders& decoders);
   /// Throws unless all samples can be read, as far as metadata tells.
   virtual void check_storage() {}
 

@@ -1,15 +1,24 @@
 #include "loader/feed.hpp"
 
 #include "common/clock.hpp"
-#include "loader/read_plan.hpp"
 
 namespace shardtrain {
+namespace {
+
+void throw_unless_extreme(const ValueFault& fault) {
+  if (fault.kind == ValueFault::Kind::label) throw InputError("{}", fault.message);
+  if (fault.kind == ValueFault::Kind::non_finite) throw NonFiniteDataError("{}", fault.message);
+}
+
+}  // namespace
 
 Feed::Feed(const Setup& setup)
     : setup_(&setup),
+      planner_(setup),
       train_reader_(setup, Split::train),
       valid_reader_(setup, Split::valid),
-      prefetcher_(std::bind_front(&Feed::load, this), buffer_budget(setup), setup.config.data.prefetch > 0) {}
+      room_to_keep_(kept_validation_bytes(setup)),
+      prefetcher_(std::bind_front(&Feed::load, this), setup.config.data.prefetch > 0) {}
 
 void Feed::begin(const Stretch& task, const std::vector<Stretch>& upcoming) {
   current_.reset();
@@ -17,10 +26,11 @@ void Feed::begin(const Stretch& task, const std::vector<Stretch>& upcoming) {
   upcoming_ = upcoming;
   waited_seconds_ = 0;
   extreme_.reset();
-  replan();
+  if (!setup_->config.data.is_null) replan();
 }
 
 std::vector<std::byte*> Feed::next(int64_t count, const std::function<void()>& while_waiting) {
+  if (setup_->config.data.is_null) return repeat(count);
   std::vector<std::byte*> columns(setup_->index(rest_.stream.split).columns.size());
   joined_.resize(columns.size());
   for (std::vector<std::byte>& joined : joined_) joined.clear();
@@ -40,13 +50,33 @@ std::vector<std::byte*> Feed::next(int64_t count, const std::function<void()>& w
   return columns;
 }
 
+/// Real samples, as made-up ones might not suit the model or the loss, or be quicker to compute with.
+std::vector<std::byte*> Feed::repeat(int64_t count) {
+  constexpr int64_t bytes = 16 << 20;
+  const Split split = rest_.stream.split;
+  const DataIndex& index = setup_->index(split);
+  const int64_t size =
+      std::min(index.samples(), std::max(setup_->config.train.batch_size + 1, bytes / index.sample_bytes()));
+  if (!repeated_.contains(split)) {
+    const Stopwatch waited;
+    const SampleBuffer samples = read({{.split = split}, {0, size}}, {});
+    for (const auto& [slot, fault] : samples.faults()) throw_unless_extreme(fault);
+    repeated_.emplace(split, samples);
+    waited_seconds_ += waited.seconds();
+  }
+  std::vector<std::byte*> columns(index.columns.size());
+  for (std::size_t i = 0; i < columns.size(); ++i)
+    columns[i] = repeated_.at(split).at(i, rest_.positions.first % (size - count + 1));
+  rest_.positions.first += count;
+  return columns;
+}
+
 void Feed::take_faults(const Stretch& piece, const SampleBuffer& samples, int64_t count) {
   const int64_t first = rest_.positions.first - piece.positions.first;
   const auto& faults = samples.faults();
   for (const auto& [slot, fault] :
        std::ranges::subrange(faults.lower_bound(first), faults.lower_bound(first + count))) {
-    if (fault.kind == ValueFault::Kind::label) throw InputError("{}", fault.message);
-    if (fault.kind == ValueFault::Kind::non_finite) throw NonFiniteDataError("{}", fault.message);
+    throw_unless_extreme(fault);
     if (!extreme_) extreme_ = {piece.positions.first + slot, fault.message};
   }
 }
@@ -57,7 +87,7 @@ void Feed::end() {
 }
 
 void Feed::replan() {
-  prefetcher_.expect(plan_reads(*setup_, rest_, upcoming_, prefetcher_.expected()));
+  prefetcher_.expect(planner_.plan(rest_, upcoming_, prefetcher_.expected()));
   pieces_since_plan_ = 0;
 }
 
@@ -80,7 +110,20 @@ const std::pair<Stretch, SampleBuffer>& Feed::current(const std::function<void()
 }
 
 SampleBuffer Feed::load(const Stretch& stretch, const std::stop_token& stop) {
-  constexpr std::size_t most_orders = 32;
+  const auto kept = std::ranges::find(kept_, stretch, &std::pair<Stretch, SampleBuffer>::first);
+  if (kept != kept_.end()) return kept->second;
+  SampleBuffer samples = read(stretch, stop);
+  const int64_t bytes = stretch.positions.size() * setup_->valid.sample_bytes();
+  if (stretch.stream.split == Split::valid && bytes <= room_to_keep_ && !stop.stop_requested()) {
+    kept_.emplace_back(stretch, samples);
+    room_to_keep_ -= bytes;
+  }
+  return samples;
+}
+
+SampleBuffer Feed::read(const Stretch& stretch, const std::stop_token& stop) {
+  constexpr std::size_t most_orders = 4 * most_upcoming;
+  std::erase_if(orders_, [&](const auto& entry) { return entry.first.epoch + 1 < stretch.stream.epoch; });
   if (orders_.size() >= most_orders) orders_.clear();
   const SampleOrder& order = orders_.try_emplace(stretch.stream, *setup_, stretch.stream).first->second;
   return (stretch.stream.split == Split::train ? train_reader_ : valid_reader_)

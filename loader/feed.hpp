@@ -4,7 +4,7 @@
 #include <optional>
 #include <vector>
 
-#include "loader/prefetcher.hpp"
+#include "loader/read_plan.hpp"
 #include "loader/sample_order.hpp"
 #include "loader/sample_reader.hpp"
 
@@ -18,6 +18,7 @@ class Feed {
 
   void begin(const Stretch& task, const std::vector<Stretch>& upcoming);
   /// The task's next `count` samples: where each column's start. Valid until the next call of any method.
+  /// They may be given again, so they must not be changed.
   /// Throws an InputError for a bad value among them. Calls `while_waiting` as Prefetcher::front does.
   std::vector<std::byte*> next(int64_t count, const std::function<void()>& while_waiting = [] {});
   /// The first extreme value that the task has been given before `position`; empty for none.
@@ -31,6 +32,9 @@ class Feed {
 
  private:
   SampleBuffer load(const Stretch& stretch, const std::stop_token& stop);
+  SampleBuffer read(const Stretch& stretch, const std::stop_token& stop);
+  /// With --null-data, in place of next().
+  std::vector<std::byte*> repeat(int64_t count);
   void replan();
   void release_if_used_up();
   /// The piece that holds the next sample.
@@ -38,16 +42,20 @@ class Feed {
   void take_faults(const Stretch& piece, const SampleBuffer& samples, int64_t count);
 
   const Setup* setup_;
-  // Used by load() alone, in the reader thread.
+  ReadPlanner planner_;
+  // Used by load() alone, in the reader thread if there is one.
   SampleReader train_reader_;
   SampleReader valid_reader_;
   std::map<Stream, SampleOrder> orders_;
+  std::vector<std::pair<Stretch, SampleBuffer>> kept_;  ///< Of validation, for later epochs.
+  int64_t room_to_keep_;
 
   Stretch rest_;  ///< Of the task.
   std::vector<Stretch> upcoming_;
   std::size_t pieces_since_plan_ = 0;
   std::optional<std::pair<Stretch, SampleBuffer>> current_;
   std::vector<std::vector<std::byte>> joined_;  ///< A batch that spans pieces.
+  std::map<Split, SampleBuffer> repeated_;
   double waited_seconds_ = 0;
   std::optional<std::pair<int64_t, std::string>> extreme_;
   Prefetcher prefetcher_;

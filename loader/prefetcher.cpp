@@ -4,15 +4,28 @@
 
 namespace shardtrain {
 
-Prefetcher::Prefetcher(Load load, int64_t budget_bytes, bool reads_ahead)
-    : load_(std::move(load)), budget_bytes_(budget_bytes) {
+bool Prefetcher::Slot::ends_with(const Stretch& stretch) const {
+  const auto& [stream, positions] = piece.stretch;
+  return stream == stretch.stream && positions.last == stretch.positions.last &&
+         positions.first <= stretch.positions.first;
+}
+
+void Prefetcher::Slot::shorten_to(const Piece& end) {
+  if (samples && end.stretch != piece.stretch)
+    samples->release_before(end.stretch.positions.first - loaded.positions.first);
+  piece = end;
+}
+
+Prefetcher::Prefetcher(Load load, bool reads_ahead) : load_(std::move(load)) {
   if (reads_ahead) reader_ = std::jthread([this](const std::stop_token& stop) { read_ahead(stop); });
 }
 
 Prefetcher::~Prefetcher() { expect({}); }
 
-void Prefetcher::expect(const std::vector<Piece>& pieces) {
+void Prefetcher::expect(const Plan& plan) {
   const std::scoped_lock lock(mutex_);
+  const std::vector<Piece>& pieces = plan.pieces;
+  budget_bytes_ = plan.budget_bytes;
   std::deque<std::shared_ptr<Slot>> before = std::exchange(queue_, {});
   for (const Piece& piece : pieces) queue_.push_back(std::make_shared<Slot>(piece));
 
@@ -20,9 +33,11 @@ void Prefetcher::expect(const std::vector<Piece>& pieces) {
   const std::size_t kept = affordable();
   for (std::size_t i = 0; i < kept; ++i) {
     const auto same = std::ranges::find_if(before, [&](const auto& slot) {
-      return slot && !slot->failure && slot->piece.stretch == pieces[i].stretch;
+      return slot && !slot->failure && slot->ends_with(pieces[i].stretch);
     });
-    if (same != before.end()) queue_[i] = std::exchange(*same, nullptr);
+    if (same == before.end()) continue;
+    queue_[i] = std::exchange(*same, nullptr);
+    queue_[i]->shorten_to(pieces[i]);
   }
   for (const auto& slot : before) {
     if (slot) slot->unwanted.request_stop();
@@ -31,12 +46,12 @@ void Prefetcher::expect(const std::vector<Piece>& pieces) {
   changed_.notify_all();
 }
 
-std::vector<Prefetcher::Piece> Prefetcher::expected() const {
+Prefetcher::Plan Prefetcher::expected() const {
   const std::scoped_lock lock(mutex_);
   std::vector<Piece> pieces;
   pieces.reserve(queue_.size());
   for (const auto& slot : queue_) pieces.push_back(slot->piece);
-  return pieces;
+  return {pieces, budget_bytes_};
 }
 
 std::pair<Stretch, SampleBuffer> Prefetcher::front(const std::function<void()>& while_waiting) {
@@ -48,7 +63,7 @@ std::pair<Stretch, SampleBuffer> Prefetcher::front(const std::function<void()>& 
     while_waiting();
     lock.lock();
   }
-  if (slot.samples) return {slot.piece.stretch, *slot.samples};
+  if (slot.samples) return {slot.loaded, *slot.samples};
   changed_.notify_all();
   std::rethrow_exception(std::exchange(slot.failure, nullptr));
 }
@@ -81,7 +96,7 @@ void Prefetcher::fill(Slot& slot, std::unique_lock<std::mutex>& lock) {
   std::exception_ptr failure;
   lock.unlock();
   try {
-    samples = load_(slot.piece.stretch, slot.unwanted.get_token());
+    samples = load_(slot.loaded, slot.unwanted.get_token());
   } catch (...) {
     failure = std::current_exception();
   }

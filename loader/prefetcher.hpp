@@ -24,15 +24,20 @@ class Prefetcher {
     int64_t bytes = 0;
   };
 
-  /// The front piece is loaded even if it alone exceeds the budget. Without `reads_ahead` there is no thread.
-  Prefetcher(Load load, int64_t budget_bytes, bool reads_ahead);
+  struct Plan {
+    std::vector<Piece> pieces;  ///< In the order of their use.
+    int64_t budget_bytes = 0;   ///< The front piece is loaded even if it alone exceeds this.
+  };
+
+  /// Without `reads_ahead` there is no thread.
+  Prefetcher(Load load, bool reads_ahead);
   Prefetcher(const Prefetcher&) = delete;
   Prefetcher& operator=(const Prefetcher&) = delete;
   ~Prefetcher();
 
-  /// Sets the pieces that will be needed, in order. Those that were expected before are not read again.
-  void expect(const std::vector<Piece>& pieces);
-  [[nodiscard]] std::vector<Piece> expected() const;
+  /// A piece that was expected before is not read again, nor is the end of one, whose start is then freed.
+  void expect(const Plan& plan);
+  [[nodiscard]] Plan expected() const;
 
   /// Waits for the first piece. If reading it failed, throws what the reader threw; the next call tries anew.
   /// Meanwhile it calls `while_waiting` now and then, which may throw.
@@ -42,11 +47,14 @@ class Prefetcher {
  private:
   struct Slot {
     Piece piece;
+    Stretch loaded = piece.stretch;  ///< Keeps the start that `piece` may lose.
     std::optional<SampleBuffer> samples;
     std::exception_ptr failure;
     std::stop_source unwanted;
 
     [[nodiscard]] bool is_done() const { return samples || failure; }
+    [[nodiscard]] bool ends_with(const Stretch& stretch) const;
+    void shorten_to(const Piece& end);
   };
 
   // All of these need mutex_.
@@ -57,8 +65,8 @@ class Prefetcher {
   void read_ahead(const std::stop_token& stop);
 
   Load load_;
-  int64_t budget_bytes_;
   mutable std::mutex mutex_;
+  int64_t budget_bytes_ = 0;
   std::condition_variable_any changed_;
   std::deque<std::shared_ptr<Slot>> queue_;
   std::jthread reader_;

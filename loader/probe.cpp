@@ -17,31 +17,39 @@ std::string hash_of(const SampleBuffer& samples, Range slots) {
   return fingerprint(hashes);
 }
 
-/// Hashes the probes that do, or do not, read inputs. They are read together, so that no chunk is decoded
-/// twice.
-void add_hashes(const Setup& setup, Split split, bool reads_inputs, DataFingerprint& fingerprints) {
-  std::vector<int64_t> numbers;
-  std::vector<Range> slots;
-  for (const Probe& probe : probes_of(setup.index(split))) {
-    if (probe.reads_inputs != reads_inputs) continue;
-    const auto first = std::ssize(numbers);
-    for (const Range& run : probe.samples) {
-      for (int64_t number = run.first; number < run.last; ++number) numbers.push_back(number);
-    }
-    slots.push_back({first, std::ssize(numbers)});
-  }
-  if (numbers.empty()) return;
-
-  const auto columns = std::ssize(setup.index(split).columns);
-  const SampleBuffer samples =
-      SampleReader(setup, split, Range{reads_inputs ? 0 : columns - 1, columns}).read(numbers);
+void refuse_faults(const SampleBuffer& samples, Split split) {
   for (const auto& [slot, fault] : samples.faults()) {
-    if (setup.config.worker) break;  // which deals with the values itself
     if (fault.kind == ValueFault::Kind::label ||
         (fault.kind == ValueFault::Kind::non_finite && split == Split::valid))
       throw InputError("{}", fault.message);
   }
-  for (const Range& probe : slots) fingerprints[Json(split)].push_back(hash_of(samples, probe));
+}
+
+/// Hashes the probes that do, or do not, read inputs. They are read a buffer at a time, so that a chunk is
+/// decoded no more often than in training.
+void add_hashes(const Setup& setup, Split split, bool reads_inputs, DataFingerprint& fingerprints) {
+  const DataIndex& index = setup.index(split);
+  std::vector<Probe> probes = probes_of(index);
+  std::erase_if(probes, [&](const Probe& probe) { return probe.reads_inputs != reads_inputs; });
+  if (probes.empty()) return;
+
+  const auto columns = std::ssize(index.columns);
+  const int64_t capacity = buffer_samples(index, setup.config.data);
+  SampleReader reader(setup, split, Range{reads_inputs ? 0 : columns - 1, columns});
+  for (auto probe = probes.begin(); probe != probes.end();) {
+    std::vector<int64_t> numbers;
+    std::vector<Range> slots;
+    for (; probe != probes.end() && std::ssize(numbers) < capacity; ++probe) {
+      const auto first = std::ssize(numbers);
+      for (const Range& run : probe->samples) {
+        for (int64_t number = run.first; number < run.last; ++number) numbers.push_back(number);
+      }
+      slots.push_back({first, std::ssize(numbers)});
+    }
+    const SampleBuffer samples = reader.read(numbers);
+    if (!setup.config.worker) refuse_faults(samples, split);  // a command deals with the values itself
+    for (const Range& hashed : slots) fingerprints[Json(split)].push_back(hash_of(samples, hashed));
+  }
 }
 
 }  // namespace

@@ -20,8 +20,8 @@ struct ValueFault {
   std::size_t column = 0;  ///< In its buffer.
 };
 
-/// Samples in the types of their files, each column in one array. Its pages are its own, so they go back to
-/// the system with it, although the worker's allocator keeps what is freed.
+/// Samples in the types of their files, each column in one array. Copies share the samples. Its pages do
+/// not come from the worker's allocator, which keeps what is freed: the next buffer takes or frees them.
 class SampleBuffer {
  public:
   SampleBuffer(const std::vector<StoredColumn>& columns, int64_t samples);
@@ -31,6 +31,9 @@ class SampleBuffer {
   [[nodiscard]] std::byte* at(std::size_t column, int64_t sample) const {
     return pages_.get() + starts_[column] + sample * sample_bytes_[column];
   }
+
+  /// Gives the system the memory of the samples before this one.
+  void release_before(int64_t sample) const;
 
   /// By sample. They count only once their sample is used, so that reading ahead changes no task's outcome.
   [[nodiscard]] std::multimap<int64_t, ValueFault>& faults() const { return *faults_; }

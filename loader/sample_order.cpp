@@ -6,20 +6,18 @@
 
 namespace shardtrain {
 
-int64_t buffer_capacity(const Setup& setup, Split split) {
-  return buffer_samples(setup.index(split), setup.config.data);
-}
-
-Range buffer_holding(const Setup& setup, const Stream& stream, int64_t position) {
-  const int64_t size = stream.size(setup);
-  return even_part_holding(size, divide_up(size, buffer_capacity(setup, stream.split)), position);
+Range buffer_holding(int64_t size, int64_t capacity, int64_t position) {
+  return even_part_holding(size, divide_up(size, capacity), position);
 }
 
 SampleOrder::SampleOrder(const Setup& setup, const Stream& stream)
-    : setup_(&setup), stream_(stream), data_(setup.config.data) {
-  if (stream.split == Split::valid) data_.shuffle = false;
-  runs_ = deal_blocks(setup.index(stream.split), data_, setup.config.train.seed, stream.epoch, stream.shards,
-                      stream.shard);
+    : stream_(stream),
+      seed_(setup.config.train.seed),
+      capacity_(buffer_samples(setup.index(stream.split), setup.config.data)),
+      shuffles_(setup.config.data.shuffle && stream.split == Split::train) {
+  DataConfig data = setup.config.data;
+  data.shuffle = shuffles_;
+  runs_ = deal_blocks(setup.index(stream.split), data, seed_, stream.epoch, stream.shards, stream.shard);
   int64_t end = 0;
   for (const Range& run : runs_) run_ends_.push_back(end += run.size());
 }
@@ -28,7 +26,7 @@ std::vector<int64_t> SampleOrder::samples(Range positions) const {
   std::vector<int64_t> numbers;
   numbers.reserve(positions.size());
   for (int64_t position = positions.first; position < positions.last;) {
-    const Range buffer = buffer_holding(*setup_, stream_, position);
+    const Range buffer = buffer_holding(run_ends_.back(), capacity_, position);
     const std::vector<int64_t> order = shuffled(buffer);
     for (; position < std::min(buffer.last, positions.last); ++position)
       numbers.push_back(order[position - buffer.first]);
@@ -44,9 +42,8 @@ std::vector<int64_t> SampleOrder::shuffled(Range buffer) const {
     if (position == run_ends_[run]) ++run;
     numbers.push_back(runs_[run].last - (run_ends_[run] - position));
   }
-  if (data_.shuffle) {
-    Random(setup_->config.train.seed, RandomUse::buffer_order, {stream_.epoch, stream_.shard, buffer.first})
-        .shuffle(numbers);
+  if (shuffles_) {
+    Random(seed_, RandomUse::buffer_order, {stream_.epoch, stream_.shard, buffer.first}).shuffle(numbers);
   }
   return numbers;
 }

@@ -6,17 +6,13 @@
 
 namespace shardtrain {
 
-/// The most samples in one buffer of a split.
-int64_t buffer_capacity(const Setup& setup, Split split);
-
-/// The buffer that holds a position of a stream. Buffers are of even size, as a short last one would mix
-/// little.
-Range buffer_holding(const Setup& setup, const Stream& stream, int64_t position);
+/// The buffer that holds a position of a stream of `size` samples. Buffers are of even size, as a short last
+/// one would mix little.
+Range buffer_holding(int64_t size, int64_t capacity, int64_t position);
 
 /// Which sample is at each position of a stream: the shard's blocks, shuffled a buffer at a time.
 class SampleOrder {
  public:
-  /// `setup` must outlive this.
   SampleOrder(const Setup& setup, const Stream& stream);
 
   [[nodiscard]] std::vector<int64_t> samples(Range positions) const;
@@ -24,9 +20,10 @@ class SampleOrder {
  private:
   [[nodiscard]] std::vector<int64_t> shuffled(Range buffer) const;
 
-  const Setup* setup_;
   Stream stream_;
-  DataConfig data_;
+  int64_t seed_;
+  int64_t capacity_;  ///< Of a buffer.
+  bool shuffles_;
   std::vector<Range> runs_;
   std::vector<int64_t> run_ends_;  ///< As positions.
 };

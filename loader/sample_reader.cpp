@@ -1,32 +1,37 @@
 #include "loader/sample_reader.hpp"
 
 #include <algorithm>
-#include <cstring>
+#include <atomic>
+#include <boost/sort/spreadsort/integer_sort.hpp>
 
-#include "common/activity.hpp"
 #include "common/error.hpp"
+#include "common/host.hpp"
 #include "loader/column.hpp"
+#include "loader/decoders.hpp"
 
 namespace shardtrain {
 namespace {
 
-constexpr int64_t usual_read_bytes = 4 << 20;
-constexpr int64_t largest_read_bytes = 256 << 20;  // reached only within one row of chunks
-constexpr int64_t largest_gap_bytes = 4096;        // reading across this is cheaper than another call
-
-/// Whether the read that covers `rows` should grow to cover `row` too.
-bool joins(Range rows, int64_t row, int64_t chunk_rows, int64_t sample_bytes) {
-  const int64_t bytes = (row + 1 - rows.first) * sample_bytes;
-  const int64_t chunks_ahead = row / chunk_rows - (rows.last - 1) / chunk_rows;
-  if (chunks_ahead == 0) return bytes <= largest_read_bytes;
-  const bool skips_a_chunk = chunk_rows > 1 && chunks_ahead > 1;
-  return !skips_a_chunk && (row - rows.last) * sample_bytes <= largest_gap_bytes && bytes <= usual_read_bytes;
+int decode_threads_for(const Config& config) {
+  constexpr int most_unasked = 16;
+  return config.data.decode_threads.value_or(
+      std::min(config.launch.threads.value_or(allowed_cpus()), most_unasked));
 }
 
 }  // namespace
 
+/// What is read of one column from one file.
+struct SampleReader::Visit {
+  std::size_t column;
+  std::span<const Pick> picks;
+  std::string label;
+  std::atomic<bool> is_suspect = false;  ///< Whether its values need a closer look.
+};
+
 SampleReader::SampleReader(const Setup& setup, Split split, std::optional<Range> columns)
-    : data_(&setup.config.data), index_(&setup.index(split)) {
+    : data_(&setup.config.data),
+      index_(&setup.index(split)),
+      decode_threads_(decode_threads_for(setup.config)) {
   const Range wanted = columns.value_or(Range{0, std::ssize(index_->columns)});
   for (int64_t column = wanted.first; column < wanted.last; ++column) {
     configs_.push_back(setup.column(split, column));
@@ -36,12 +41,10 @@ SampleReader::SampleReader(const Setup& setup, Split split, std::optional<Range>
 }
 
 SampleBuffer SampleReader::read(const std::vector<int64_t>& samples, const std::stop_token& stop) {
-  std::vector<Pick> picks;
-  picks.reserve(samples.size());
-  for (const int64_t sample : samples) picks.push_back({index_->stored_number(sample), std::ssize(picks)});
-  std::ranges::sort(picks, {}, &Pick::row);
-
+  std::vector<Pick> picks = picks_for(samples);
   SampleBuffer buffer(columns_, std::ssize(samples));
+  std::deque<Visit> visits;
+  Decoders decoders(decode_threads_, stop);  // last, as its jobs use the others
   for (std::span<Pick> rest = picks; !rest.empty() && !stop.stop_requested();) {
     const IndexedFile& file = index_->file_holding(rest.front().row);
     const std::span<Pick> in_file(
@@ -49,19 +52,25 @@ SampleBuffer SampleReader::read(const std::vector<int64_t>& samples, const std::
     rest = rest.subspan(in_file.size());
     for (Pick& pick : in_file) pick.row -= file.first_sample;
 
-    for (std::size_t column = 0; column < checks_.size(); ++column) {
-      // Opened for each visit, so that its chunk cache does not stay in memory.
-      const StoredColumn& stored = columns_[column];
-      const std::unique_ptr<Samples> source = open_column(open(file.path), configs_[column], stored);
-      const Samples::Layout& found = source->layout();
-      if (found.rows != file.samples || found.shape != stored.shape ||
-          common_type(found.type, stored.type) != stored.type)
-        throw InputError("{} has changed since the run began", found.label);
-      read_column(*source, column, in_file, buffer, stop);
-    }
+    for (std::size_t column = 0; column < checks_.size(); ++column)
+      start(visits.emplace_back(column, in_file), file, buffer, decoders);
     open(file.path).require_whole();
   }
+  decoders.finish();
+  for (const Visit& visit : visits) {
+    if (visit.is_suspect && !stop.stop_requested()) note_faults(visit, buffer);
+  }
   return buffer;
+}
+
+std::vector<Pick> SampleReader::picks_for(const std::vector<int64_t>& samples) const {
+  std::vector<Pick> picks;
+  picks.reserve(samples.size());
+  for (const int64_t sample : samples) picks.push_back({index_->stored_number(sample), std::ssize(picks)});
+  boost::sort::spreadsort::integer_sort(
+      picks.begin(), picks.end(), [](const Pick& pick, unsigned bits) { return pick.row >> bits; },
+      [](const Pick& a, const Pick& b) { return a.row < b.row; });
+  return picks;
 }
 
 const DataFile& SampleReader::open(const std::string& path) {
@@ -75,33 +84,31 @@ const DataFile& SampleReader::open(const std::string& path) {
   return *open_files_.front();
 }
 
-void SampleReader::read_column(Samples& source, std::size_t column, std::span<const Pick> picks,
-                               const SampleBuffer& buffer, const std::stop_token& stop) {
-  const StoredColumn& stored = columns_[column];
-  const int64_t bytes = stored.sample_bytes();
-  while (!picks.empty() && !stop.stop_requested()) {
-    Range rows{picks.front().row, picks.front().row + 1};
-    std::size_t count = 1;
-    for (; count < picks.size() && joins(rows, picks[count].row, source.layout().chunk_rows, bytes);
-         ++count) {
-      rows.last = picks[count].row + 1;
-    }
-    // A lone sample, as a large one always is, goes straight to its slot.
-    if (count > 1) staging_.resize(std::max<std::size_t>(staging_.size(), rows.size() * bytes));
-    std::byte* const landing = count > 1 ? staging_.data() : buffer.at(column, picks.front().slot);
-    source.read(rows, stored.type, landing);
-    note_activity();
+void SampleReader::start(Visit& visit, const IndexedFile& file, const SampleBuffer& buffer,
+                         Decoders& decoders) {
+  // Opened for each visit, so that its chunk cache does not stay in memory.
+  const StoredColumn& stored = columns_[visit.column];
+  const std::unique_ptr<Samples> source = open_column(open(file.path), configs_[visit.column], stored);
+  const Samples::Layout& found = source->layout();
+  if (found.rows != file.samples || found.shape != stored.shape ||
+      common_type(found.type, stored.type) != stored.type)
+    throw InputError("{} has changed since the run began", found.label);
 
-    for (const Pick& pick : picks.first(count)) {
-      const std::byte* sample = landing + (pick.row - rows.first) * bytes;
-      if (const auto fault = checks_[column].fault_in(sample))
-        buffer.faults().emplace(pick.slot, ValueFault{fault->kind,
-                                                      std::format("{}, row {}: {}", source.layout().label,
-                                                                  pick.row, fault->message),
-                                                      column});
-      if (count > 1) std::memcpy(buffer.at(column, pick.slot), sample, bytes);
-    }
-    picks = picks.subspan(count);
+  visit.label = found.label;
+  const auto inspect = [&visit, &check = checks_[visit.column]](std::span<const std::byte> values) {
+    if (!visit.is_suspect && !check.are_plainly_fine(values)) visit.is_suspect = true;
+  };
+  source->scatter({visit.picks, stored.type, buffer.at(visit.column, 0), stored.sample_bytes(), inspect},
+                  decoders);
+}
+
+void SampleReader::note_faults(const Visit& visit, const SampleBuffer& buffer) const {
+  for (const Pick& pick : visit.picks) {
+    const std::optional<ValueFault> fault =
+        checks_[visit.column].fault_in(buffer.at(visit.column, pick.slot));
+    if (!fault) continue;
+    const std::string message = std::format("{}, row {}: {}", visit.label, pick.row, fault->message);
+    buffer.faults().emplace(pick.slot, ValueFault{fault->kind, message, visit.column});
   }
 }
 

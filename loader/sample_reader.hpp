@@ -26,22 +26,20 @@ class SampleReader {
   SampleBuffer read(const std::vector<int64_t>& samples, const std::stop_token& stop = {});
 
  private:
-  struct Pick {
-    int64_t row;
-    int64_t slot;
-  };
+  struct Visit;
 
+  [[nodiscard]] std::vector<Pick> picks_for(const std::vector<int64_t>& samples) const;
   const DataFile& open(const std::string& path);
-  void read_column(Samples& source, std::size_t column, std::span<const Pick> picks,
-                   const SampleBuffer& buffer, const std::stop_token& stop);
+  void start(Visit& visit, const IndexedFile& file, const SampleBuffer& buffer, Decoders& decoders);
+  void note_faults(const Visit& visit, const SampleBuffer& buffer) const;
 
   const DataConfig* data_;
   const DataIndex* index_;
+  int decode_threads_;
   std::vector<ColumnConfig> configs_;  ///< One for each column, as the next two have.
   std::vector<StoredColumn> columns_;
   std::vector<ValueCheck> checks_;
   std::list<std::unique_ptr<DataFile>> open_files_;  ///< The last used first.
-  std::vector<std::byte> staging_;
 };
 
 }  // namespace shardtrain

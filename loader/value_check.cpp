@@ -44,14 +44,14 @@ ValueCheck::ValueCheck(const Setup& setup, Split split, std::size_t column)
 }
 
 template <class T>
-bool ValueCheck::is_plainly_fine(const T* values) const {
+bool ValueCheck::are_plainly_fine(const T* values, int64_t count) const {
   if (!is_integer_ && !holds_probabilities_) {
     const bool cannot_be_wrong =
         std::is_unsigned_v<T> || (std::is_integral_v<T> && config_.transform != "log1p");
-    return cannot_be_wrong || all_within(values, values_, lowest_usual_, highest_usual_);
+    return cannot_be_wrong || all_within(values, count, lowest_usual_, highest_usual_);
   }
   const float highest = is_integer_ && !classes_ ? largest : static_cast<float>(classes_.value_or(2) - 1);
-  return std::is_integral_v<T> && config_.keeps_values() && all_within(values, values_, -1, highest);
+  return std::is_integral_v<T> && config_.keeps_values() && all_within(values, count, -1, highest);
 }
 
 template <class T>
@@ -68,12 +68,21 @@ std::optional<ValueFault> ValueCheck::worst_fault_in(const T* values) const {
   return extreme_value;
 }
 
+bool ValueCheck::are_plainly_fine(std::span<const std::byte> values) const {
+  bool are_fine = true;
+  visit_element_type(type_, [&]<class T>(T) {
+    if constexpr (std::is_arithmetic_v<T>)
+      are_fine = are_plainly_fine(reinterpret_cast<const T*>(values.data()), values.size() / sizeof(T));
+  });
+  return are_fine;
+}
+
 std::optional<ValueFault> ValueCheck::fault_in(const std::byte* sample) const {
   std::optional<ValueFault> worst;
   visit_element_type(type_, [&]<class T>(T) {
     if constexpr (std::is_arithmetic_v<T>) {
       const auto* values = reinterpret_cast<const T*>(sample);
-      if (!is_plainly_fine(values)) worst = worst_fault_in(values);
+      if (!are_plainly_fine(values, values_)) worst = worst_fault_in(values);
     }
   });
   return worst;

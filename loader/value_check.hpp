@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <optional>
+#include <span>
 #include <string>
 
 #include "common/setup.hpp"
@@ -15,13 +16,14 @@ class ValueCheck {
   /// For column number `column` of a split's index.
   ValueCheck(const Setup& setup, Split split, std::size_t column);
 
+  /// A quick test of any number of values, which may fail it and yet be fine.
+  [[nodiscard]] bool are_plainly_fine(std::span<const std::byte> values) const;
   /// What is wrong with a sample, if anything is.
   [[nodiscard]] std::optional<ValueFault> fault_in(const std::byte* sample) const;
 
  private:
-  /// A quick test, which a sample may fail and yet be fine.
   template <class T>
-  [[nodiscard]] bool is_plainly_fine(const T* values) const;
+  [[nodiscard]] bool are_plainly_fine(const T* values, int64_t count) const;
   template <class T>
   [[nodiscard]] std::optional<ValueFault> worst_fault_in(const T* values) const;
   [[nodiscard]] std::optional<ValueFault> fault_in_value(double value) const;

@@ -17,7 +17,8 @@ add_executable(unit-tests
   common/claim_test.cpp common/config_test.cpp common/network_test.cpp common/noticeboard_test.cpp
   common/safetensors_test.cpp common/shard_plan_test.cpp common/text_test.cpp
   fuzz/mutation_test.cpp
-  loader/feed_test.cpp loader/prefetcher_test.cpp loader/read_plan_test.cpp loader/sample_order_test.cpp
+  loader/decoders_test.cpp loader/feed_test.cpp loader/prefetcher_test.cpp loader/read_plan_test.cpp
+  loader/sample_order_test.cpp
   common/process_test.cpp orchestrator/scheduler_test.cpp orchestrator/task_queue_test.cpp
   worker/learning_rate_test.cpp worker/time_budget_test.cpp)
 target_link_libraries(unit-tests PRIVATE

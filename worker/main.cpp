@@ -105,12 +105,14 @@ void work(const Arguments& arguments, Group& group) {
       throw InputError(
           "expected -c CONFIG, --weights FILE and --predict OUT.h5 together; to train from weights, set "
           "model.weights");
+    if (run.null_data) throw InputError("--null-data times training, so it does not go with --predict");
     return predict(run.read_config(), prediction);
   }
   if (given->contains("config")) return train_alone(run, group);
   for (const char* flag : {"shards", "epochs", "work-dir", "set"}) {
     if (given->contains(flag)) throw InputError("--{} goes with -c; a task brings its own settings", flag);
   }
+  if (run.null_data) throw InputError("--null-data goes with -c; a task brings its own settings");
   if (given->contains("task")) return rerun_task(task_file, run.output, group);
   serve_pool(serving, group);
 }

@@ -101,11 +101,10 @@ ConfigFile config_for(const RunOptions& options, const Group& group) {
 
 void train_alone(const RunOptions& options, Group& group, const AloneOptions& extras) {
   const ConfigFile file = config_for(options, group);
-  const Setup setup = survey(file);
-  options.check_files(setup);
+  const Setup setup = options.prepare(survey(file));
   catch_interrupts();
   catch_warnings();
-  Run run(options.work, setup, options.fresh);
+  Run run(options.directory(), setup, options.starts_anew());
   if (extras.is_disposable) run.make_disposable();
   say(describe_setup(run.setup()));
   std::ranges::for_each(advice_on(file, setup), show_warning);

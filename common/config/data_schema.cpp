@@ -72,6 +72,7 @@ Rule data_section() {
       {"reshard", boolean()},
       {"buffer_samples", auto_or(integer(1, billion))},
       {"prefetch", integer(0, 64)},
+      {"decode_threads", auto_or(integer(1, 64))},
       {"plugin", plugin()},
       {"augment", mapping({{"flip", axes()},
                            {"rotate", axes()},

@@ -1,7 +1,6 @@
 #include "common/run/outputs.hpp"
 
 #include <cmath>
-#include <sstream>
 
 #include "common/metrics.hpp"
 #include "common/preprocessing.hpp"
@@ -27,17 +26,24 @@ nlohmann::ordered_json line_of(const Setup& setup, const Commit& commit) {
   return line;
 }
 
+/// Parses from the end, so that an epoch costs no more for the many before it.
+std::string_view lines_before(int epoch, std::string_view lines) {
+  while (!lines.empty()) {
+    const std::size_t start = lines.substr(0, lines.size() - 1).rfind('\n') + 1;
+    const Json metrics = Json::parse(lines.substr(start), nullptr, /*allow_exceptions=*/false);
+    if (lines.ends_with('\n') && metrics.contains("epoch") && metrics["epoch"] < epoch) break;
+    lines = lines.substr(0, start);
+  }
+  return lines;
+}
+
 /// Keeps the lines of earlier epochs, so that writing an epoch twice does not double it.
 void write_metrics(const WorkDir& work, const Setup& setup, const Commit& commit,
                    const std::function<void()>& require_claim) {
-  std::string text;
-  std::istringstream earlier(fs::exists(work.metrics()) ? read_text(work.metrics()) : "");
-  for (std::string line; std::getline(earlier, line);) {
-    const Json metrics = Json::parse(line, nullptr, /*allow_exceptions=*/false);
-    if (metrics.contains("epoch") && metrics["epoch"] < commit.position.epoch) text += line + "\n";
-  }
+  const std::string text = fs::exists(work.metrics()) ? read_text(work.metrics()) : "";
   PendingFile file(work.metrics());
-  file.append(text + line_of(setup, commit).dump() + "\n");
+  file.append(lines_before(commit.position.epoch, text));
+  file.append(line_of(setup, commit).dump() + "\n");
   require_claim();
   file.publish();
 }
@@ -68,6 +74,18 @@ std::string describe_merging(const MergeConfig& merge, int64_t steps) {
   if (merge.mode == MergeMode::mpi_gradients) return "gradients summed over MPI at each";
   return counted(divide_up(steps, merge.every.value_or(steps)), "merge") + " an epoch" +
          (merge.uses_mpi() ? ", over MPI" : "");
+}
+
+std::string describe_compute(const EpochRecord& epoch) {
+  const Tally& training = epoch.training;
+  const auto rate = [&](double seconds) {
+    const double value = static_cast<double>(training.samples) / seconds;
+    return value < 1000 ? figure(value) : with_commas(std::llround(value));
+  };
+  return std::format(
+      "compute {} samples/s a worker in the last epoch; {} samples/s in all, with merges and validation\n"
+      "no model was trained: --null-data repeats a few samples",
+      rate(training.seconds - training.data_wait_seconds), rate(epoch.seconds));
 }
 
 /// The shorter of a path's absolute form and its form from the current directory.
@@ -102,9 +120,11 @@ void write_preprocessing(const WorkDir& work, const Setup& setup) {
 
 std::string describe_epoch(const Setup& setup, const Commit& commit) {
   const auto& [training, validation, seconds, retries, left_out] = commit.epoch;
-  std::string line = std::format("epoch {}/{}  train loss {}", commit.position.epoch,
-                                 setup.config.train.epochs, figure(training.mean_loss()));
-  if (validation.samples > 0) line += "  valid " + describe_metrics(metrics_of(setup, validation));
+  const bool is_null = setup.config.data.is_null;
+  std::string line = std::format("epoch {}/{}  {}", commit.position.epoch, setup.config.train.epochs,
+                                 is_null ? "null data" : "train loss " + figure(training.mean_loss()));
+  if (validation.samples > 0 && !is_null)
+    line += "  valid " + describe_metrics(metrics_of(setup, validation));
   line += std::format("  {}  {} samples/s", describe_seconds(seconds),
                       with_commas(std::llround(static_cast<double>(training.samples) / seconds)));
   if (left_out > 0) line += std::format("  left out {}", left_out);
@@ -121,6 +141,7 @@ std::string describe_merge(const Setup& setup, const Commit& commit) {
 }
 
 bool is_merge_news(const Setup& setup, const Commit& commit) {
+  if (setup.config.data.is_null) return false;
   return setup.config.merge.uses_mpi() ? !commit.ends_epoch() : setup.config.merge.every.has_value();
 }
 
@@ -135,6 +156,7 @@ std::string describe_setup(const Setup& setup) {
 }
 
 std::string describe_outcome(const WorkDir& work, const Setup& setup, const Commit& commit) {
+  if (setup.config.data.is_null) return describe_compute(commit.epoch);
   std::string text;
   if (commit.last_gain && commit.stops_early(setup.config.train))
     text = std::format("stopped early: the validation {} has not improved since epoch {}\n",

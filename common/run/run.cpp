@@ -104,7 +104,15 @@ bool Run::recover() {
   return true;
 }
 
+Run::~Run() {
+  try {
+    if (setup_.config.data.is_null && claim_.is_held()) work_.clear({});
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the next such run clears what is left
+  }
+}
+
 void Run::publish_outputs() const {
+  if (setup_.config.data.is_null) return;
   patiently([&] { write_outputs(work_, setup_, last_, [&] { claim_.require_held(); }); });
 }
 

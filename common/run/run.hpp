@@ -17,6 +17,8 @@ class Run {
   /// Starts or resumes. Throws an InputError if the stored run cannot go on with `setup`.
   /// `launch.threads: auto` is settled once for a run, since the thread count changes rounding.
   Run(const fs::path& directory, Setup setup, bool fresh);
+  /// Of a run on null data, which publishes no model or metrics, this leaves only the logs.
+  ~Run();
 
   [[nodiscard]] const WorkDir& work() const { return work_; }
   [[nodiscard]] const Setup& setup() const { return setup_; }

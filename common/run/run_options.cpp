@@ -34,7 +34,9 @@ RunOptions::RunOptions(po::options_description& options) {
       ("output,o", po::value(&output)->value_name("FILE"),
        "also write the final model here, and its optimizer state beside it")                               //
       ("set", po::value(&assignments)->value_name("KEY=VALUE"), "override a config key; may be repeated")  //
-      ("fresh", po::bool_switch(&fresh), "discard the run in the work directory instead of resuming it");
+      ("fresh", po::bool_switch(&fresh), "discard the run in the work directory instead of resuming it")   //
+      ("null-data", po::bool_switch(&null_data),
+       "time compute alone, on a few samples in memory; keeps no model, and leaves any run as it is");
 }
 
 void RunOptions::add_setting(po::options_description& options, const std::string& flag,
@@ -57,26 +59,47 @@ ConfigFile RunOptions::read_config(const std::vector<Override>& forced) const {
   return ConfigFile(config, overrides);
 }
 
-void RunOptions::check_files(const Setup& setup) const {
+std::string RunOptions::directory() const {
+  return null_data ? (fs::path(work) / "null-data").string() : work;
+}
+
+Setup RunOptions::prepare(Setup setup) const {
   if (work.empty()) throw InputError("-w needs a directory");
-  const bool resumes = !fresh && WorkDir::exists(work) && WorkDir::open(work).last_commit();
+  if (null_data) check_null_run(setup);
+  check_start_files(setup);
+  if (!output.empty()) check_output(setup);
+  setup.config.data.is_null = null_data;
+  return setup;
+}
+
+void RunOptions::check_null_run(const Setup& setup) const {
+  if (!output.empty()) throw InputError("--null-data trains no model, so -o has none to write");
+  if (setup.config.worker) throw InputError("--null-data cannot stand in for the reading of worker.command");
+  if (!WorkDir::exists(directory())) return;
+  if (fs::exists(WorkDir::open(directory()).model()))
+    throw InputError("--null-data needs {}, which holds a trained model; choose another directory with -w",
+                     directory());
+}
+
+void RunOptions::check_start_files(const Setup& setup) const {
+  const std::string root = directory();
+  const bool resumes = !starts_anew() && WorkDir::exists(root) && WorkDir::open(root).last_commit();
   const auto check_start = [&](const char* key, const std::string& file, const std::function<void()>& check) {
     try {
       check();
     } catch (const InputError& error) {
       throw InputError("{}: {}", key, error.what());
     }
-    if (WorkDir::exists(work) && WorkDir::open(work).would_clear(file)) {
+    if (WorkDir::exists(root) && WorkDir::open(root).would_clear(file)) {
       throw InputError(
           "{}: a new run in {} would delete {}; copy it elsewhere, or choose another directory with -w", key,
-          work, file);
+          root, file);
     }
   };
   if (const auto& start = setup.config.model.weights; start && !resumes)
     check_start("model.weights", start->file, [&] { check_start_weights(*start, setup); });
   if (const auto& state = setup.config.model.optimizer_state; state && !resumes)
     check_start("model.optimizer_state", *state, [&] { check_optimizer_state(*state); });
-  if (!output.empty()) check_output(setup);
 }
 
 void RunOptions::check_output(const Setup& setup) const {

@@ -23,17 +23,24 @@ class RunOptions {
 
   /// `forced` settings win over the user's.
   [[nodiscard]] ConfigFile read_config(const std::vector<Override>& forced = {}) const;
-  /// Checks what only a new run needs, and that -o can be written, before any training is spent.
-  void check_files(const Setup& setup) const;
+  /// The setup to run. Checks what only a new run needs, and that -o can be written, before any training is
+  /// spent.
+  [[nodiscard]] Setup prepare(Setup setup) const;
+  /// A run on null data has a directory of its own, and always starts anew.
+  [[nodiscard]] std::string directory() const;
+  [[nodiscard]] bool starts_anew() const { return fresh || null_data; }
 
   std::string config;
   std::string work = "work";
   std::string output;
   bool fresh = false;
+  bool null_data = false;
   std::vector<Override> presets;  ///< These win over the file alone.
   std::vector<std::string> assignments;
 
  private:
+  void check_null_run(const Setup& setup) const;
+  void check_start_files(const Setup& setup) const;
   void check_output(const Setup& setup) const;
 
   std::vector<Override> flag_settings_;

@@ -51,11 +51,8 @@ class Hdf5File : public DataFile {
   [[nodiscard]] Hdf5Array array(const std::string& name) const { return {file_, path(), name}; }
 
   [[nodiscard]] int64_t size() const {
-    void* descriptor = nullptr;
     struct stat status{};
-    if (H5Fget_vfd_handle(file_, H5P_DEFAULT, &descriptor) < 0 ||
-        ::fstat(*static_cast<int*>(descriptor), &status) != 0)
-      throw_file_error("read", path());
+    if (::fstat(descriptor_of(file_), &status) != 0) throw_file_error("read", path());
     return status.st_size;
   }
 

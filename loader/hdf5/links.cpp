@@ -83,6 +83,11 @@ Hdf5Id open_hdf5(const std::string& path) {
   trap.fail(std::format("cannot read {} as an HDF5 file", path));
 }
 
+int descriptor_of(hid_t file) {
+  void* descriptor = nullptr;
+  return H5Fget_vfd_handle(file, H5P_DEFAULT, &descriptor) < 0 ? -1 : *static_cast<int*>(descriptor);
+}
+
 fs::path find_linked_file(const fs::path& parent, const fs::path& name) {
   // In HDF5's own order.
   if (std::error_code unreadable; name.is_absolute() && fs::exists(name, unreadable)) return name;

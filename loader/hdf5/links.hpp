@@ -12,6 +12,9 @@ namespace shardtrain {
 /// Read-only and without locks, which many cluster file systems lack.
 Hdf5Id open_hdf5(const std::string& path);
 
+/// HDF5's own descriptor of a file that open_hdf5() or a link has opened; negative if it has none.
+int descriptor_of(hid_t file);
+
 /// The file that an external link or a virtual dataset in `parent` calls `name`. HDF5 would also look in the
 /// current directory, and so read other data from elsewhere; that is an InputError, as is a missing file.
 fs::path find_linked_file(const fs::path& parent, const fs::path& name);

@@ -5,6 +5,8 @@
 #include "common/error.hpp"
 #include "common/text.hpp"
 #include "common/visit_element_type.hpp"
+#include "loader/hdf5/contiguous_rows.hpp"
+#include "loader/hdf5/gzip_chunks.hpp"
 
 namespace shardtrain {
 namespace {
@@ -89,6 +91,28 @@ void Hdf5Samples::read(Range rows, ElementType type, std::byte* out) {
   array_.read(axis_, rows, native_type(type), is_reversed() ? values_.data() : out);
   if (is_reversed()) arrange(rows.size(), /*width=*/1, type, out);
   packing_.unpack(type, {out, out + rows.size() * sample_bytes});
+}
+
+void Hdf5Samples::scatter(Destination destination, Decoders& decoders) {
+  if (holds_plain_numbers()) {
+    if (const auto chunks = GzipChunks::of(array_, axis_, packing_))
+      return scatter_chunks(*chunks, destination, decoders);
+    if (!is_reversed() && !packing_.changes_values()) {
+      if (const auto rows = ContiguousRows::of(array_, destination.type, layout_.sample_bytes()))
+        return rows->fetch(destination, decoders);
+    }
+  }
+  Samples::scatter(destination, decoders);
+}
+
+void Hdf5Samples::scatter_chunks(const GzipChunks& chunks, Destination destination, Decoders& decoders) {
+  const std::span<const Pick>& rest = destination.picks;
+  while (!rest.empty() && !decoders.is_stopped()) {
+    const int64_t end = (rest.front().row / layout_.chunk_rows + 1) * layout_.chunk_rows;
+    const Destination part =
+        destination.take(std::ranges::lower_bound(rest, end, {}, &Pick::row) - rest.begin());
+    if (!chunks.fetch(array_.id(), part, decoders)) Samples::scatter(part, decoders);
+  }
 }
 
 void Hdf5Samples::read_fields(Range rows, ElementType type, std::byte* out) {

@@ -87,6 +87,8 @@ void submit_command(const Arguments& arguments) {
   const std::optional<RunRequest> request = read_run_request(arguments);
   if (!request) return;
   const LaunchConfig& launch = request->setup.config.launch;
+  if (request->setup.config.data.is_null)
+    throw InputError("--null-data goes with orchestrate, not with submit");
   if (launch.is_local()) throw InputError("submit needs a scheduler; add --launcher slurm, lsf or sge");
   if (launch.orchestrator.has_gpu_in_scheduler_args() &&
       launch.orchestrator.scheduler_args == launch.scheduler_args) {

@@ -63,10 +63,9 @@ std::optional<RunRequest> read_run_request(const Arguments& arguments) {
   if (!parse_arguments(arguments, usage, options)) return std::nullopt;
 
   const ConfigFile file = given.read_config();
-  const Setup setup = survey(file);
-  given.check_files(setup);
+  const Setup setup = given.prepare(survey(file));
   for (const std::string& advice : advice_on(file, setup)) std::cerr << "warning: " + advice + "\n";
-  return RunRequest{setup, given.work, given.output, given.fresh, is_dry_run};
+  return RunRequest{setup, given.directory(), given.output, given.starts_anew(), is_dry_run};
 }
 
 void carry_out(Run& run, const Arguments& arguments, const std::string& output, bool has_successor) {

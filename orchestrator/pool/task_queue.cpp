@@ -1,6 +1,7 @@
 #include "orchestrator/pool/task_queue.hpp"
 
 #include <algorithm>
+#include <ranges>
 
 namespace shardtrain {
 namespace {
@@ -10,6 +11,11 @@ const std::string nobody;
 }  // namespace
 
 void TaskQueue::reset(const std::vector<Task>& tasks, std::vector<Stretch> later) {
+  if (!entries_.empty() && entries_.front().task.kind == TaskKind::train) {
+    std::erase_if(late_rounds_, [&](const auto& entry) { return !late_now_.contains(entry.first); });
+    for (const std::string& worker : late_now_) ++late_rounds_[worker];
+  }
+  late_now_.clear();
   entries_.clear();
   positions_.clear();
   for (const Task& task : tasks) {
@@ -72,10 +78,32 @@ TaskQueue::Entry* TaskQueue::choose_for(const Worker& worker, const std::vector<
     return suits(entry) && owner(entry.task.shard()) == wanted_owner;
   });
   if (first != entries_.end()) return &*first;
-  if (!takes_any) return nullptr;
+  return takes_any ? take_over(worker, workers, suits) : nullptr;
+}
+
+/// A shard that moves has its buffers read again, so it stays with a worker that is late only by chance.
+TaskQueue::Entry* TaskQueue::take_over(const Worker& taker, const std::vector<Worker>& workers,
+                                       const std::function<bool(const Entry&)>& suits) {
+  constexpr double longest_wait_seconds = 1;
+  constexpr int most_late_rounds = 16;
+  const auto takers_shards = std::ranges::count(owners_, taker.name);
+  std::set<std::string> awaited;
   // From another worker, take the task that it would have reached last.
-  const auto last = std::ranges::find_if(entries_.rbegin(), entries_.rend(), suits);
-  return last == entries_.rend() ? nullptr : &*last;
+  for (Entry& entry : std::views::reverse(entries_)) {
+    if (!suits(entry)) continue;
+    const bool reads_ahead = entry.task.kind == TaskKind::train || entry.task.kind == TaskKind::validate;
+    if (!reads_ahead || !entry.failed_hosts.empty()) return &entry;
+    const std::string& name = owner(entry.task.shard());
+    if (!awaited.insert(name).second) continue;
+    const auto holder = std::ranges::find(workers, name, &Worker::name);
+    if (holder == workers.end() || holder->seconds > longest_wait_seconds ||
+        std::ranges::count(owners_, name) > takers_shards + 1 || late_rounds_[name] >= most_late_rounds) {
+      late_rounds_.erase(name);
+      return &entry;
+    }
+  }
+  late_now_.merge(awaited);
+  return nullptr;
 }
 
 std::vector<const Task*> TaskQueue::stragglers(const std::vector<Worker>& workers) const {

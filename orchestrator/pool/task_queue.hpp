@@ -1,6 +1,8 @@
 #pragma once
 
+#include <functional>
 #include <map>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -9,7 +11,7 @@
 namespace shardtrain {
 
 /// Decides which worker runs which task. A shard prefers the worker that had it last, whose buffers may hold
-/// its samples, but never waits for it.
+/// its samples, but waits for it only briefly.
 class TaskQueue {
  public:
   struct Worker {
@@ -64,13 +66,17 @@ class TaskQueue {
   [[nodiscard]] const std::string& owner(int shard) const;
   Entry* first_waiting_of(const std::string& owner_name);
   Entry* choose_for(const Worker& worker, const std::vector<Worker>& workers, bool takes_any);
+  Entry* take_over(const Worker& taker, const std::vector<Worker>& workers,
+                   const std::function<bool(const Entry&)>& suits);
   [[nodiscard]] std::vector<const Task*> stragglers(const std::vector<Worker>& workers) const;
   [[nodiscard]] std::vector<Stretch> upcoming_for(const std::string& worker);
 
   std::vector<Entry> entries_;
   std::map<std::string, std::size_t> positions_;  ///< By task id.
   std::vector<Stretch> later_;
-  std::vector<std::string> owners_;  ///< By shard; empty for none.
+  std::vector<std::string> owners_;         ///< By shard; empty for none.
+  std::map<std::string, int> late_rounds_;  ///< By worker: how many in a row it has kept others waiting.
+  std::set<std::string> late_now_;
   int unfinished_ = 0;
   int64_t finished_samples_ = 0;
 };

@@ -134,6 +134,14 @@ class Project:
     def run(self, *arguments, work="work", program="orchestrate", **options):
         return run_program(program, *self.arguments(arguments, work), cwd=self.folder, **options)
 
+    def bytes_read(self, *arguments):
+        """Runs it, and counts what all its processes read of data files."""
+        log = self.folder / "reads"
+        log.write_text("")
+        meter = {"LD_PRELOAD": str(ROOT / "build/bench/metered_storage.so"), "STORAGE_LOG": str(log)}
+        self.run(*arguments, env=os.environ | meter)
+        return sum(map(int, log.read_text().split()))
+
     def start(self, *arguments, work="work", program="orchestrate", ranks=None, prefix=(), **options):
         options = {"stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE, "text": True, **options}
         command = [*prefix, *command_of(program, self.arguments(arguments, work), ranks)]

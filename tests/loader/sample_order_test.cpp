@@ -43,6 +43,30 @@ TEST_CASE("a fraction and the training samples are all the stored samples, each 
   });
 }
 
+TEST_CASE("a fraction of very many chunks is drawn in runs, from all over the data") {
+  check_property([] {
+    const int64_t chunk = any_from(2, 5);
+    const int64_t stored = any_from(10'000, 20'000);
+    DataIndex train = setup_with({{stored, chunk}}).train;
+    DataIndex valid = train;
+    train.holdout = {any_from(256 * chunk, stored - 1), any_from(0, 1000), /*takes_drawn=*/false};
+    valid.holdout = {train.holdout->drawn, train.holdout->seed, /*takes_drawn=*/true};
+
+    std::vector<int64_t> used;
+    bool counts_agree = true;
+    for (const DataIndex* index : {&valid, &train}) {
+      for (int64_t sample = 0, count = index->samples(); sample < count; ++sample)
+        counts_agree &= index->samples_before(used.emplace_back(index->stored_number(sample))) == sample;
+    }
+    RC_ASSERT(counts_agree);
+    RC_ASSERT(is_each_once(used, stored));
+    int64_t runs = 1;
+    for (int64_t i = 1, count = valid.samples(); i < count; ++i) runs += used[i] == used[i - 1] + 1 ? 0 : 1;
+    RC_ASSERT(runs <= valid.samples() / chunk);
+    RC_ASSERT(std::abs(valid.samples_before(stored / 2) - valid.samples() / 2) < stored / 20);
+  });
+}
+
 TEST_CASE("the tasks of an epoch train and validate every sample exactly once") {
   check_property([] {
     Setup setup = any_setup(/*most_files=*/12, /*most_samples=*/2000);

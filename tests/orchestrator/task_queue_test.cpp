@@ -36,6 +36,37 @@ TEST_CASE("a shard goes to its last worker if that is free, and else to any") {
   CHECK(queue.unfinished() == 0);
 }
 
+TEST_CASE("a shard waits for a worker that is late by chance, but not for a slow or overloaded one") {
+  TaskQueue queue;
+  const TaskQueue::Worker a{.name = "a"};
+  const TaskQueue::Worker b{.name = "b"};
+  const auto busy = [](const char* name, double seconds) {
+    return TaskQueue::Worker{name, "other", 0, seconds};
+  };
+  queue.reset(tasks_of(0, 4), {});
+  CHECK(step(queue, {a, b}) == "a0 b1");
+  CHECK(step(queue, {a, b}) == "a2 b3");
+  const auto once_a_is_done = [&](const TaskQueue::Worker& other) {
+    queue.reset(tasks_of(1, 4), {});
+    CHECK(step(queue, {a, b}) == "a0 b1");
+    CHECK(step(queue, {a, busy("b", 0)}) == "a2");
+    return step(queue, {a, other});
+  };
+
+  SUBCASE("slow once") { CHECK(once_a_is_done(busy("b", 2)) == "a3"); }
+  SUBCASE("late again and again") {
+    for (int round = 0; round < 10; ++round) CHECK(once_a_is_done(busy("b", 0.1)).empty());
+    CHECK(once_a_is_done(b) == "b3");
+    for (int round = 0; round < 16; ++round) CHECK(once_a_is_done(busy("b", 0.1)).empty());
+    CHECK(once_a_is_done(busy("b", 0.1)) == "a3");
+  }
+  SUBCASE("a newcomer") {
+    queue.reset(tasks_of(1, 4), {});
+    CHECK(step(queue, {busy("a", 0), busy("b", 0), {.name = "c"}}) == "c3");
+    CHECK(step(queue, {busy("a", 0), busy("b", 0), {.name = "c"}}).empty());
+  }
+}
+
 TEST_CASE("a worker is told of its own next tasks, in this round and the next") {
   TaskQueue queue;
   std::vector<Stretch> later;

@@ -79,6 +79,7 @@ inline Setup any_setup(int64_t most_files, int64_t most_samples) {
   config.data.reshard = any_from(0, 1) == 1;
   config.data.prefetch = static_cast<int>(any_from(0, 3));
   if (any_from(0, 3) > 0) config.data.buffer_samples = any_from(1, any_from(1, most_samples));
+  config.data.decode_threads = static_cast<int>(any_from(1, 3));
   config.train.shards = static_cast<int>(any_from(1, any_from(1, 40)));
   config.train.batch_size = any_from(1, 50);
   config.train.seed = any_from(0, 1000);
