@@ -14,9 +14,7 @@ add_subdirectory(worker)
 add_subdirectory(orchestrator)
 add_custom_target(programs DEPENDS orchestrate shardtrain-worker shardtrain-averager)
 
-install(TARGETS orchestrate shardtrain-worker shardtrain-averager)
-install(DIRECTORY include/shardtrain TYPE INCLUDE)
-install(FILES python/shardtrain.py DESTINATION share/shardtrain)
+include(cmake/Install.cmake)
 
 if(SHARDTRAIN_TESTS)
   enable_testing()

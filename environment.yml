@@ -1,20 +1,25 @@
+# With --cuda, the scripts install what follows the marker at the end of a line in place of that line.
 name: shardtrain
 channels:
   - conda-forge
   - nodefaults
 dependencies:
   # Toolchain
-  - cxx-compiler=2.0
+  - cxx-compiler=2.0 # cuda: cxx-compiler=1.11
   - cmake=4.4
   - ninja=1.13
   - ccache=4.14
   # Libraries
-  - libtorch=2.14.1=cpu*
+  - libtorch=2.14.1=cpu* # cuda: libtorch=2.10.0=cuda129*
+  # cuda: cuda-nvcc=12.9
+  # cuda: cuda-libraries-dev=12.9
+  # cuda: cuda-nvtx-dev=12.9
   - libboost-devel=1.91
   - hdf5=2.2=nompi*
   - openmpi=5.0
   - libdeflate=1.26
   - liblzf=3.6
+  - libprotobuf # at the version that LibTorch needs
   - nlohmann_json=3.12
   - yaml-cpp=0.8
   - xxhash=0.8
@@ -24,13 +29,15 @@ dependencies:
   - highfive=3.3
   - rapidcheck=2023.4.13
   - python=3.13
-  - pytorch=2.14.1=cpu*
+  - pytorch=2.14.1=cpu* # cuda: pytorch=2.10.0=cuda129*
   - h5py=3.16
   - safetensors=0.7
   - pytest=9.1
   - pytest-xdist=3.8
   - pyyaml=6.0
   - psutil=7.2
+  - jsonschema=4.26
+  - selenium=4
   # Linters; clang-22 holds the compiler headers that clang-tidy needs
   - clang-tools=22.1
   - clang-22=22.1

@@ -10,6 +10,7 @@
 #include "averager/sparse_recognition.hpp"
 #include "common/error.hpp"
 #include "common/program.hpp"
+#include "common/terminal.hpp"
 #include "common/text.hpp"
 
 namespace shardtrain {
@@ -82,7 +83,7 @@ void check(const MergeRequest& request) {
 
 void average_sparse(const MergeRequest& request, const Selection& selection, const po::variables_map& given) {
   for (const auto& [name, value] : given) {
-    if (!value.defaulted() && name != "output" && name != "select" && name != "shards")
+    if (!value.defaulted() && name != "output" && name != "select" && name != "shards" && name != "quiet")
       throw InputError("--{} is for safetensors files, but {} is text", name, request.inputs.front());
   }
   if (request.shards < std::ssize(request.inputs)) {
@@ -91,9 +92,9 @@ void average_sparse(const MergeRequest& request, const Selection& selection, con
   }
   const SparseSummary summary =
       merge_sparse({request.inputs.begin(), request.inputs.end()}, request.shards, selection, request.output);
-  std::cout << std::format("wrote {}: {} of {} from {}, by {}\n", request.output, with_commas(summary.kept),
-                           counted(summary.features, "feature"), counted(request.shards, "shard"),
-                           selection.describe());
+  print_line(std::format("wrote {}: {} of {} from {}, by {}", request.output, with_commas(summary.kept),
+                         counted(summary.features, "feature"), counted(request.shards, "shard"),
+                         selection.describe()));
 }
 
 void average(const Arguments& arguments) {
@@ -103,6 +104,7 @@ void average(const Arguments& arguments) {
   std::string outer_state;
   std::string selection = Selection::usual;
   bool drops_optimizer_state = false;
+  bool as_json = false;
   po::options_description options("Options", 110);
   // clang-format off
   options.add_options()
@@ -121,8 +123,10 @@ void average(const Arguments& arguments) {
        "(default: l2 select_k 100000)")
       ("buffer", po::value(&request.buffer_patterns)->value_name("GLOB"),
        "tensors that get the mean but no outer step; may be repeated")
-      ("drop-optimizer-state", po::bool_switch(&drops_optimizer_state), "leave out tensors named optimizer/...");
+      ("drop-optimizer-state", po::bool_switch(&drops_optimizer_state), "leave out tensors named optimizer/...")
+      ("json", po::bool_switch(&as_json), "print the summary as JSON, with how far the inputs lie apart");
   // clang-format on
+  add_quiet_option(options);
   const auto given = parse_arguments(arguments, usage, options, &request.inputs);
   if (!given) return;
 
@@ -146,9 +150,13 @@ void average(const Arguments& arguments) {
   check(request);
 
   const MergeSummary summary = merge_files(request);
-  std::cout << std::format("wrote {}: {} with {} from {}, momentum {:.4g}\n", request.output,
-                           counted(summary.tensors, "tensor"), counted(summary.values, "value"),
-                           counted(std::ssize(request.inputs), "input"), summary.momentum);
+  if (as_json) {
+    std::cout << Json(summary) << "\n";
+    return;
+  }
+  print_line(std::format("wrote {}: {} with {} from {}, momentum {:.4g}", request.output,
+                         counted(summary.tensors, "tensor"), counted(summary.values, "value"),
+                         counted(std::ssize(request.inputs), "input"), summary.momentum));
 }
 
 }  // namespace

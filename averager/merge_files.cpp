@@ -20,16 +20,20 @@ MergeSummary try_merge(const MergeRequest& request, const fs::path& base) {
   const std::size_t output_station = sources.size();
   Relay relay(std::min(most_threads, allowed_cpus()), output_station + 1);
   std::array<MergePlan::Workspace, most_threads> rooms;
+  double squared_drift = 0;
   relay.run(std::ssize(plan.slices()), [&](int thread, int64_t number) {
     const Slice& slice = plan.slices()[number];
     const MergedSlice merged = plan.merge(slice, rooms[thread], [&](std::size_t source, auto bytes) {
       relay.pass(source, number, [&] { sources[source].verify(slice, bytes); });
     });
-    relay.pass(output_station, number, [&] { output.append(merged); });
+    relay.pass(output_station, number, [&] {
+      output.append(merged);
+      squared_drift += merged.squared_drift;
+    });
   });
   relay.run(std::ssize(sources), [&](int /*thread*/, int64_t source) { sources[source].finish_verifying(); });
   output.publish();
-  return plan.summary();
+  return plan.summary(squared_drift);
 }
 
 }  // namespace

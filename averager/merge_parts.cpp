@@ -12,6 +12,11 @@ namespace {
 
 using Balance = std::uint64_t;
 
+struct PartSums {
+  Balance balance = 0;
+  double squared_drift = 0;
+};
+
 void check(const MergePart& part) {
   const MergeRequest& request = part.request;
   if (!Range{0, part.count}.contains(part.number) || request.inputs.empty() ||
@@ -27,9 +32,9 @@ std::span<const Slice> slices_of(const MergePlan& plan, int64_t parts, int64_t p
 
 int64_t value_bytes(const Slice& slice) { return slice.count * size_of(slice.type); }
 
-/// A part's file has one tensor: the values and then the velocity of each slice, and at last the balance.
+/// A part's file has one tensor: the values and then the velocity of each slice, and at last its sums.
 TensorEntry tensor_for(const MergePlan& plan, std::span<const Slice> slices) {
-  int64_t bytes = sizeof(Balance);
+  int64_t bytes = sizeof(PartSums);
   for (const Slice& slice : slices) bytes += value_bytes(slice) + plan.velocity_bytes(slice);
   return {"part", ElementType::u8, {bytes}};
 }
@@ -42,9 +47,8 @@ Balance hash_of(std::size_t source, const Slice& slice, std::span<const std::byt
   return hash.value();
 }
 
-/// Returns the part's balance.
-Balance append_part(const MergePlan& plan, std::span<const Slice> slices, const fs::path& path,
-                    const MergeOutput& output) {
+PartSums append_part(const MergePlan& plan, std::span<const Slice> slices, const fs::path& path,
+                     const MergeOutput& output) {
   const TensorFile part(path);
   Verifier verifier(part);
   int64_t offset = part.locate({tensor_for(plan, slices)}, "this merge").front();
@@ -61,10 +65,10 @@ Balance append_part(const MergePlan& plan, std::span<const Slice> slices, const 
     output.append({std::span(bytes).first(value_bytes(slice)), std::span(bytes).subspan(value_bytes(slice))});
     throw_if_interrupted();
   }
-  Balance balance = 0;
-  read_on(std::as_writable_bytes(std::span(&balance, 1)));
+  PartSums sums;
+  read_on(std::as_writable_bytes(std::span(&sums, 1)));
   verifier.finish(part.file());
-  return balance;
+  return sums;
 }
 
 }  // namespace
@@ -77,12 +81,13 @@ void merge_part(const MergePart& part, const fs::path& base, const fs::path& out
   std::optional<WeightsWriter> file;
   if (!output.empty())
     file.emplace(output, std::vector{tensor_for(plan, slices)}, Metadata{}, Durability::cached);
-  Balance balance = 0;
+  PartSums sums;
 
   MergePlan::Workspace room;
   for (const Slice& slice : slices) {
     const MergedSlice merged = plan.merge(
-        slice, room, [&](std::size_t source, auto bytes) { balance += hash_of(source, slice, bytes); });
+        slice, room, [&](std::size_t source, auto bytes) { sums.balance += hash_of(source, slice, bytes); });
+    sums.squared_drift += merged.squared_drift;
     if (file) {
       file->append(merged.values);
       file->append(merged.velocity);
@@ -96,24 +101,28 @@ void merge_part(const MergePart& part, const fs::path& base, const fs::path& out
     for (const Slice& slice : plan.slices()) {
       const std::span<const std::byte> bytes = source.read(slice, room.start);
       source.verify(slice, bytes);
-      balance -= hash_of(number, slice, bytes);
+      sums.balance -= hash_of(number, slice, bytes);
       after_slice();
     }
     source.finish_verifying();
   }
   if (!file) return;
-  file->append(std::as_bytes(std::span(&balance, 1)));
+  file->append(std::as_bytes(std::span(&sums, 1)));
   file->publish();
 }
 
-void join_parts(const MergeRequest& request, const fs::path& base, const std::vector<fs::path>& parts) {
+MergeSummary join_parts(const MergeRequest& request, const fs::path& base,
+                        const std::vector<fs::path>& parts) {
   const MergePlan plan(request, base);
   const MergeOutput output = plan.begin_output();
-  Balance balance = 0;
-  for (int64_t part = 0; part < std::ssize(parts); ++part)
-    balance += append_part(plan, slices_of(plan, std::ssize(parts), part), parts[part], output);
-  if (balance != 0) throw Error("its parts have read different bytes from the same file");
+  PartSums total;
+  for (int64_t part = 0; part < std::ssize(parts); ++part) {
+    const PartSums sums = append_part(plan, slices_of(plan, std::ssize(parts), part), parts[part], output);
+    total = {total.balance + sums.balance, total.squared_drift + sums.squared_drift};
+  }
+  if (total.balance != 0) throw Error("its parts have read different bytes from the same file");
   output.publish();
+  return plan.summary(total.squared_drift);
 }
 
 }  // namespace shardtrain

@@ -18,6 +18,7 @@ void merge_part(const MergePart& part, const fs::path& base, const fs::path& out
 
 /// Writes from the files of all parts, in their order, the bytes that merge_files() would. Throws an Error,
 /// and publishes nothing, if one of them is damaged or was merged from other bytes than were verified.
-void join_parts(const MergeRequest& request, const fs::path& base, const std::vector<fs::path>& parts);
+MergeSummary join_parts(const MergeRequest& request, const fs::path& base,
+                        const std::vector<fs::path>& parts);
 
 }  // namespace shardtrain

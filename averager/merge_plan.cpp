@@ -114,8 +114,9 @@ void MergePlan::add_source(const TensorFile& file, Role role, double weight, std
   sources_.emplace_back(file, role, weight, last_offsets_, std::ssize(sources_) < most_open_files_);
 }
 
-MergeSummary MergePlan::summary() const {
-  MergeSummary summary{.tensors = std::ssize(tensors_), .momentum = step_.momentum};
+MergeSummary MergePlan::summary(double squared_drift) const {
+  MergeSummary summary{
+      .tensors = std::ssize(tensors_), .momentum = step_.momentum, .squared_drift = squared_drift};
   for (const Slice& slice : slices_) summary.values += slice.count;
   return summary;
 }
@@ -149,9 +150,10 @@ MergedSlice MergePlan::merge(const Slice& slice, Workspace& room, const OnRead& 
     }
   }
   room.merge.add(group);
+  const double squared_drift = room.merge.squared_drift();
   const std::span velocity = std::span(room.velocity).first(velocity_bytes(slice));
   if (!start.empty()) room.merge.take_outer_step(step_, start, velocity);
-  return {room.merge.finish(), velocity};
+  return {room.merge.finish(), velocity, squared_drift};
 }
 
 MergeOutput MergePlan::begin_output() const {

@@ -9,15 +9,10 @@
 
 namespace shardtrain {
 
-struct MergeSummary {
-  int64_t tensors = 0;
-  int64_t values = 0;
-  double momentum = 0;
-};
-
 struct MergedSlice {
   std::span<const std::byte> values;
   std::span<const std::byte> velocity;  ///< Empty where the outer state holds none.
+  double squared_drift = 0;
 };
 
 /// The files that a merge writes. Slices must come in their order.
@@ -48,7 +43,7 @@ class MergePlan {
   [[nodiscard]] const std::vector<Slice>& slices() const { return slices_; }
   /// The inputs in their order, then the start weights and the outer state if there are any.
   [[nodiscard]] std::vector<MergeSource>& sources() { return sources_; }
-  [[nodiscard]] MergeSummary summary() const;
+  [[nodiscard]] MergeSummary summary(double squared_drift) const;
   [[nodiscard]] int64_t velocity_bytes(const Slice& slice) const;
 
   /// Shows `on_read` each source's bytes in turn, also where there are none. The result lies in `room`.

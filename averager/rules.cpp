@@ -4,7 +4,9 @@
 
 #include <algorithm>
 #include <bit>
+#include <cmath>
 #include <cstring>
+#include <numeric>
 
 #include "averager/widest_vectors.hpp"
 #include "common/error.hpp"
@@ -47,6 +49,31 @@ void add_weighted(std::span<const SliceMerge::Addend, Count> inputs, const std::
     sums[i] = sum;
     differs[i] |= static_cast<std::uint8_t>(changed != 0);
   }
+}
+
+/// Summed in lanes, so that the loop vectorises.
+template <class Term>
+double sum_of_squares(std::size_t count, const Term& term) {
+  constexpr std::size_t lanes = 32;
+  std::array<float, lanes> sums{};
+  const auto add = [&](std::size_t first, std::size_t lane) {
+    const auto value = static_cast<float>(term(first + lane));
+    sums[lane] += value * value;
+  };
+  const std::size_t whole = count / lanes * lanes;
+  for (std::size_t first = 0; first < whole; first += lanes) {
+    for (std::size_t lane = 0; lane < lanes; ++lane) add(first, lane);
+  }
+  for (std::size_t lane = 0; lane < count - whole; ++lane) add(whole, lane);
+  return std::accumulate(sums.begin(), sums.end(), 0.0);
+}
+
+template <class T>
+double squared_distance(std::span<const std::byte> values, const std::byte* others) {
+  using Real = std::conditional_t<std::is_same_v<T, float>, float, double>;
+  return sum_of_squares(values.size() / sizeof(T), [=](std::size_t i) {
+    return static_cast<Real>(load<T>(values.data(), i)) - static_cast<Real>(load<T>(others, i));
+  });
 }
 
 /// A slice's sums, as plain pointers that a loop keeps in registers.
@@ -157,6 +184,7 @@ void SliceMerge::reset(ElementType type, MergeRule rule) {
   type_ = type;
   rule_ = rule;
   total_weight_ = 0;
+  squares_from_first_ = 0;
 }
 
 void SliceMerge::add(std::span<const Addend> inputs) {
@@ -172,11 +200,26 @@ void SliceMerge::add(std::span<const Addend> inputs) {
   }
   if (rule_ == MergeRule::maximum) return;
   visit_floating(type_, [&]<class T>(T) {
+    for (const Addend& input : rule_ == MergeRule::parameter ? inputs : inputs.first(0))
+      squares_from_first_ += input.weight * squared_distance<T>(input.values, values_.data());
     for (; inputs.size() >= best_group; inputs = inputs.subspan(best_group))
       add_weighted<T>(inputs.first<best_group>(), values_.data(), sums_.data(), differs_.data());
     for (; !inputs.empty(); inputs = inputs.subspan(1))
       add_weighted<T>(inputs.first<1>(), values_.data(), sums_.data(), differs_.data());
   });
+}
+
+double SliceMerge::squared_drift() const {
+  if (rule_ != MergeRule::parameter) return 0;
+  double mean_from_first = 0;
+  visit_floating(type_, [&]<class T>(T) {
+    mean_from_first = sum_of_squares(sums_.size(), [sums = sums_.data(), first = values_.data(),
+                                                    share = 1 / total_weight_](std::size_t i) {
+      return sums[i] * share - static_cast<double>(load<T>(first, i));
+    });
+  });
+  const double drift = squares_from_first_ / total_weight_ - mean_from_first;
+  return std::isfinite(drift) ? std::max(drift, 0.0) : 0;  // a parameter may be a mask of infinities
 }
 
 void SliceMerge::take_outer_step(const OuterStep& step, std::span<const std::byte> start,

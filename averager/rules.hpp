@@ -62,6 +62,9 @@ class SliceMerge {
   void reset(ElementType type, MergeRule rule);
   void add(std::span<const Addend> inputs);
   void add(std::span<const std::byte> values, double weight) { add(std::array{Addend{values, weight}}); }
+  /// The inputs' squared distance from their mean, as a weighted mean; 0 unless they are parameters. Ask
+  /// before the outer step.
+  [[nodiscard]] double squared_drift() const;
   /// Moves the mean by the outer step from `start`, and updates `velocity`, unless that is empty.
   void take_outer_step(const OuterStep& step, std::span<const std::byte> start,
                        std::span<std::byte> velocity);
@@ -75,6 +78,7 @@ class SliceMerge {
   std::vector<double> sums_;       ///< Empty once values_ holds the result.
   std::vector<std::uint8_t> differs_;
   double total_weight_ = 0;
+  double squares_from_first_ = 0;  ///< The inputs' squared distances from the first, weighted.
 };
 
 }  // namespace shardtrain

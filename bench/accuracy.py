@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Prints test accuracy on Fashion-MNIST against shard count and merge interval, as PyTorch judges it.
+"""Prints test accuracy on Fashion-MNIST against shard count and merge interval.
 
 A column is an interval, `epoch`, or `sync`: one shard with the batches of all. Settings may follow it:
 
@@ -15,7 +15,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
-import torch
+from measuring import read_metrics
 from workloads import ROOT, WORKLOADS, Workload
 
 EPOCHS = {"mlp": 10, "cnn": 5}
@@ -27,16 +27,14 @@ def accuracy(workload: Workload, shards: int, column: str, seed: int) -> float:
     if interval == "sync":
         plan = ["train.shards=1", "merge.every=epoch", f"train.batch_size={shards * workload.batch_size}"]
     with tempfile.TemporaryDirectory() as folder:
-        _, *arguments = workload.command(
-            Path(folder), *plan, f"train.seed={seed}", "data.valid=null", *settings
-        )
+        _, *arguments = workload.command(Path(folder), *plan, f"train.seed={seed}", *settings)
         # A worker alone gives the bits of any pool, and leaves the other cores to other runs.
         done = subprocess.run(
             [ROOT / "build/bin/shardtrain-worker", *arguments], capture_output=True, text=True
         )
         if done.returncode != 0:
             raise SystemExit(done.stderr)
-        return workload.judge(Path(folder) / "model.safetensors")
+        return 100 * read_metrics(Path(folder))[-1]["valid_accuracy"]
 
 
 def main() -> None:
@@ -45,11 +43,10 @@ def main() -> None:
     )
     parser.add_argument("workload", choices=EPOCHS)
     parser.add_argument("--shards", type=int, nargs="+", default=[2, 4, 8, 16, 32])
-    parser.add_argument("--columns", nargs="+", default=["epoch", "15", "4", "sync"])
+    parser.add_argument("--columns", nargs="+", default=["epoch", "15", "sync train.optimizer.lr=6e-3"])
     parser.add_argument("--seeds", type=int, default=3, help="how many to average")
     arguments = parser.parse_args()
     workload = replace(WORKLOADS[arguments.workload], epochs=EPOCHS[arguments.workload])
-    torch.set_num_threads(1)
 
     print("| Shards |", " | ".join(arguments.columns), "|\n|" + "---|" * (len(arguments.columns) + 1))
     with ThreadPoolExecutor(os.process_cpu_count()) as pool:

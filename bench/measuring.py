@@ -1,4 +1,4 @@
-"""What the benchmarks of input and growth share."""
+"""What the benchmarks share."""
 
 import json
 import os

@@ -55,6 +55,10 @@ def as_pictures(stored: NDArray[Any]) -> torch.Tensor:
     return torch.from_numpy(stored).unsqueeze(-3) * 0.0039216
 
 
+def as_standardized_pictures(stored: NDArray[Any]) -> torch.Tensor:
+    return (torch.from_numpy(stored).unsqueeze(-3) - 72.94) / 90.02
+
+
 def as_cubes(stored: NDArray[Any]) -> torch.Tensor:
     return torch.from_numpy(stored).float().movedim(-1, -4)
 
@@ -106,7 +110,13 @@ class Workload:
 
 
 WORKLOADS = {
-    "mlp": Workload(perceptron, "fashion-mnist-mlp.yaml", epochs=10, settings=("merge.every=120",)),
+    "mlp": Workload(
+        perceptron,
+        "fashion-mnist-mlp.yaml",
+        epochs=10,
+        settings=("merge.every=120",),
+        as_inputs=as_standardized_pictures,
+    ),
     "cnn": Workload(cnn, "fashion-mnist.yaml", epochs=3),
     "cosmoflow": Workload(
         cosmoflow,

@@ -1,12 +1,22 @@
+add_library(shardtrain_events STATIC history/event.proto history/event_records.cpp)
+protobuf_generate(TARGET shardtrain_events APPEND_PATH)
+target_include_directories(shardtrain_events SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
+target_link_libraries(shardtrain_events PRIVATE Boost::headers protobuf::libprotobuf-lite)
+
 add_library(shardtrain_common STATIC
   config/combinations.cpp config/config.cpp config/config_file.cpp config/cosmoflow_yaml.cpp
-  config/data_schema.cpp config/launch_schema.cpp config/node.cpp config/rules.cpp config/schema.cpp
+  config/data_schema.cpp config/json_schema.cpp config/launch_schema.cpp config/node.cpp config/rules.cpp
+  config/schema.cpp
+  history/chronicle.cpp history/curve.cpp history/event_file.cpp history/history.cpp history/measure.cpp
+  history/time_keeper.cpp history/timeline.cpp
   pool/doorbell.cpp pool/noticeboard.cpp
-  run/changes.cpp run/claim.cpp run/commit.cpp run/outputs.cpp run/play_round.cpp run/round.cpp
-  run/run.cpp run/run_options.cpp run/work_dir.cpp
+  report/axis.cpp report/charts.cpp report/html.cpp report/page.cpp report/settings.cpp report/verdict.cpp
+  run/changes.cpp run/claim.cpp run/commit.cpp run/descriptions.cpp run/narrator.cpp run/outputs.cpp
+  run/play_round.cpp run/round.cpp run/run.cpp run/run_options.cpp run/work_dir.cpp
   augmentation.cpp checksum.cpp cosmoflow.cpp data_fingerprint.cpp data_index.cpp element_type.cpp failure.cpp
   files.cpp host.cpp interrupt.cpp metrics.cpp model_fit.cpp network.cpp plugin_library.cpp preprocessing.cpp
-  program.cpp safetensors.cpp setup.cpp shard_plan.cpp tally.cpp task.cpp text.cpp weights.cpp xxh3.cpp)
+  program.cpp safetensors.cpp setup.cpp shard_plan.cpp tally.cpp task.cpp terminal.cpp text.cpp weights.cpp
+  xxh3.cpp)
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
   target_sources(shardtrain_common PRIVATE xxh3_avx2.cpp)
   set_source_files_properties(xxh3_avx2.cpp PROPERTIES COMPILE_OPTIONS -mavx2 SKIP_PRECOMPILE_HEADERS ON)
@@ -14,7 +24,7 @@ endif()
 target_include_directories(shardtrain_common SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR})
 target_link_libraries(shardtrain_common
   PUBLIC Boost::program_options nlohmann_json::nlohmann_json Threads::Threads yaml-cpp::yaml-cpp
-  PRIVATE ${CMAKE_DL_LIBS})
+  PRIVATE shardtrain_events ${CMAKE_DL_LIBS})
 target_precompile_headers(shardtrain_common PRIVATE ${SHARDTRAIN_HEADERS})
 
 add_library(shardtrain_process STATIC process.cpp)
@@ -32,4 +42,6 @@ foreach(source IN LISTS sources)
   string(SHA1 build ${build}${hash})
 endforeach()
 string(SUBSTRING ${build} 0 10 build)
-set_source_files_properties(host.cpp PROPERTIES COMPILE_DEFINITIONS SHARDTRAIN_BUILD="${build}")
+set(libraries "LibTorch ${Torch_VERSION}, HDF5 ${HDF5_VERSION}, MPI ${MPI_CXX_VERSION}")
+set_property(SOURCE host.cpp PROPERTY COMPILE_DEFINITIONS
+  SHARDTRAIN_BUILD="${build}" SHARDTRAIN_LIBRARIES="${libraries}")

@@ -6,14 +6,15 @@ namespace shardtrain {
 namespace {
 
 const std::string checksum_key = "shardtrain.xxh3";
-const std::string zeros(16, '0');
+const std::string blank_checksum(16, '0');
 
 /// Zeroes the checksum's digits, and returns where they are.
 std::optional<std::size_t> blank_out(std::string& header) {
   const std::string opening = '"' + checksum_key + R"(":")";
   const std::size_t key = header.find(opening);
-  if (key == std::string::npos || key + opening.size() + zeros.size() >= header.size()) return std::nullopt;
-  header.replace(key + opening.size(), zeros.size(), zeros);
+  if (key == std::string::npos || key + opening.size() + blank_checksum.size() >= header.size())
+    return std::nullopt;
+  header.replace(key + opening.size(), blank_checksum.size(), blank_checksum);
   return key + opening.size();
 }
 
@@ -65,7 +66,7 @@ TensorFile open_verified(const fs::path& path) {
 WeightsWriter::WeightsWriter(const fs::path& path, const std::vector<TensorEntry>& tensors, Metadata metadata,
                              Durability durability)
     : file_(path, durability) {
-  metadata[checksum_key] = zeros;
+  metadata[checksum_key] = blank_checksum;
   begin(encode_header(tensors, metadata));
 }
 

@@ -24,6 +24,19 @@ class Stopwatch {
   std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
 };
 
+/// Adds its own lifetime to a total.
+class Stint {
+ public:
+  explicit Stint(double& total_seconds) : total_seconds_(&total_seconds) {}
+  Stint(const Stint&) = delete;
+  Stint& operator=(const Stint&) = delete;
+  ~Stint() { *total_seconds_ += clock_.seconds(); }
+
+ private:
+  double* total_seconds_;
+  Stopwatch clock_;
+};
+
 /// Counts the time that a polling loop was able to watch something. A pause between two calls, as when the
 /// file server stalls or the process is stopped, counts as at most `longest_step`.
 class WatchClock {

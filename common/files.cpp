@@ -32,6 +32,14 @@ Descriptor open_file(const fs::path& path, int flags) {
   return Descriptor(number);
 }
 
+void write_all(const Descriptor& file, std::span<const std::byte> bytes, const fs::path& path) {
+  while (!bytes.empty()) {
+    const ssize_t count = TEMP_FAILURE_RETRY(::write(file.number(), bytes.data(), bytes.size()));
+    if (count < 0) throw_file_error("write", path);
+    bytes = bytes.subspan(count);
+  }
+}
+
 InputFile::InputFile(fs::path path) : path_(std::move(path)), descriptor_(open_file(path_, O_RDONLY)) {}
 
 std::int64_t InputFile::size() const {
@@ -73,12 +81,8 @@ PendingFile::~PendingFile() {
 }
 
 void PendingFile::append(std::span<const std::byte> bytes) {
-  while (!bytes.empty()) {
-    const ssize_t count = TEMP_FAILURE_RETRY(::write(descriptor_.number(), bytes.data(), bytes.size()));
-    if (count < 0) throw_file_error("write", target_);
-    bytes = bytes.subspan(count);
-    size_ += count;
-  }
+  write_all(descriptor_, bytes, target_);
+  size_ += std::ssize(bytes);
   if (durability_ == Durability::synced) write_behind();
 }
 
@@ -175,10 +179,10 @@ void write_json(const fs::path& path, const Json& json, Durability durability) {
   write_text(path, json.dump(1, ' ', false, Json::error_handler_t::replace) + "\n", durability);
 }
 
-std::string seal(Json record) {
+std::string seal(Json record, int indent) {
   record = Json::parse(record.dump(-1, ' ', false, Json::error_handler_t::replace));  // as it will be read
   record["checksum"] = fingerprint(record.dump());
-  return record.dump(1) + "\n";
+  return record.dump(indent) + "\n";
 }
 
 Json read_sealed(const fs::path& path) {

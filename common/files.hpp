@@ -38,6 +38,8 @@ class Descriptor {
 /// Throws "cannot <action> <path>: <errno's text>" as a std::system_error.
 [[noreturn]] void throw_file_error(std::string_view action, const fs::path& path);
 Descriptor open_file(const fs::path& path, int flags);
+/// `path` is for the message.
+void write_all(const Descriptor& file, std::span<const std::byte> bytes, const fs::path& path);
 
 class InputFile {
  public:
@@ -101,7 +103,7 @@ void write_text(const fs::path& path, std::string_view text, Durability durabili
 void write_json(const fs::path& path, const Json& json, Durability durability = Durability::synced);
 
 /// A JSON object with a checksum, for records whose damage must not go unnoticed.
-std::string seal(Json record);
+std::string seal(Json record, int indent = 1);
 Json read_sealed(const fs::path& path);
 
 /// Makes a directory that its owner alone can write, and says whether it is new. Refuses a link in its place.

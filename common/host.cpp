@@ -45,6 +45,10 @@ std::string build_name() {
   return name;
 }
 
+std::string describe_versions() {
+  return std::format("shardtrain {}, {}", build_name(), SHARDTRAIN_LIBRARIES);
+}
+
 std::vector<int> allowed_cpu_list() {
   cpu_set_t cpus;
   const bool is_known = ::sched_getaffinity(0, sizeof cpus, &cpus) == 0;  // not with over 1,024 CPUs
@@ -61,10 +65,18 @@ std::filesystem::path sibling_program(std::string_view name) {
   return std::filesystem::read_symlink("/proc/self/exe").parent_path() / name;
 }
 
-std::string log_heading(const std::vector<std::string>& command) {
-  const auto now = std::chrono::floor<std::chrono::seconds>(std::chrono::system_clock::now());
-  return std::format("# {}\n# on {} at {:%F %T} UTC, shardtrain {}\n", shell_command(command), host_name(),
-                     now, build_name());
+std::string date_and_time() {
+  return std::format("{:%F %T} UTC",
+                     std::chrono::floor<std::chrono::seconds>(std::chrono::system_clock::now()));
+}
+
+std::string log_heading() {
+  std::vector<std::string> command;
+  std::ifstream words("/proc/self/cmdline");
+  for (std::string word; std::getline(words, word, '\0');) command.push_back(word);
+  command.at(0) = std::filesystem::read_symlink("/proc/self/exe");
+  return std::format("# {}\n# on {} at {}, shardtrain {}\n", shell_command(command), host_name(),
+                     date_and_time(), build_name());
 }
 
 std::string process_space() {

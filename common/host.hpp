@@ -15,14 +15,18 @@ std::string node_name();
 double host_memory();
 /// The version, and a hash of the sources and the LibTorch that the programs were built from.
 std::string build_name();
+/// That, and the versions of the libraries.
+std::string describe_versions();
 /// The CPUs that this process may run on.
 std::vector<int> allowed_cpu_list();
 int allowed_cpus();
 /// Another of shardtrain's programs, which are installed side by side.
 std::filesystem::path sibling_program(std::string_view name);
 
-/// The lines that open a log: the command that made it, where and when.
-std::string log_heading(const std::vector<std::string>& command);
+/// "2025-03-01 14:02:11 UTC"
+std::string date_and_time();
+/// The lines that open a log: this process's command, where and when.
+std::string log_heading();
 
 /// Names the kernel and process-id namespace, within which process ids mean the same.
 std::string process_space();

@@ -26,6 +26,14 @@ struct MergeRequest {
 SHARDTRAIN_RECORD(MergeRequest, inputs, samples, output, keeps_optimizer_state, buffer_patterns, outer,
                   shards, start, outer_state_in, outer_state_out)
 
+struct MergeSummary {
+  int64_t tensors = 0;
+  int64_t values = 0;
+  double momentum = 0;
+  double squared_drift = 0;  ///< See SliceMerge::squared_drift(). Summed over all parameters.
+};
+SHARDTRAIN_RECORD(MergeSummary, tensors, values, momentum, squared_drift)
+
 /// One of `count` ranges of a merge's output.
 struct MergePart {
   MergeRequest request;

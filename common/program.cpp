@@ -1,20 +1,71 @@
 #include "common/program.hpp"
 
 #include <boost/program_options/parsers.hpp>
+#include <boost/program_options/value_semantic.hpp>
 #include <csignal>
 #include <iostream>
 
 #include "common/error.hpp"
 #include "common/failure.hpp"
 #include "common/interrupt.hpp"
+#include "common/terminal.hpp"
 #include "common/text.hpp"
 
 namespace shardtrain {
+namespace {
+
+constexpr std::string_view completion_flag = "--complete=";
+
+void add_verbosity_option(po::options_description& options, const char* name, Verbosity level,
+                          const char* help) {
+  const auto choose = [level](bool is_given) {
+    if (is_given && std::exchange(verbosity(), level) != Verbosity::normal)
+      throw InputError("expected either --quiet or --verbose, found both");
+  };
+  options.add_options()(name, po::bool_switch()->notifier(choose), help);
+}
+
+Arguments long_flags(const po::options_description& options) {
+  Arguments flags;
+  for (const auto& option : options.options()) flags.push_back("--" + option->long_name());
+  return flags;
+}
+
+/// Where it prints nothing, the shell offers file names.
+void print_completions(const std::string& words, const po::options_description& options,
+                       const ValueHints& hints) {
+  const std::string previous = words.substr(0, words.find(' '));
+  const std::string typed = words.substr(words.find(' ') + 1);
+  const po::option_description* option =
+      previous.starts_with('-')
+          ? options.find_nothrow(previous.substr(previous.starts_with("--") ? 2 : 0), false)
+          : nullptr;
+  Arguments candidates;
+  if (option != nullptr && option->semantic()->min_tokens() > 0) {
+    if (hints) candidates = hints(option->long_name(), typed);
+  } else if (typed.starts_with('-')) {
+    candidates = long_flags(options);
+  }
+  for (const std::string& candidate : candidates) {
+    if (candidate.starts_with(typed)) std::cout << candidate << "\n";
+  }
+}
+
+}  // namespace
+
+void add_quiet_option(po::options_description& options) {
+  add_verbosity_option(options, "quiet", Verbosity::quiet, "print only warnings and errors");
+}
+
+void add_verbosity_options(po::options_description& options) {
+  add_quiet_option(options);
+  add_verbosity_option(options, "verbose", Verbosity::verbose, "also print every merge, and what workers do");
+}
 
 int run_program(std::string_view name, int argc, char** argv,
                 const std::function<void(const Arguments&)>& body) {
   const auto fail = [&](std::string_view message, int status) {
-    std::cerr << std::format("{}: {}\n", name, message);
+    print_error(name, message);
     return status;
   };
   // A reader of our output that goes away, as `head` does, should not end a run.
@@ -34,18 +85,21 @@ int run_program(std::string_view name, int argc, char** argv,
 }
 
 std::optional<po::variables_map> parse_arguments(const Arguments& arguments, std::string_view usage,
-                                                 po::options_description options, Arguments* operands) {
+                                                 po::options_description options, Arguments* operands,
+                                                 const ValueHints& hints) {
   options.add_options()("version", "print the version")("help,h", "print this help");
+  if (arguments.size() == 1 && arguments.front().starts_with(completion_flag)) {
+    print_completions(arguments.front().substr(completion_flag.size()), options, hints);
+    return std::nullopt;
+  }
   // With abbreviations, a new flag could change what an old script means.
   constexpr int style = po::command_line_style::unix_style ^ po::command_line_style::allow_guessing;
   po::parsed_options parsed(&options);
   try {
     parsed = po::command_line_parser(arguments).options(options).style(style).run();
   } catch (const po::unknown_option& error) {
-    std::vector<std::string> known;
-    for (const auto& option : options.options()) known.push_back("--" + option->long_name());
     const std::string given = error.get_option_name().substr(0, error.get_option_name().find('='));
-    throw InputError("unknown option {}; {}", quote(given), suggest(given, known));
+    throw InputError("unknown option {}; {}", quote(given), suggest(given, long_flags(options)));
   }
 
   po::variables_map given;

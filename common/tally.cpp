@@ -33,6 +33,11 @@ Tally& Tally::operator+=(const Tally& other) {
   data_wait_seconds += other.data_wait_seconds;
   add_each(scores, other.scores);
   for (const auto& [name, sum] : other.reported) reported[name] += sum;
+  exchange_seconds += other.exchange_seconds;
+  learning_rate += other.learning_rate;
+  gradient_norm += other.gradient_norm;
+  gradient_norms += other.gradient_norms;
+  squared_drift += other.squared_drift;
   return *this;
 }
 

@@ -35,10 +35,17 @@ struct Tally {
   double data_wait_seconds = 0;
   std::vector<Score> scores;               ///< For each target.
   std::map<std::string, double> reported;  ///< The metrics of worker.command.
+  double exchange_seconds = 0;             ///< Spent loading and saving weights, and waiting for other ranks.
+  double learning_rate = 0;
+  // Summed over the few steps at which the norm is measured:
+  double gradient_norm = 0;
+  std::int64_t gradient_norms = 0;
+  double squared_drift = 0;  ///< See SliceMerge::squared_drift(). Summed over all parameters.
 
   Tally& operator+=(const Tally& other);
   [[nodiscard]] double mean_loss() const { return loss / static_cast<double>(samples); }
 };
-SHARDTRAIN_RECORD(Tally, samples, loss, seconds, data_wait_seconds, scores, reported)
+SHARDTRAIN_RECORD(Tally, samples, loss, seconds, data_wait_seconds, scores, reported, exchange_seconds,
+                  learning_rate, gradient_norm, gradient_norms, squared_drift)
 
 }  // namespace shardtrain

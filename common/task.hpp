@@ -114,8 +114,10 @@ struct Result {
   std::vector<Tally> parts;  ///< Each rank's.
   std::string outer_state;
   std::vector<std::string> shard_states;
+
+  std::string device;  ///< "CPU", "GPU 2"
 };
 SHARDTRAIN_RECORD(Result, task_id, shard, tally, weights, host, gpus, data_fingerprint, statistics, warnings,
-                  fault, end_step, parts, outer_state, shard_states)
+                  fault, end_step, parts, outer_state, shard_states, device)
 
 }  // namespace shardtrain

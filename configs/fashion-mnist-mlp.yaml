@@ -4,7 +4,7 @@
 data:
   train: ../data/fashion-mnist/train.h5
   valid: ../data/fashion-mnist/test.h5
-  inputs: [{dataset: images, scale: 0.0039216}]
+  inputs: [{dataset: images, shape: [1, 28, 28], standardize: true}]
   targets: [labels]
 
 model:

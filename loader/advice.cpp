@@ -3,6 +3,7 @@
 #include <set>
 #include <span>
 
+#include "common/run/round.hpp"
 #include "common/shard_plan.hpp"
 #include "common/text.hpp"
 
@@ -50,6 +51,21 @@ std::optional<std::string> find_leaked_target(const Setup& setup) {
   return std::nullopt;
 }
 
+/// docs/choosing.md has the measurements behind these numbers.
+std::optional<std::string> doubt_merge_interval(const Setup& setup) {
+  constexpr int many_shards = 8;
+  constexpr int64_t enough_merges = 8;
+  constexpr int64_t shortest_interval = 15;
+  const int shards = setup.config.train.shards;
+  const int64_t steps = steps_per_epoch(setup, shards);
+  if (shards < many_shards || setup.config.merge.mode == MergeMode::mpi_gradients ||
+      merges_per_epoch(setup) > 1 || steps < 2 * shortest_interval)
+    return std::nullopt;
+  return std::format(
+      "{} that merge only once an epoch drift apart, which costs accuracy; try --set merge.every={}",
+      counted(shards, "shard"), std::max(shortest_interval, divide_up(steps, enough_merges)));
+}
+
 }  // namespace
 
 std::vector<std::string> advice_on(const ConfigFile& config, const Setup& setup) {
@@ -57,6 +73,7 @@ std::vector<std::string> advice_on(const ConfigFile& config, const Setup& setup)
   if (const auto& claims = config.cosmoflow()) advice = doubts_about(*claims, setup);
   if (const auto leaked = find_leaked_target(setup))
     advice.push_back(*leaked + " is a target, and also among the inputs; `exclude` takes it out of those");
+  if (const auto doubt = doubt_merge_interval(setup)) advice.push_back(*doubt);
   const TrainConfig& train = setup.config.train;
   if (const ConfigNode* rate = config.at("train.optimizer").child("lr");
       rate != nullptr && train.schedule.name == ScheduleName::piecewise &&

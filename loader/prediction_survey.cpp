@@ -1,9 +1,8 @@
 #include "loader/prediction_survey.hpp"
 
-#include <iostream>
-
 #include "common/augmentation.hpp"
 #include "common/preprocessing.hpp"
+#include "common/terminal.hpp"
 #include "common/text.hpp"
 #include "loader/column.hpp"
 #include "loader/indexer.hpp"
@@ -40,9 +39,8 @@ void take_scales(const ColumnFacts& facts, std::size_t number, Setup& setup) {
   const auto scales = [](auto& column) { return std::tie(column.transform, column.scale, column.offset); };
   const ColumnConfig typed = setup.column(Split::train, number);
   if (scales(typed) == scales(facts)) return;
-  std::cerr << std::format(
-      "warning: using the run's transform {}, scale {} and offset {} for {}, not the config's\n",
-      facts.transform, facts.scale, facts.offset, quote(typed.dataset.front()));
+  print_warning(std::format("using the run's transform {}, scale {} and offset {} for {}, not the config's",
+                            facts.transform, facts.scale, facts.offset, quote(typed.dataset.front())));
   DataConfig& data = setup.config.data;
   for (SplitConfig* split : {&data.train, data.valid ? &*data.valid : &data.train}) {
     ColumnConfig& column =

@@ -14,8 +14,8 @@ target_include_directories(shardtrain_dtrain SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR
 target_link_libraries(shardtrain_dtrain PUBLIC shardtrain_orchestration shardtrain_sparse)
 
 add_executable(orchestrate
-  commands/cancel.cpp commands/dry_run.cpp commands/inspect.cpp commands/starter_config.cpp
-  commands/status.cpp commands/submit.cpp commands/train.cpp main.cpp)
+  commands/cancel.cpp commands/dry_run.cpp commands/inspect.cpp commands/report.cpp commands/schema.cpp
+  commands/starter_config.cpp commands/status.cpp commands/submit.cpp commands/train.cpp main.cpp)
 target_link_libraries(orchestrate PRIVATE shardtrain_dtrain shardtrain_orchestration)
 
 shardtrain_reuse_headers(shardtrain_dtrain shardtrain_orchestration orchestrate)

@@ -5,11 +5,7 @@
 
 #include <algorithm>
 #include <cmath>
-#include <cstdlib>
-#include <iostream>
 
-#include "common/host.hpp"
-#include "common/run/outputs.hpp"
 #include "common/text.hpp"
 
 namespace shardtrain {
@@ -17,11 +13,6 @@ namespace {
 
 constexpr double seconds_between_bars = 0.1;
 constexpr double seconds_between_lines = 60;
-
-bool can_redraw() {
-  const char* kind = std::getenv("TERM");
-  return ::isatty(STDOUT_FILENO) == 1 && (kind == nullptr || std::string_view(kind) != "dumb");
-}
 
 int terminal_columns() {
   winsize size{};
@@ -58,64 +49,29 @@ std::string progress_line(const Progress& progress, int columns) {
   return columns == 0 ? line : line.substr(0, columns - 1);
 }
 
-Console::Console(const Run& run, const std::vector<std::string>& command)
-    : run_(&run), log_(run.work().run_log(), std::ios::app), is_terminal_(can_redraw()) {
-  std::error_code ignored;
-  fs::permissions(run.work().run_log(), fs::perms::group_write | fs::perms::others_write,
-                  fs::perm_options::remove, ignored);
-  log_ << log_heading(command);
-}
-
-void Console::say(const std::string& line) {
-  erase_bar();
-  std::cout << line << '\n' << std::flush;
-  log_only(line);
-}
-
-void Console::warn(const std::string& line) {
-  erase_bar();
-  std::cerr << "warning: " + line + "\n";
-  log_only("warning: " + line);
-}
-
-void Console::log_only(const std::string& line) { log_ << line << '\n' << std::flush; }
-
-void Console::say_unless_terminal(const std::string& line) {
-  if (is_terminal_) return log_only(line);
-  say(line);
-  since_shown_.restart();
-}
-
 void Console::note(const std::string& line) {
-  if (run_->setup().config.launch.is_local()) return log_only(line);
-  say(line);
+  run().setup().config.launch.is_local() ? say_if_verbose(line) : say(line);
 }
 
 bool Console::wants_progress() const {
-  return since_shown_.seconds() >= (is_terminal_ ? seconds_between_bars : seconds_between_lines);
+  return since_shown_.seconds() >= (can_redraw() ? seconds_between_bars : seconds_between_lines);
 }
 
 void Console::show_progress(Progress progress, const std::vector<JobView>& jobs) {
-  if (!run_->setup().config.launch.is_local()) progress.jobs = summarise(jobs);
-  if (!is_terminal_) return say_unless_terminal(progress_line(progress, 0));
-  std::cout << '\r' << progress_line(progress, terminal_columns()) << "\x1b[K" << std::flush;
-  shows_bar_ = true;
+  if (!run().setup().config.launch.is_local()) progress.jobs = summarise(jobs);
+  can_redraw() ? draw_status_line(progress_line(progress, terminal_columns()))
+               : say(progress_line(progress, 0));
   since_shown_.restart();
 }
 
 void Console::show_commit() {
-  const Setup& setup = run_->setup();
-  if (is_merge_news(setup, run_->last_commit()))
-    say_unless_terminal(describe_merge(setup, run_->last_commit()));
-  if (!run_->last_commit().ends_epoch()) return;
-  say(describe_epoch(setup, run_->last_commit()));
-  if (!is_terminal_) since_shown_.restart();
+  if (tell_commit() && !can_redraw()) since_shown_.restart();
 }
 
 Progress Console::measure(TaskKind kind, int64_t samples_done) {
-  const Commit& last = run_->last_commit();
-  const int epochs = run_->setup().config.train.epochs;
-  const int64_t per_epoch = run_->setup().train.samples();
+  const Commit& last = run().last_commit();
+  const int epochs = run().setup().config.train.epochs;
+  const int64_t per_epoch = run().setup().train.samples();
   int64_t in_epoch = last.position.step == 0 ? 0 : last.epoch.training.samples;
   if (kind != TaskKind::trial)
     in_epoch = kind == TaskKind::train ? std::min(in_epoch + samples_done, per_epoch) : per_epoch;
@@ -136,10 +92,6 @@ Progress Console::measure(TaskKind kind, int64_t samples_done) {
     progress.seconds_left = static_cast<double>(epochs * per_epoch - trained) / rate;
   }
   return progress;
-}
-
-void Console::erase_bar() {
-  if (std::exchange(shows_bar_, false)) std::cout << "\r\x1b[K" << std::flush;
 }
 
 }  // namespace shardtrain

@@ -1,11 +1,10 @@
 #pragma once
 
-#include <fstream>
 #include <optional>
 #include <string>
 
 #include "common/clock.hpp"
-#include "common/run/run.hpp"
+#include "common/run/narrator.hpp"
 #include "orchestrator/pool/pool_status.hpp"
 
 namespace shardtrain {
@@ -23,20 +22,10 @@ struct Progress {
 /// With a bar if there is room within `columns`; without, and uncut, if that is 0.
 std::string progress_line(const Progress& progress, int columns);
 
-/// Tells the user what happens: on a terminal with one line that is redrawn, elsewhere in plain lines.
-/// The run's log gets the plain lines either way.
-class Console {
+/// A narrator that also shows progress: on a terminal in one line that is redrawn, elsewhere now and then.
+class Console : public Narrator {
  public:
-  /// `run` must outlive the console.
-  Console(const Run& run, const std::vector<std::string>& command);
-  Console(const Console&) = delete;
-  Console& operator=(const Console&) = delete;
-  ~Console() { erase_bar(); }
-
-  void say(const std::string& line);
-  void warn(const std::string& line);
-  /// For what the terminal is told in another way.
-  void log_only(const std::string& line);
+  explicit Console(Run& run) : Narrator(run, /*has_status_line=*/true) {}
 
   /// The comings and goings of workers, which are news on a cluster and noise on one host.
   void note(const std::string& line);
@@ -48,13 +37,6 @@ class Console {
   void show_commit();
 
  private:
-  void say_unless_terminal(const std::string& line);
-  void erase_bar();
-
-  const Run* run_;
-  std::ofstream log_;
-  bool is_terminal_;
-  bool shows_bar_ = false;
   Stopwatch since_shown_;
   std::optional<int64_t> first_samples_;  ///< When the first progress was seen; the rate leaves out start-up.
   Stopwatch since_first_samples_;

@@ -1,4 +1,6 @@
+#include <iostream>
 #include <map>
+#include <ranges>
 
 #include "common/text.hpp"
 #include "orchestrator/commands/commands.hpp"
@@ -8,19 +10,23 @@ namespace shardtrain {
 namespace {
 
 void orchestrate(const Arguments& arguments) {
-  if (arguments.empty() || arguments.front().starts_with('-'))
-    return is_dtrain_command(arguments) ? dtrain_command(arguments) : train_command(arguments);
-  const std::map<std::string, void (*)(const Arguments&)> commands{{"submit", submit_command},
-                                                                   {"run-submitted", run_submitted_command},
-                                                                   {"status", status_command},
-                                                                   {"cancel", cancel_command},
-                                                                   {"inspect", inspect_command}};
-  const auto command = commands.find(arguments.front());
-  if (command == commands.end()) {
-    throw InputError("unknown command {}; {}", quote(arguments.front()),
-                     suggest(arguments.front(), {"submit", "status", "cancel", "inspect", "-c CONFIG"}));
+  const std::map<std::string, void (*)(const Arguments&)> commands{
+      {"submit", submit_command}, {"status", status_command},   {"cancel", cancel_command},
+      {"report", report_command}, {"inspect", inspect_command}, {"schema", schema_command}};
+  const std::string first = arguments.empty() ? "-" : arguments.front();
+  if (first == "--commands") {  // for scripts/completion.bash
+    for (const std::string& name : std::views::keys(commands)) std::cout << name << "\n";
+    return;
   }
-  command->second({arguments.begin() + 1, arguments.end()});
+  if (first.starts_with('-'))
+    return is_dtrain_command(arguments) ? dtrain_command(arguments) : train_command(arguments);
+
+  const Arguments rest(arguments.begin() + 1, arguments.end());
+  if (first == "run-submitted") return run_submitted_command(rest);
+  if (const auto command = commands.find(first); command != commands.end()) return command->second(rest);
+  Arguments known{"-c CONFIG"};
+  std::ranges::copy(std::views::keys(commands), std::back_inserter(known));
+  throw InputError("unknown command {}; {}", quote(first), suggest(first, known));
 }
 
 }  // namespace

@@ -67,9 +67,7 @@ Needs estimate_needs(const Setup& setup) {
   const double exchange =
       merge.mode == MergeMode::mpi_gradients ? parameters : 2 * merged + (merged + outer) / shards;
 
-  const int64_t steps = steps_per_epoch(setup, config.train.shards);
-  const auto rounds_per_epoch =
-      static_cast<double>(merge.uses_mpi() ? 1 : divide_up(steps, merge.every.value_or(steps)));
+  const auto rounds_per_epoch = static_cast<double>(merge.uses_mpi() ? 1 : merges_per_epoch(setup));
   return {.buffers = config.worker ? 0 : static_cast<double>(buffer_budget(setup)),
           .model = weights + parameters + state + (merge.uses_mpi() ? exchange : 0),
           .activations = activations,

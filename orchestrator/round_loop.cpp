@@ -84,6 +84,7 @@ int pool_size(const LaunchConfig& launch, int shards, int gpus) {
 }
 
 void train(Run& run, Console& console, bool has_successor) {
+  run.chronicle().note_start();
   train_on_one_pool(run, console, has_successor);
   while (!run.is_finished()) train_on_one_pool(run, console, has_successor);
 }

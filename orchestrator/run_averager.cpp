@@ -7,8 +7,8 @@
 
 namespace shardtrain {
 
-void run_averager(const WorkDir& work, const MergeRequest& request) {
-  Command command{{sibling_program("shardtrain-averager")}, work.root()};
+MergeSummary run_averager(const WorkDir& work, const MergeRequest& request) {
+  Command command{{sibling_program("shardtrain-averager"), "--json"}, work.root()};
   const auto add = [&](const std::string& flag, const std::string& value) {
     if (!value.empty()) command.words.insert(command.words.end(), {flag, value});
   };
@@ -31,6 +31,7 @@ void run_averager(const WorkDir& work, const MergeRequest& request) {
   for (int kills = 1; outcome.status.signal != 0 && kills < most_kills; ++kills)
     outcome = run_command(command);
   if (!outcome.is_success()) throw Error("the merge in {} failed: {}", work.root().string(), outcome.words());
+  return Json::parse(outcome.output);
 }
 
 }  // namespace shardtrain

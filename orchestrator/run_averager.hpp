@@ -6,6 +6,6 @@
 namespace shardtrain {
 
 /// Has shardtrain-averager carry out a request whose paths are relative to `work`.
-void run_averager(const WorkDir& work, const MergeRequest& request);
+MergeSummary run_averager(const WorkDir& work, const MergeRequest& request);
 
 }  // namespace shardtrain

@@ -1,10 +1,19 @@
 # Sourced by the other scripts: creates the conda environment when needed and puts it on PATH.
-# Sets $root, the checkout, and $environment, which SHARDTRAIN_ENV moves off a small home quota.
+# Sets $root, the checkout; $build; and $environment, which SHARDTRAIN_ENV moves off a small home quota.
+# A first argument of --cuda chooses the CUDA LibTorch, and is left in $variant.
 
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
-environment=$(realpath -m "${SHARDTRAIN_ENV:-$root/.conda}")
+variant=
+if [[ ${1-} == --cuda ]]; then
+  variant=$1
+  shift
+fi
+environment=$(realpath -m "${SHARDTRAIN_ENV:-$root/.conda${variant:+-cuda}}")
+build=$root/build${variant:+/cuda}
 
-create_environment() {
+# provide_environment PREFIX SPECIFICATION: the second is the text of an environment file.
+provide_environment() {
+  [[ ! -f $1/environment.yml || $(<"$1/environment.yml") != "$2" ]] || return 0
   local tool
   tool=$(type -P micromamba || type -P mamba || type -P conda) || {
     echo "shardtrain's compiler and libraries come from conda-forge, but none of micromamba, mamba" >&2
@@ -12,21 +21,31 @@ create_environment() {
     echo "root: https://mamba.readthedocs.io/en/latest/installation/micromamba-installation.html" >&2
     exit 2
   }
-  echo "Installing environment.yml (4 GB) into $environment with ${tool##*/}"
-  local action=create
-  [[ ! -d $environment/conda-meta ]] || action=update
+  echo "Installing packages into $1 with ${tool##*/}"
+  local action=create file
+  [[ ! -d $1/conda-meta ]] || action=update
+  file=$(mktemp --suffix=.yml)
+  echo "$2" >"$file"
   # A login node's GPU driver, or its absence, should not change what gets installed.
-  export CONDA_OVERRIDE_CUDA=""
+  local -x CONDA_OVERRIDE_CUDA=${variant:+12.9}
   case ${tool##*/}-$action in
-    micromamba-create) "$tool" create --yes --quiet --prefix "$environment" --file "$root/environment.yml" ;;
-    micromamba-update) "$tool" install --yes --quiet --prefix "$environment" --file "$root/environment.yml" ;;
-    *) CONDA_ALWAYS_YES=true MAMBA_ALWAYS_YES=true \
-      "$tool" env "$action" --quiet --prefix "$environment" --file "$root/environment.yml" ;;
+    micromamba-create) "$tool" create --yes --quiet --prefix "$1" --file "$file" ;;
+    micromamba-update) "$tool" install --yes --quiet --prefix "$1" --file "$file" ;;
+    *) CONDA_ALWAYS_YES=true MAMBA_ALWAYS_YES=true "$tool" env "$action" --quiet --prefix "$1" --file "$file" ;;
   esac
-  cp "$root/environment.yml" "$environment/environment.yml"
+  install -m 644 "$file" "$1/environment.yml"
+  rm "$file"
 }
 
-cmp -s "$root/environment.yml" "$environment/environment.yml" || create_environment
+# TensorBoard and the packaging tools, which do not solve beside PyTorch. Sets $tools.
+provide_tools() {
+  tools=$environment/envs/tools
+  provide_environment "$tools" "$(<"$root/scripts/tools.yml")"
+}
+
+specification=$(<"$root/environment.yml")
+[[ -z $variant ]] || specification=$(sed -E 's/^ *(- .*)?# cuda: /  - /' <<<"$specification")
+provide_environment "$environment" "$specification"
 export PATH=$environment/bin:$PATH
 
 # A compiler takes up to 2 GB here, and login nodes have many cores but limit memory.
@@ -34,8 +53,12 @@ jobs=${CMAKE_BUILD_PARALLEL_LEVEL:-$(($(nproc) < 8 ? $(nproc) : 8))}
 
 # configure BUILD_DIR [CMAKE_OPTION]...
 configure() {
+  # LibTorch asks CMake for a CUDA compiler and a GPU's architecture, though shardtrain has no kernel to compile.
+  local cuda=()
+  [[ -z $variant ]] || cuda=(-DCUDA_TOOLKIT_ROOT_DIR="$environment/targets/x86_64-linux"
+    -DCMAKE_CUDA_COMPILER="$environment/bin/nvcc" -DTORCH_CUDA_ARCH_LIST=8.0)
   cmake -S "$root" -B "$1" -G Ninja \
     -DCMAKE_PREFIX_PATH="$environment" \
     -DCMAKE_C_COMPILER="$environment/bin/gcc" -DCMAKE_CXX_COMPILER="$environment/bin/g++" \
-    -DCMAKE_MESSAGE_LOG_LEVEL=ERROR -DSHARDTRAIN_WERROR=ON "${@:2}"
+    -DCMAKE_MESSAGE_LOG_LEVEL=ERROR -DSHARDTRAIN_WERROR=ON "${cuda[@]}" "${@:2}"
 }

@@ -14,14 +14,15 @@ endif()
 add_executable(unit-tests
   support/main.cpp
   averager/merge_parts_test.cpp averager/relay_test.cpp averager/rules_test.cpp
-  common/claim_test.cpp common/config_test.cpp common/network_test.cpp common/noticeboard_test.cpp
-  common/safetensors_test.cpp common/shard_plan_test.cpp common/text_test.cpp
+  common/claim_test.cpp common/config_test.cpp common/history_test.cpp common/network_test.cpp
+  common/noticeboard_test.cpp common/safetensors_test.cpp common/shard_plan_test.cpp common/text_test.cpp
   fuzz/mutation_test.cpp
   loader/decoders_test.cpp loader/feed_test.cpp loader/prefetcher_test.cpp loader/read_plan_test.cpp
   loader/sample_order_test.cpp
   common/process_test.cpp orchestrator/scheduler_test.cpp orchestrator/split_merge_test.cpp
   orchestrator/task_queue_test.cpp
   worker/gpu_list_test.cpp worker/learning_rate_test.cpp worker/time_budget_test.cpp)
+set_source_files_properties(support/main.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 target_link_libraries(unit-tests PRIVATE
   shardtrain_fuzz_targets shardtrain_merge shardtrain_worker_core
   doctest::doctest rapidcheck HighFive::HighFive)
@@ -34,6 +35,10 @@ add_executable(device-tests device/device_test.cpp device/simulated_device.cpp)
 target_link_libraries(device-tests PRIVATE shardtrain_training torch doctest::doctest HighFive::HighFive)
 target_include_directories(device-tests SYSTEM PRIVATE ${TORCH_INCLUDE_DIRS})
 target_compile_options(device-tests PRIVATE -O0)
+
+add_executable(large-run history/large_run.cpp)
+target_link_libraries(large-run PRIVATE shardtrain_common)
+shardtrain_reuse_headers(large-run)
 
 add_test(NAME unit-tests COMMAND unit-tests)
 add_test(NAME device-tests COMMAND device-tests)

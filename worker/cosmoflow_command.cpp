@@ -5,9 +5,9 @@
 #include <boost/program_options/parsers.hpp>
 #include <boost/program_options/value_semantic.hpp>
 #include <fstream>
-#include <iostream>
 #include <sstream>
 
+#include "common/terminal.hpp"
 #include "common/text.hpp"
 #include "worker/train_alone.hpp"
 
@@ -77,8 +77,8 @@ void choose_start(RunOptions& run, bool has_checkpoints) {
   run.fresh = last->is_disposable;
   if (has_checkpoints || last->is_disposable) return;
   const std::string beside = fs::path(run.work) / "without-checkpoints";
-  std::cerr << std::format("warning: {} holds a run that --checkpoint=1 resumes, so this one is in {}\n",
-                           run.work, beside);
+  print_warning(
+      std::format("{} holds a run that --checkpoint=1 resumes, so this one is in {}", run.work, beside));
   run.work = beside;
   choose_start(run, has_checkpoints);
 }
@@ -112,7 +112,7 @@ bool is_cosmoflow_command(const Arguments& arguments) {
           .style(po::command_line_style::unix_style ^ po::command_line_style::allow_guessing)
           .allow_unregistered()
           .run();
-  constexpr std::array others{"-c", "-h", "task", "serve", "help", "version"};
+  constexpr std::array others{"-c", "-h", "task", "serve", "help", "version", "complete"};
   const auto is_other = [&](const po::option& option) {
     return std::ranges::count(others, option.string_key) > 0;
   };
@@ -129,6 +129,7 @@ void run_cosmoflow_command(const Arguments& arguments, Group& group) {
   po::options_description options = original_options();
   options.add_options()("work-dir,w", po::value(&run.work))("output", po::value(&run.output))(
       "set", po::value(&run.assignments))("fresh", po::bool_switch(&run.fresh));
+  add_verbosity_options(options);
   const po::variables_map given = parse_arguments(arguments, "", options).value();
 
   run.config = given["config"].as<std::string>();

@@ -35,6 +35,8 @@ class Exchange {
   /// Returns whether the task ends here. Calls `vouch`, which throws, before weights leave this shard.
   virtual bool after_step(int64_t /*step*/, const std::function<void()>& /*vouch*/) { return false; }
   virtual void end(int64_t /*end_step*/, const TaskFiles& /*files*/) {}
+  /// This rank's share of it, at the last merge.
+  [[nodiscard]] virtual double squared_drift() const { return 0; }
 };
 
 }  // namespace shardtrain

@@ -21,6 +21,7 @@ class Learner {
                            const std::vector<Stretch>& upcoming, const OnProgress& on_progress) = 0;
   /// How many it could choose from; 0 on the CPU.
   [[nodiscard]] virtual int gpus() const = 0;
+  [[nodiscard]] virtual std::string device() const { return gpus() > 0 ? "GPU" : "CPU"; }
   /// What the user should know of the model and its start.
   [[nodiscard]] virtual std::vector<std::string> warnings() const { return {}; }
 };

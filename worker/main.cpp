@@ -95,7 +95,8 @@ void work(const Arguments& arguments, Group& group) {
   po::options_description for_jobs("For the job scripts of `orchestrate`", 110);
   const ServeOptions serving(for_jobs);
   options.add(for_jobs);
-  const auto given = parse_arguments(arguments, std::string(usage) + describe_cosmoflow_flags(), options);
+  const auto given = parse_arguments(arguments, std::string(usage) + describe_cosmoflow_flags(), options,
+                                     /*operands=*/nullptr, run.hints());
   if (!given) return;
   if (given->count("config") + given->count("task") + given->count("serve") != 1) {
     throw InputError("expected either -c CONFIG or --task FILE (see --help)");

@@ -7,6 +7,13 @@
 #include "common/weights.hpp"
 
 namespace shardtrain {
+namespace {
+
+at::Tensor joint_norm(const Tensors& tensors) {
+  return at::linalg_vector_norm(at::stack(at::_foreach_norm(tensors, 2)));
+}
+
+}  // namespace
 
 Optimizer::Optimizer(const TrainConfig& config, const NamedTensors& parameters)
     : config_(config),
@@ -44,19 +51,20 @@ Tensors Optimizer::in_use(const Tensors& all) const {
   return some;
 }
 
-void Optimizer::step(double learning_rate) {
+at::Tensor Optimizer::step(double learning_rate, bool measures_norm) {
   const at::NoGradGuard no_gradients;
   const Tensors parameters = in_use(parameters_);
   const Tensors first = in_use(first_moments_);
   const Tensors second = in_use(second_moments_);
   const Tensors largest = in_use(largest_second_moments_);
-  if (parameters.empty()) return;
+  if (parameters.empty()) return {};
   // Autograd gives each gradient its parameter's strides.
   Tensors gradients;
   for (const at::Tensor& parameter : parameters)
     gradients.push_back(std::exchange(parameter.mutable_grad(), {}).to_dense());
   std::optional<at::Tensor> overflowed;
   if (loss_scale_) overflowed = loss_scale_->unscale(gradients);
+  at::Tensor norm = measures_norm ? joint_norm(gradients) : at::Tensor();
   clip(gradients);
 
   const OptimizerConfig& options = config_.optimizer;
@@ -79,6 +87,7 @@ void Optimizer::step(double learning_rate) {
                       /*grad_scale=*/{}, overflowed);
   }
   if (overflowed) steps_.sub_(overflowed->to(at::kLong));
+  return norm;
 }
 
 void Optimizer::adopt_state(const TensorFile& file) {
@@ -106,10 +115,8 @@ void Optimizer::clip(const Tensors& gradients) const {
     at::_foreach_clamp_min_(gradients, -*limit);
     at::_foreach_clamp_max_(gradients, *limit);
   }
-  if (const auto& limit = config_.clip_grad_norm) {
-    const at::Tensor norm = at::linalg_vector_norm(at::stack(at::_foreach_norm(gradients, 2)));
-    at::_foreach_mul_(gradients, (*limit / (norm + 1e-6)).clamp_max(1));
-  }
+  if (const auto& limit = config_.clip_grad_norm)
+    at::_foreach_mul_(gradients, (*limit / (joint_norm(gradients) + 1e-6)).clamp_max(1));
 }
 
 }  // namespace shardtrain

@@ -16,7 +16,8 @@ class Optimizer {
 
   void backward(const at::Tensor& loss) const;
   /// Uses up the parameters' gradients. Under fp16, those that have overflowed change nothing but the scale.
-  void step(double learning_rate);
+  /// If asked to, returns their norm before clipping.
+  at::Tensor step(double learning_rate, bool measures_norm);
   void reset();
   /// The live tensors, to save.
   [[nodiscard]] const NamedTensors& state() const { return state_; }

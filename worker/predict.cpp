@@ -3,7 +3,6 @@
 #include <ATen/Parallel.h>
 #include <ATen/core/grad_mode.h>
 
-#include <iostream>
 #include <numeric>
 
 #include "common/checksum.hpp"
@@ -11,6 +10,7 @@
 #include "common/interrupt.hpp"
 #include "common/metrics.hpp"
 #include "common/model_fit.hpp"
+#include "common/terminal.hpp"
 #include "common/text.hpp"
 #include "loader/prediction_survey.hpp"
 #include "loader/sample_reader.hpp"
@@ -62,14 +62,14 @@ class Predictor {
         predict(samples, {slot, std::min(slot + batch_size, std::ssize(numbers))});
     }
     writer_.publish();
-    std::cout << std::format("wrote {} for {} of {} in {}\n", writer_.describe(),
-                             counted(setup_.valid.samples(), "sample"),
-                             quote(setup_.valid.columns.front().datasets.front()),
-                             counted(std::ssize(setup_.valid.files), "file"));
+    print_line(std::format("wrote {} for {} of {} in {}", writer_.describe(),
+                           counted(setup_.valid.samples(), "sample"),
+                           quote(setup_.valid.columns.front().datasets.front()),
+                           counted(std::ssize(setup_.valid.files), "file")));
     if (!has_targets_) return;
     const Metrics metrics = metrics_of(setup_, tally_);
     for (const auto& [name, value] : metrics.items())
-      std::cout << std::format("{:<18}{}\n", name + " ", value.dump());
+      print_line(std::format("{:<18}{}", name + " ", value.dump()));
   }
 
  private:
@@ -78,8 +78,7 @@ class Predictor {
     for (const auto& [slot, fault] : samples.faults()) {
       if (fault.kind == ValueFault::Kind::extreme) continue;
       if (fault.column < setup_.inputs()) throw InputError("{}", fault.message);
-      if (std::exchange(has_targets_, false))
-        std::cerr << std::format("warning: no metrics, because of {}\n", fault.message);
+      if (std::exchange(has_targets_, false)) print_warning("no metrics, because of " + fault.message);
     }
   }
 

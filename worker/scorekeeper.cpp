@@ -16,9 +16,19 @@ void Scorekeeper::add(int64_t samples, const at::Tensor& loss, const std::vector
   while (!shipments_.empty() && shipments_.front().arrival.is_reached()) take_first_shipment();
 }
 
+void Scorekeeper::add_update(int64_t samples, double learning_rate, const at::Tensor& gradient_norm) {
+  tally_.learning_rate += learning_rate * static_cast<double>(samples);
+  if (gradient_norm.defined()) gradient_norms_.push_back(gradient_norm);
+}
+
 const Tally& Scorekeeper::fetch() {
   if (!sizes_.empty()) ship();
   while (!shipments_.empty()) take_first_shipment();
+  for (const at::Tensor& on_device : std::exchange(gradient_norms_, {})) {
+    // Under fp16, gradients overflow now and then.
+    if (const auto norm = on_device.item<double>(); std::isfinite(norm))
+      tally_ += {.gradient_norm = norm, .gradient_norms = 1};
+  }
   return tally_ += {.scores = shardtrain::fetch(std::exchange(scores_, {}))};
 }
 

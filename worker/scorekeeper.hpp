@@ -15,6 +15,8 @@ class Scorekeeper {
   Scorekeeper(int64_t first_step, Tally so_far) : first_step_(first_step), tally_(std::move(so_far)) {}
 
   void add(int64_t samples, const at::Tensor& loss, const std::vector<ScoreSums>& scores = {});
+  /// `gradient_norm` is undefined at the steps that do not measure it.
+  void add_update(int64_t samples, double learning_rate, const at::Tensor& gradient_norm);
   /// Waits for what is still on the device.
   const Tally& fetch();
   /// The first whose loss has not been found finite.
@@ -33,6 +35,7 @@ class Scorekeeper {
   int64_t first_step_;
   std::vector<int64_t> sizes_;
   std::vector<at::Tensor> losses_;
+  std::vector<at::Tensor> gradient_norms_;
   std::deque<Shipment> shipments_;
   std::vector<ScoreSums> scores_;
   Tally tally_;

@@ -151,6 +151,7 @@ Result TaskRunner::run_part(Learner& learner, const Task& task, const std::vecto
     if (task.kind == TaskKind::train) result.weights.clear();
   }
   result.gpus = learner.gpus();
+  result.device = learner.device();
   if (task.kind == TaskKind::trial) {
     result.statistics = setup.statistics;
     result.warnings = learner.warnings();

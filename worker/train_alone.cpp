@@ -1,12 +1,13 @@
 #include "worker/train_alone.hpp"
 
 #include <algorithm>
-#include <iostream>
 
 #include "averager/merge_files.hpp"
+#include "common/host.hpp"
 #include "common/interrupt.hpp"
-#include "common/run/outputs.hpp"
+#include "common/run/narrator.hpp"
 #include "common/run/play_round.hpp"
+#include "common/terminal.hpp"
 #include "common/text.hpp"
 #include "loader/advice.hpp"
 #include "loader/survey.hpp"
@@ -15,15 +16,18 @@
 namespace shardtrain {
 namespace {
 
-void say(const std::string& line) { std::cout << line << '\n' << std::flush; }
-void show_warning(const std::string& line) { std::cerr << "warning: " + line + "\n"; }
+const std::string own_job = "alone";
 
 class OwnHands : public Hands {
  public:
-  OwnHands(Run& run, Group& group)
+  OwnHands(Run& run, Group& group, Narrator& narrator)
       : run_(&run),
+        narrator_(&narrator),
         leader_(group, run.work(),
-                {run.setup().config.launch.file_grace, run.setup().config.launch.worker_timeout}) {}
+                {run.setup().config.launch.file_grace, run.setup().config.launch.worker_timeout}) {
+    run.chronicle().note_start();
+    run.chronicle().time_keeper().observe(own_job, Activity::starting);
+  }
 
   std::vector<Result> run(const std::vector<Task>& tasks, std::vector<Stretch> later) override {
     run_->tidy_up();
@@ -41,13 +45,17 @@ class OwnHands : public Hands {
     return results;
   }
 
-  void merge(const MergeRequest& request) override { merge_files(request, run_->work().root()); }
-  void warn(const std::string& message) override { show_warning(message); }
+  MergeSummary merge(const MergeRequest& request) override {
+    return merge_files(request, run_->work().root());
+  }
+  void warn(const std::string& message) override { narrator_->warn(message); }
 
  private:
   Result run_one(const Task& task, const std::vector<Stretch>& upcoming) {
     const std::string attempt = std::format("alone-{}", run_->claim().number());
     const std::string output = WorkDir::attempt_weights(task, attempt);
+    TimeKeeper& keeper = run_->chronicle().time_keeper();
+    if (task.kind != TaskKind::trial) keeper.observe(own_job, Activity::working);
     try {
       const Result result =
           leader_.run(task, upcoming, output, [&, since_save = Stopwatch()](int64_t) mutable {
@@ -55,16 +63,21 @@ class OwnHands : public Hands {
             return !task.joint &&
                    (since_save.lap(run_->setup().config.launch.seconds_between_saves()) || take_warning());
           });
+      keeper.finish_task(own_job, task.kind, result);
+      if (verbosity() == Verbosity::verbose)
+        narrator_->say(std::format("{}: {:.3f} s", task.describe(), result.tally.seconds));
       write_text(run_->work() / WorkDir::attempt_result(task, attempt), seal(result), Durability::cached);
       return result;
     } catch (const std::exception& error) {
       const Failure failure = Failure::of(error);
       if (task.kind == TaskKind::trial && failure.kind == FailureKind::input) throw;
+      run_->chronicle().note_setback(task, node_name(), failure.message);
       throw Error("{} failed: {}", task.describe(), failure.message);
     }
   }
 
   Run* run_;
+  Narrator* narrator_;
   Leader leader_;
 };
 
@@ -85,8 +98,8 @@ ConfigFile config_for(const RunOptions& options, const Group& group) {
                   group.size(), config.train.shards, config.train.shards);
     }
     if (config.train.shards > 1)
-      show_warning(std::format("the ranks are the shards: {}, not train.shards' {}", group.size(),
-                               config.train.shards));
+      print_warning(std::format("the ranks are the shards: {}, not train.shards' {}", group.size(),
+                                config.train.shards));
   }
   std::vector<Override> forced{{"train.shards", std::to_string(group.size()), origin}};
   if (!config.merge.uses_mpi()) {
@@ -98,6 +111,16 @@ ConfigFile config_for(const RunOptions& options, const Group& group) {
   return options.read_config(forced);
 }
 
+void train_rounds(Run& run, Group& group, Narrator& narrator, const AloneOptions& extras) {
+  OwnHands hands(run, group, narrator);
+  play_trial(run, hands);
+  while (!run.is_finished()) {
+    play_round(run, hands);
+    narrator.tell_commit();
+    extras.on_commit(run.work(), run.last_commit());
+  }
+}
+
 }  // namespace
 
 void train_alone(const RunOptions& options, Group& group, const AloneOptions& extras) {
@@ -107,25 +130,20 @@ void train_alone(const RunOptions& options, Group& group, const AloneOptions& ex
   catch_warnings();
   Run run(options.directory(), setup, options.starts_anew());
   if (extras.is_disposable) run.make_disposable();
-  say(describe_setup(run.setup()));
-  std::ranges::for_each(advice_on(file, setup), show_warning);
-  std::ranges::for_each(run.take_warnings(), show_warning);
-  std::ranges::for_each(run.resume_notes(), say);
+  Narrator narrator(run);
+  narrator.tell_start();
+  for (const std::string& advice : advice_on(file, setup)) narrator.warn(advice);
 
   extras.on_commit(run.work(), run.last_commit());
-  if (run.has_work()) {
-    OwnHands hands(run, group);
-    play_trial(run, hands);
-    while (!run.is_finished()) {
-      play_round(run, hands);
-      const Commit& commit = run.last_commit();
-      if (is_merge_news(run.setup(), commit)) say(describe_merge(run.setup(), commit));
-      if (commit.ends_epoch()) say(describe_epoch(run.setup(), commit));
-      extras.on_commit(run.work(), commit);
-    }
+  try {
+    if (run.has_work()) train_rounds(run, group, narrator, extras);
+  } catch (const std::exception& error) {
+    narrator.log_only(Failure::of(error).message);
+    run.record_failure(error);
+    throw;
   }
   run.export_model_to(options.output);
-  say(describe_outcome(run.work(), run.setup(), run.last_commit()));
+  narrator.tell_outcome();
 }
 
 }  // namespace shardtrain

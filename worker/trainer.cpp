@@ -19,6 +19,14 @@
 #include "worker/runtime.hpp"
 
 namespace shardtrain {
+namespace {
+
+/// A few dozen of a task's steps, since the norm takes a pass over all gradients.
+bool measures_gradient_norm(int64_t step, Range task_steps) {
+  return (step - task_steps.first) % std::max<int64_t>(16, task_steps.size() / 64) == 0;
+}
+
+}  // namespace
 
 Trainer::Trainer(Setup setup, at::Device device, Group& group)
     : setup_(std::move(setup)),
@@ -37,6 +45,10 @@ Trainer::Trainer(Setup setup, at::Device device, Group& group)
 }
 
 int Trainer::gpus() const { return device_.is_cpu() ? 0 : visible_gpus(); }
+
+std::string Trainer::device() const {
+  return device_.is_cpu() ? "CPU" : std::format("GPU {}", static_cast<int>(device_.index()));
+}
 
 TaskProgress Trainer::run(const Task& task, Stretch samples, const TaskFiles& files,
                           const std::vector<Stretch>& upcoming, const OnProgress& on_progress) {
@@ -75,6 +87,7 @@ TaskProgress Trainer::run(const Task& task, Stretch samples, const TaskFiles& fi
   }
   feed_.end();
   if (task.kind == TaskKind::train) {
+    const Stint exchanging(attempt.exchange_seconds);
     exchange_->end(attempt.steps.last, files);
     save_outcome(task, files);
   }
@@ -129,8 +142,7 @@ void Trainer::run_steps(Attempt& attempt) {
       const int64_t step = steps.first;
       attempt.task.kind == TaskKind::validate ? validate_step(attempt) : train_step(attempt);
       ++steps.first;
-      if (attempt.task.kind != TaskKind::validate && exchange_->after_step(step, [&] { vouch(attempt); }))
-        steps.last = steps.first;
+      if (attempt.task.kind != TaskKind::validate && exchange_after(step, attempt)) steps.last = steps.first;
       note_activity();
       if (steps.size() > 0 && report_progress(attempt)) save_partial_result(attempt);
     }
@@ -141,6 +153,11 @@ void Trainer::run_steps(Attempt& attempt) {
     save_partial_result(attempt);
     throw;
   }
+}
+
+bool Trainer::exchange_after(int64_t step, Attempt& attempt) const {
+  const Stint exchanging(attempt.exchange_seconds);
+  return exchange_->after_step(step, [&] { vouch(attempt); });
 }
 
 bool Trainer::report_progress(const Attempt& attempt) const {
@@ -202,10 +219,16 @@ void Trainer::train_step(Attempt& attempt) {
     model_->settle();
     epoch_done = static_cast<double>(attempt.batches.start(step)) / static_cast<double>(stream.size(setup_));
   }
-  if (const std::optional<double> together = exchange_->after_backward()) epoch_done = together;
-  if (epoch_done)
-    optimizer_.step(learning_rate(config, attempt.task.earlier_steps + step,
-                                  (stream.epoch + *epoch_done) / config.epochs));
+  {
+    const Stint exchanging(attempt.exchange_seconds);
+    if (const std::optional<double> together = exchange_->after_backward()) epoch_done = together;
+  }
+  if (!epoch_done) return;
+  const double rate =
+      learning_rate(config, attempt.task.earlier_steps + step, (stream.epoch + *epoch_done) / config.epochs);
+  const at::Tensor norm =
+      optimizer_.step(rate, measures_gradient_norm(step, attempt.task.samples.steps(setup_)));
+  attempt.scores.add_update(size, rate, norm);
 }
 
 void Trainer::vouch(Attempt& attempt) const {
@@ -224,7 +247,10 @@ void Trainer::vouch(Attempt& attempt) const {
 
 TaskProgress Trainer::progress_of(Attempt& attempt) const {
   Tally tally = attempt.scores.fetch();
-  tally += {.seconds = attempt.clock.seconds(), .data_wait_seconds = feed_.waited_seconds()};
+  tally += {.seconds = attempt.clock.seconds(),
+            .data_wait_seconds = feed_.waited_seconds(),
+            .exchange_seconds = attempt.exchange_seconds,
+            .squared_drift = attempt.task.kind == TaskKind::train ? exchange_->squared_drift() : 0};
   return {attempt.steps.first, tally};
 }
 

@@ -22,6 +22,7 @@ class Trainer : public Learner {
   TaskProgress run(const Task& task, Stretch samples, const TaskFiles& files,
                    const std::vector<Stretch>& upcoming, const OnProgress& on_progress) override;
   [[nodiscard]] int gpus() const override;
+  [[nodiscard]] std::string device() const override;
   [[nodiscard]] std::vector<std::string> warnings() const override { return warnings_; }
 
  private:
@@ -35,6 +36,7 @@ class Trainer : public Learner {
     Range steps;  ///< Those that are left.
     Scorekeeper scores;
     Stopwatch clock;
+    double exchange_seconds = clock.seconds();  ///< So far, it has only loaded.
   };
 
   /// Finds the faults of a user's model that only validation would show.
@@ -49,6 +51,8 @@ class Trainer : public Learner {
   [[nodiscard]] at::Tensor training_loss(const Batch& batch) const;
   /// A shard that has no batch left takes part with none.
   void train_step(Attempt& attempt);
+  /// Returns whether the task ends here.
+  bool exchange_after(int64_t step, Attempt& attempt) const;
   /// Throws a DivergenceError unless all losses and weights so far are finite.
   void vouch(Attempt& attempt) const;
   TaskProgress progress_of(Attempt& attempt) const;

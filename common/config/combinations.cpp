@@ -25,8 +25,8 @@ void check_job(const ConfigFile& file, const JobConfig& job, const std::string& 
   }
 }
 
-void check_columns(const ConfigFile& file, const std::vector<ColumnConfig>& columns, const std::string& split,
-                   const std::string& role) {
+void check_column_options(const ConfigFile& file, const std::vector<ColumnConfig>& columns,
+                          const std::string& split, const std::string& role) {
   for (std::size_t i = 0; i < columns.size(); ++i) {
     const ColumnConfig& column = columns[i];
     const ConfigNode& place = file.column(split, role, i);
@@ -70,13 +70,13 @@ void check_data(const ConfigFile& file) {
                  "data.plugin"},
                 "cannot go with data.train.samples, which stands for data that only the worker reads");
   }
-  check_columns(file, data.train.inputs, "data.train", "inputs");
-  check_columns(file, data.train.targets, "data.train", "targets");
+  check_column_options(file, data.train.inputs, "data.train", "inputs");
+  check_column_options(file, data.train.targets, "data.train", "targets");
   if (!data.valid)
     return refuse_keys(file, {"train.early_stopping", "train.monitor"}, "needs validation data, data.valid");
   check_validation(file, data.train, *data.valid);
-  check_columns(file, data.valid->inputs, "data.valid", "inputs");
-  check_columns(file, data.valid->targets, "data.valid", "targets");
+  check_column_options(file, data.valid->inputs, "data.valid", "inputs");
+  check_column_options(file, data.valid->targets, "data.valid", "targets");
 }
 
 void check_model(const ConfigFile& file) {

@@ -12,7 +12,6 @@ namespace {
 
 using Kind = ConfigNode::Kind;
 
-constexpr std::int64_t billion = 1'000'000'000;
 constexpr const char* original_template = "PeterA_2019_05_4parE-rec*.h5";
 constexpr const char* original_data =
     "{inputs: [{dataset: 3Dmap, channels: last}], targets: [unitPar], reshard: false, buffer_samples: 128, "
@@ -30,7 +29,7 @@ const ConfigNode* given(const ConfigNode& parent, std::string_view name) {
 std::optional<std::int64_t> count_in(const ConfigNode& root, std::string_view name) {
   const ConfigNode* node = given(root, name);
   if (node == nullptr) return std::nullopt;
-  return rules::integer(1, billion).read(*node).get<std::int64_t>();
+  return rules::integer(1, rules::billion).read(*node).get<std::int64_t>();
 }
 
 fs::path data_directory(const ConfigNode& root, const fs::path& beside_file) {
@@ -51,7 +50,7 @@ Json files_of(const ConfigNode& indices, const ConfigNode& root, const fs::path&
   const std::string pattern =
       typed != nullptr ? rules::text().read(*typed).get<std::string>() : original_template;
   Json files = Json::array();
-  for (const Json& index : rules::one_or_more(rules::integer(0, billion)).read(indices)) {
+  for (const Json& index : rules::one_or_more(rules::integer(0, rules::billion)).read(indices)) {
     const auto named = [&](const std::string& name) {
       return directory / boost::replace_first_copy(name, "*", index.dump());
     };

@@ -4,9 +4,6 @@ namespace shardtrain {
 namespace {
 
 using namespace rules;
-using Match = std::optional<Json>;
-
-constexpr std::int64_t billion = 1'000'000'000;
 
 Rule columns(bool are_inputs) {
   Keys keys{
@@ -29,7 +26,7 @@ Rule columns(bool are_inputs) {
 
 Rule split(bool is_validation) {
   Keys keys{
-      {"files", one_or_more({"a file name or glob", text().match})},
+      {"files", one_or_more({"a file name or glob", text().match, text().json_schema})},
       {"inputs", columns(/*are_inputs=*/true)},
       {"targets", columns(/*are_inputs=*/false)},
       {"samples", integer(1, 1000 * billion)},
@@ -39,14 +36,17 @@ Rule split(bool is_validation) {
 }
 
 Rule axes() {
-  return {"true, false, or a list of spatial axes counted from 0", [](const ConfigNode& node) {
-            return node.kind == ConfigNode::Kind::list ? list_of(integer(0, 6), 1, 7).match(node)
-                                                       : boolean().match(node);
-          }};
+  const Rule some = list_of(integer(0, 6), 1, 7);
+  return {"true, false, or a list of spatial axes counted from 0",
+          [some](const ConfigNode& node) {
+            return node.kind == ConfigNode::Kind::list ? some.match(node) : boolean().match(node);
+          },
+          any_of({boolean().json_schema, some.json_schema})};
 }
 
 Rule plugin_options() {
-  return {"a mapping of names to values", [](const ConfigNode& node) -> Match {
+  return {"a mapping of names to values",
+          [](const ConfigNode& node) -> Match {
             if (node.kind != ConfigNode::Kind::mapping) return std::nullopt;
             Json options = Json::object();
             for (const ConfigNode& option : node.children) {
@@ -55,7 +55,8 @@ Rule plugin_options() {
               options[name] = text().read(option);
             }
             return options;
-          }};
+          },
+          {{"type", "object"}, {"additionalProperties", text().json_schema}}};
 }
 
 }  // namespace

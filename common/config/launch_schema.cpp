@@ -14,7 +14,8 @@ namespace shardtrain {
 namespace {
 
 using namespace rules;
-using Match = std::optional<Json>;
+
+const Json text_with_unit{{"type", "string"}};
 
 /// Matches a short scalar against a pattern, ignoring case.
 std::optional<std::smatch> match_text(const std::string& text, const char* pattern) {
@@ -45,14 +46,17 @@ Rule duration() {
           [](const ConfigNode& node) -> Match {
             const auto seconds = node.children.empty() ? parse_duration(node.text) : std::nullopt;
             return seconds ? Match(*seconds) : std::nullopt;
-          }};
+          },
+          text_with_unit};
 }
 
 /// These go into directives, for which no scheduler has reliable quoting.
 Rule site_name() {
-  return {"a name of letters, digits and _ . , : @ / + -", [](const ConfigNode& node) {
+  return {"a name of letters, digits and _ . , : @ / + -",
+          [](const ConfigNode& node) {
             return match_text(node.text, R"(\w[-\w.,:@/+]*)") ? text().match(node) : std::nullopt;
-          }};
+          },
+          text().json_schema};
 }
 
 Rule warning() {
@@ -69,20 +73,24 @@ Rule warning() {
             if (!seconds) return std::nullopt;
             warning["seconds"] = *seconds;
             return warning;
-          }};
+          },
+          text_with_unit};
 }
 
 Rule lines() {
-  return {"text, or a list of it", [](const ConfigNode& node) {
+  return {"text, or a list of it",
+          [](const ConfigNode& node) {
             return node.kind == ConfigNode::Kind::list ? list_of(text()).match(node)
                                                        : one_or_more(text()).match(node);
-          }};
+          },
+          any_of({text().json_schema, list_of(text()).json_schema})};
 }
 
 /// An item is one word. But text in place of the list, or an item such as "-p gpu", is split as a shell
 /// would.
 Rule arguments() {
-  return {"a list of arguments", [](const ConfigNode& node) -> Match {
+  return {"a list of arguments",
+          [](const ConfigNode& node) -> Match {
             const Match items = lines().match(node);
             if (!items) return std::nullopt;
             std::vector<std::string> words;
@@ -102,7 +110,8 @@ Rule arguments() {
               }
             }
             return words;
-          }};
+          },
+          lines().json_schema};
 }
 
 Keys job_keys() {
@@ -125,23 +134,27 @@ Keys job_keys() {
 
 Rule mebibytes() {
   return {
-      "a size with its unit, such as 32G or 500M", [](const ConfigNode& node) -> Match {
+      "a size with its unit, such as 32G or 500M",
+      [](const ConfigNode& node) -> Match {
         const auto parts = match_text(node.text, R"((\d{1,7}(?:\.\d{1,2})?) ?([MGT])(?:i?B)?)");
         if (!parts || !node.children.empty()) return std::nullopt;
         const auto power =
             static_cast<int>(std::string_view("MGT").find(static_cast<char>(std::toupper(parts->str(2)[0]))));
         const auto size = static_cast<int64_t>(std::ceil(std::ldexp(std::stod(parts->str(1)), 10 * power)));
         return size > 0 ? Match(size) : std::nullopt;
-      }};
+      },
+      text_with_unit};
 }
 
 Rule shell_code() {
-  return {"a command, or a list of its words", [](const ConfigNode& node) -> Match {
+  return {"a command, or a list of its words",
+          [](const ConfigNode& node) -> Match {
             const Match words = list_of(text()).match(node);
             if (words) return shell_command(*words);
             const Match code = text().match(node);
             return code ? Match(boost::trim_copy(code->get<std::string>())) : std::nullopt;
-          }};
+          },
+          lines().json_schema};
 }
 
 Rule launch_section() {

@@ -12,7 +12,6 @@ namespace shardtrain::rules {
 namespace {
 
 using Kind = ConfigNode::Kind;
-using Match = std::optional<Json>;
 
 /// Empty for anything but a scalar.
 std::string scalar(const ConfigNode& node) { return node.kind == Kind::scalar ? node.text : ""; }
@@ -26,11 +25,14 @@ std::optional<Number> parse(std::string_view digits) {
   return value;
 }
 
-Rule number_where(std::string expected, bool (*accepts)(double)) {
-  return {std::move(expected), [accepts](const ConfigNode& node) -> Match {
+Rule number_where(std::string expected, bool (*accepts)(double), Json bounds) {
+  bounds["type"] = "number";
+  return {std::move(expected),
+          [accepts](const ConfigNode& node) -> Match {
             const auto value = parse<double>(scalar(node));
             return value && accepts(*value) ? Match(*value) : std::nullopt;
-          }};
+          },
+          bounds};
 }
 
 template <class Items, class Name>
@@ -59,6 +61,22 @@ Json read_keys(const ConfigNode& node, const Keys& keys) {
     if (!key.fallback.is_null()) values[key.name] = key.fallback;
   }
   return values;
+}
+
+Json or_empty(const Json& schema) { return any_of({schema, {{"type", "null"}}}); }
+
+Json mapping_schema(const Keys& keys) {
+  Json schema{{"type", "object"},
+              {"properties", Json::object()},
+              {"patternProperties", {{"^x-", true}}},
+              {"additionalProperties", false}};
+  for (const Key& key : keys) {
+    Json& value = schema["properties"][key.name] =
+        key.is_required ? key.rule.json_schema : or_empty(key.rule.json_schema);
+    value["description"] = key.rule.expected;
+    if (key.is_required) schema["required"].push_back(key.name);
+  }
+  return schema;
 }
 
 /// The mapping that a short form stands for, in which `first_key` has its value.
@@ -92,15 +110,26 @@ Json Rule::read(const ConfigNode& node) const {
   return *std::move(value);
 }
 
+Json any_of(const std::vector<Json>& schemas) {
+  Json choices = Json::array();
+  for (const Json& schema : schemas) {
+    for (const Json& choice : schema.value("anyOf", Json::array({schema}))) choices.push_back(choice);
+  }
+  return {{"anyOf", choices}};
+}
+
 Rule boolean() {
-  return {"true or false", [](const ConfigNode& node) -> Match {
+  return {"true or false",
+          [](const ConfigNode& node) -> Match {
             bool value = false;
             return YAML::convert<bool>::decode(YAML::Node(scalar(node)), value) ? Match(value) : std::nullopt;
-          }};
+          },
+          {{"type", "boolean"}}};
 }
 
 Rule text() {
-  return {"text", [](const ConfigNode& node) -> Match {
+  return {"text",
+          [](const ConfigNode& node) -> Match {
             if (scalar(node).empty() || node.text.find('\0') != std::string::npos) return std::nullopt;
             Json value = node.text;
             try {
@@ -109,55 +138,64 @@ Rule text() {
               node.fail("{} is not UTF-8; save the config in that encoding", node.describe());
             }
             return value;
-          }};
+          },
+          {{"type", Json::array({"string", "number", "boolean"})}}};
 }
 
 Rule integer(std::int64_t least, std::int64_t most) {
-  return {std::format("a whole number from {} to {}", least, most), [=](const ConfigNode& node) -> Match {
+  return {std::format("a whole number from {} to {}", least, most),
+          [=](const ConfigNode& node) -> Match {
             auto value = parse<std::int64_t>(scalar(node));
             // 1e6 is welcome; 1.000 is refused, being a thousand to some.
             const auto real = node.text.find_first_of("eE") != std::string::npos ? parse<double>(scalar(node))
                                                                                  : std::nullopt;
             if (real && std::abs(*real) < 1e15 && std::trunc(*real) == *real) value = std::llround(*real);
             return value && least <= *value && *value <= most ? Match(*value) : std::nullopt;
-          }};
+          },
+          {{"type", "integer"}, {"minimum", least}, {"maximum", most}}};
 }
 
 Rule number() {
-  return number_where("a number", [](double) { return true; });
+  return number_where("a number", [](double) { return true; }, Json::object());
 }
 
 Rule positive() {
-  return number_where("a number above 0", [](double x) { return x > 0; });
+  return number_where("a number above 0", [](double x) { return x > 0; }, {{"exclusiveMinimum", 0}});
 }
 
 Rule non_negative() {
-  return number_where("a number of at least 0", [](double x) { return x >= 0; });
+  return number_where("a number of at least 0", [](double x) { return x >= 0; }, {{"minimum", 0}});
 }
 
 Rule fraction() {
-  return number_where("a number from 0 to 1", [](double x) { return x >= 0 && x <= 1; });
+  return number_where("a number from 0 to 1", [](double x) { return x >= 0 && x <= 1; },
+                      {{"minimum", 0}, {"maximum", 1}});
 }
 
 Rule proper_fraction() {
-  return number_where("a number of at least 0 and below 1", [](double x) { return x >= 0 && x < 1; });
+  return number_where("a number of at least 0 and below 1", [](double x) { return x >= 0 && x < 1; },
+                      {{"minimum", 0}, {"exclusiveMaximum", 1}});
 }
 
 Rule choice(const std::vector<std::string>& words) {
-  return {(words.size() > 1 ? "one of " : "") + join(words), [words](const ConfigNode& node) -> Match {
+  return {(words.size() > 1 ? "one of " : "") + join(words),
+          [words](const ConfigNode& node) -> Match {
             return std::ranges::count(words, scalar(node)) > 0 ? Match(node.text) : std::nullopt;
-          }};
+          },
+          {{"enum", words}}};
 }
 
 Rule word_or(const std::string& word, const Json& meaning, const Rule& rule) {
   return {std::format("'{}' or {}", word, rule.expected),
-          [=](const ConfigNode& node) { return scalar(node) == word ? Match(meaning) : rule.match(node); }};
+          [=](const ConfigNode& node) { return scalar(node) == word ? Match(meaning) : rule.match(node); },
+          any_of({choice({word}).json_schema, rule.json_schema})};
 }
 
 Rule auto_or(const Rule& rule) { return word_or("auto", Json(), rule); }
 
 Rule list_of(const Rule& item, std::size_t least, std::size_t most) {
-  return {std::format("a list, each item {}", item.expected), [=](const ConfigNode& node) -> Match {
+  return {std::format("a list, each item {}", item.expected),
+          [=](const ConfigNode& node) -> Match {
             if (node.kind != Kind::list) return std::nullopt;
             if (const std::size_t size = node.children.size(); size < least || size > most) {
               node.fail("expected {} {}, found {}", size < least ? "at least" : "at most",
@@ -166,16 +204,19 @@ Rule list_of(const Rule& item, std::size_t least, std::size_t most) {
             Json items = Json::array();
             for (const ConfigNode& child : node.children) items.push_back(item.read(child));
             return items;
-          }};
+          },
+          {{"type", "array"}, {"items", item.json_schema}, {"minItems", least}, {"maxItems", most}}};
 }
 
 Rule one_or_more(const Rule& item, std::size_t most) {
+  const Rule list = list_of(item, 1, most);
   return {item.expected + ", or a list of such",
-          [item, list = list_of(item, 1, most)](const ConfigNode& node) -> Match {
+          [item, list](const ConfigNode& node) -> Match {
             if (node.kind == Kind::list) return list.match(node);
             const Match single = item.match(node);
             return single ? Match(Json::array({*single})) : std::nullopt;
-          }};
+          },
+          any_of({item.json_schema, list.json_schema})};
 }
 
 Key required(std::string name, Rule rule) {
@@ -188,21 +229,30 @@ Rule mapping(const Keys& keys) {
             if (node.kind == Kind::list || node.kind == Kind::scalar || !node.text.empty())
               return std::nullopt;
             return read_keys(node, keys);
-          }};
+          },
+          mapping_schema(keys)};
 }
 
 Rule mapping_or_first(const Keys& keys) {
   if (keys.empty()) return mapping(keys);
-  return {keys.front().rule.expected + ", or a mapping", [keys](const ConfigNode& node) -> Match {
+  return {keys.front().rule.expected + ", or a mapping",
+          [keys](const ConfigNode& node) -> Match {
             const bool is_short = node.kind == Kind::scalar || node.kind == Kind::list;
             if (is_short && !keys.front().rule.match(node)) return std::nullopt;
             return read_keys(spelled_out(node, keys.front().name), keys);
-          }};
+          },
+          any_of({keys.front().rule.json_schema, mapping_schema(keys)})};
 }
 
 Rule named(const std::map<std::string, Keys>& variants, const std::string& usual) {
   const Rule name = choice(names_of(variants, [](const auto& entry) { return entry.first; }));
-  return {name.expected + ", or a mapping with that as 'name'", [=](const ConfigNode& typed) -> Match {
+  std::vector<Json> forms{name.json_schema};
+  for (auto [word, keys] : variants) {
+    keys.push_back({.name = "name", .rule = choice({word}), .is_required = word != usual});
+    forms.push_back(mapping_schema(keys));
+  }
+  return {name.expected + ", or a mapping with that as 'name'",
+          [=](const ConfigNode& typed) -> Match {
             const ConfigNode node = spelled_out(typed, "name");
             const ConfigNode* given = node.child("name");
             if (given != nullptr ? given->kind != Kind::scalar : usual.empty()) return std::nullopt;
@@ -210,12 +260,22 @@ Rule named(const std::map<std::string, Keys>& variants, const std::string& usual
                 given != nullptr ? variant_named(given->text, variants, *given, "name") : variants.at(usual);
             keys.insert(keys.begin(), {"name", name, usual});
             return read_keys(node, keys);
-          }};
+          },
+          any_of(forms)};
 }
 
 Rule tagged(const std::string& noun, const std::map<std::string, Keys>& variants) {
+  std::vector<std::string> bare_words;
+  Keys with_options;
+  for (const auto& [word, keys] : variants) {
+    if (std::ranges::none_of(keys, &Key::is_required)) bare_words.push_back(word);
+    with_options.push_back({word, mapping_or_first(keys)});
+  }
+  Json one_key = mapping_schema(with_options);
+  one_key.update({{"minProperties", 1}, {"maxProperties", 1}});
   return {
-      std::format("a {0}, written 'NAME' or 'NAME: OPTIONS'", noun), [=](const ConfigNode& node) -> Match {
+      std::format("a {0}, written 'NAME' or 'NAME: OPTIONS'", noun),
+      [=](const ConfigNode& node) -> Match {
         const bool is_bare = node.kind == Kind::scalar;
         if (!is_bare && !node.text.empty() && node.child(node.text) == nullptr) return std::nullopt;
         if (!is_bare && (node.kind != Kind::mapping || node.children.empty())) return std::nullopt;
@@ -229,7 +289,8 @@ Rule tagged(const std::string& noun, const std::map<std::string, Keys>& variants
         Json value = mapping_or_first(variant_named(options.name, variants, node, noun)).read(options);
         value["kind"] = options.name;
         return value;
-      }};
+      },
+      any_of({choice(bare_words).json_schema, one_key})};
 }
 
 }  // namespace shardtrain::rules

@@ -11,14 +11,22 @@
 // The vocabulary in which the config's schema is written.
 namespace shardtrain::rules {
 
+using Match = std::optional<Json>;
+
+constexpr std::int64_t billion = 1'000'000'000;
+
 /// Checks what the user typed and returns it in its one canonical form.
 struct Rule {
   std::string expected;  ///< Completes "expected ...".
   /// Returns nothing for a value of the wrong kind; a fault further inside is thrown.
-  std::function<std::optional<Json>(const ConfigNode&)> match;
+  std::function<Match(const ConfigNode&)> match;
+  Json json_schema;  ///< For editors. It may pass what `match` refuses.
 
   [[nodiscard]] Json read(const ConfigNode& node) const;
 };
+
+/// A JSON Schema that any of these satisfies.
+Json any_of(const std::vector<Json>& schemas);
 
 Rule boolean();
 Rule text();

@@ -5,13 +5,13 @@
 #include "common/config/config.hpp"
 #include "common/config/data_schema.hpp"
 #include "common/config/launch_schema.hpp"
+#include "common/text.hpp"
 
 namespace shardtrain {
 namespace {
 
 using namespace rules;
 
-constexpr int64_t billion = 1'000'000'000;
 constexpr int64_t largest_size = 1 << 24;
 
 Rule size() { return integer(1, largest_size); }
@@ -114,12 +114,15 @@ Rule loss() {
 
 /// One of `names`, perhaps written as in metrics.jsonl.
 Rule metric(const std::vector<std::string>& names) {
+  constexpr std::string_view prefix = "valid_";
   const Rule name = choice(names);
-  return {name.expected, [name](ConfigNode node) {
-            if (constexpr std::string_view prefix = "valid_"; node.text.starts_with(prefix))
-              node.text.erase(0, prefix.size());
+  return {name.expected,
+          [=](ConfigNode node) {
+            if (node.text.starts_with(prefix)) node.text.erase(0, prefix.size());
             return name.match(node);
-          }};
+          },
+          any_of({name.json_schema,
+                  {{"type", "string"}, {"pattern", std::format("^{}({})$", prefix, join(names, "|"))}}})};
 }
 
 Rule train_section() {

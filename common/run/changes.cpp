@@ -118,6 +118,17 @@ std::vector<SetupChange> compare_launches(const WorkDir& work, const LaunchConfi
   return changes;
 }
 
+Config with_recorded_launch(const WorkDir& work, const Config& config) {
+  if (!fs::exists(work.launch_record())) return config;
+  Json launch = read_json(work.launch_record());
+  for (Json* job : {&launch, &launch["orchestrator"]}) {
+    for (const char* code : {"setup", "prefix"}) job->erase(code);
+  }
+  Json settings = config.as_json();
+  settings["launch"].update(launch);
+  return Config::from(settings);
+}
+
 void record_changes(const WorkDir& work, const Commit& last, const std::vector<SetupChange>& changes,
                     const LaunchConfig& launch) {
   if (!changes.empty()) {

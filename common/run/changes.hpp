@@ -26,5 +26,7 @@ std::vector<SetupChange> compare_launches(const WorkDir& work, const LaunchConfi
 /// Adds the changes, which take effect after `last`, to the run's list of them.
 void record_changes(const WorkDir& work, const Commit& last, const std::vector<SetupChange>& changes,
                     const LaunchConfig& launch);
+/// `config`, which a stored setup has given, with the launch settings of the last start, but for shell code.
+Config with_recorded_launch(const WorkDir& work, const Config& config);
 
 }  // namespace shardtrain

@@ -29,6 +29,13 @@ std::optional<Commit> last_readable_commit(const WorkDir& work) {
   return std::nullopt;
 }
 
+std::optional<std::string> last_failure(const WorkDir& work) {
+  if (!fs::exists(work.failure_record())) return std::nullopt;
+  const Json failure = Json::parse(read_text(work.failure_record()), nullptr, /*allow_exceptions=*/false);
+  if (!failure.is_object() || failure.value("claim", int64_t{0}) != work.last_claim()) return std::nullopt;
+  return failure.value("message", "");
+}
+
 Setup read_setup(const WorkDir& work, const std::string& name) {
   const std::string text = read_text(work / name);
   if (WorkDir::setup(fingerprint(text)) != name)

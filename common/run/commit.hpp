@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -58,6 +59,8 @@ struct Commit {
   std::optional<Gain> last_gain;
   std::optional<double> first_loss;  ///< Of a typical shard in the first round.
   bool is_disposable = false;        ///< Made by CosmoFlow's command line without --checkpoint=1.
+  double round_seconds = 0;
+  std::map<int, double> shard_losses;  ///< In the last round, of those that trained.
 
   [[nodiscard]] bool ends_epoch() const { return round > 0 && position.step == 0; }
   [[nodiscard]] bool stops_early(const TrainConfig& train) const;
@@ -66,10 +69,12 @@ struct Commit {
   }
 };
 SHARDTRAIN_RECORD(Commit, round, setup, data_fingerprint, position, weights, outer_state, shard_states,
-                  last_round, epoch, best, last_gain, first_loss, is_disposable)
+                  last_round, epoch, best, last_gain, first_loss, is_disposable, round_seconds, shard_losses)
 
 /// The last commit whose record can be read, whatever the state of its files.
 std::optional<Commit> last_readable_commit(const WorkDir& work);
+/// Why the last process that held the run has failed, if it has.
+std::optional<std::string> last_failure(const WorkDir& work);
 /// Throws an Error if the file has been changed.
 Setup read_setup(const WorkDir& work, const std::string& name);
 /// What is wrong with the first of these weights files that is missing or damaged. Empty names are skipped.

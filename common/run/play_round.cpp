@@ -65,7 +65,7 @@ void play_round(Run& run, Hands& hands) {
       for (const std::string& warning :
            round.take_results(results->complete(round.training_tasks(), round.reads_after(TaskKind::train))))
         hands.warn(warning);
-      if (const auto request = round.merge_request()) hands.merge(*request);
+      if (const auto request = round.merge_request()) round.take_merge(hands.merge(*request));
       merged = round.merged_files();
       const std::vector<Result> validated =
           hands.run(round.validation_tasks(), round.reads_after(TaskKind::validate));

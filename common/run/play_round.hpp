@@ -16,7 +16,7 @@ class Hands {
 
   /// Returns the results in the order of the tasks. `later` is what the tasks after these will read.
   virtual std::vector<Result> run(const std::vector<Task>& tasks, std::vector<Stretch> later) = 0;
-  virtual void merge(const MergeRequest& request) = 0;
+  virtual MergeSummary merge(const MergeRequest& request) = 0;
   virtual void warn(const std::string& message) = 0;
   /// Failed attempts since the last call.
   virtual int take_retries() { return 0; }

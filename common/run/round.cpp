@@ -56,6 +56,11 @@ int64_t steps_per_epoch(const Setup& setup, int shards) {
   return Batches(Stream{.shards = shards}.size(setup), setup.config.train.batch_size).count();
 }
 
+int64_t merges_per_epoch(const Setup& setup) {
+  const int64_t steps = steps_per_epoch(setup, setup.config.train.shards);
+  return divide_up(steps, setup.config.merge.every.value_or(steps));
+}
+
 Round::Round(const Setup& setup, std::string setup_name, Commit previous, int64_t claim)
     : setup_(&setup),
       setup_name_(std::move(setup_name)),
@@ -144,20 +149,20 @@ std::vector<Task> Round::training_tasks() const {
 }
 
 std::vector<std::string> Round::take_results(const std::vector<Result>& trained) {
-  const std::map<int, double> losses = losses_of(trained);
-  if (losses.empty()) {
+  losses_ = losses_of(trained);
+  if (losses_.empty()) {
     throw Error("no shard of round {} is fit to merge; shard {}: {}", number(), trained.front().shard,
                 trained.front().fault);
   }
-  typical_loss_ = lower_median(losses);
+  const double typical_loss = lower_median(losses_);
   // Late in training a few hard samples stand out by far, but are still not much worse than at the start.
-  const double limit = std::max(10 * typical_loss_, 2 * previous_.first_loss.value_or(0));
+  const double limit = std::max(10 * typical_loss, 2 * previous_.first_loss.value_or(0));
   std::map<int, std::string> faults;
-  for (const auto& [shard, loss] : losses) {
+  for (const auto& [shard, loss] : losses_) {
     // A model's own loss may be negative, which leaves no ratio to judge by.
-    if (loss > limit && typical_loss_ >= 0)
+    if (loss > limit && typical_loss >= 0)
       faults[shard] =
-          std::format("its loss is {}, against {} for a typical shard", figure(loss), figure(typical_loss_));
+          std::format("its loss is {}, against {} for a typical shard", figure(loss), figure(typical_loss));
   }
 
   const bool skips = setup_->config.merge.skips_bad_shards();
@@ -237,6 +242,9 @@ Commit Round::commit(const std::vector<Result>& validated, double seconds, int r
   next.outer_state = request ? request->outer_state_out : trained_.front().outer_state;
   next.shard_states = shard_states();
   next.last_round = sum(trained_);
+  next.last_round.squared_drift += squared_drift_;
+  next.round_seconds = seconds;
+  next.shard_losses = losses_;
 
   if (start_.step == 0) next.epoch = {};
   next.epoch.training += next.last_round;
@@ -244,7 +252,7 @@ Commit Round::commit(const std::vector<Result>& validated, double seconds, int r
   next.epoch.seconds += seconds;
   next.epoch.retries += retries;
   next.epoch.left_out += left_out_;
-  if (!next.first_loss) next.first_loss = typical_loss_;
+  if (!next.first_loss) next.first_loss = lower_median(losses_);
   if (!validated.empty()) judge_epoch(next, *setup_);
   return next;
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -28,6 +29,7 @@ class Round {
   [[nodiscard]] std::vector<std::string> merged_files() const;
   /// Nothing if the results are merged already.
   [[nodiscard]] std::optional<MergeRequest> merge_request() const;
+  void take_merge(const MergeSummary& summary) { squared_drift_ = summary.squared_drift; }
   /// None, unless the round ends an epoch and there is validation data.
   [[nodiscard]] std::vector<Task> validation_tasks() const;
   [[nodiscard]] Commit commit(const std::vector<Result>& validated, double seconds, int retries) const;
@@ -55,10 +57,13 @@ class Round {
   Position end_;
   std::vector<Result> trained_;  ///< Those that are merged.
   int left_out_ = 0;
-  double typical_loss_ = 0;
+  std::map<int, double> losses_;
+  double squared_drift_ = 0;  ///< Ranks tally their own.
 };
 
 /// The batches of the largest shard.
 int64_t steps_per_epoch(const Setup& setup, int shards);
+/// Of weights files, or of weights over MPI; after any warm-up.
+int64_t merges_per_epoch(const Setup& setup);
 
 }  // namespace shardtrain

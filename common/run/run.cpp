@@ -31,7 +31,10 @@ bool has_newer_data(const Setup& setup, fs::file_time_type than) {
 }  // namespace
 
 Run::Run(const fs::path& directory, Setup setup, bool fresh)
-    : work_(WorkDir::create(directory)), claim_(work_), setup_(std::move(setup)) {
+    : work_(WorkDir::create(directory)),
+      claim_(work_),
+      setup_(std::move(setup)),
+      chronicle_(work_, claim_, [this](std::string warning) { warnings_.push_back(std::move(warning)); }) {
   // This also fences off a frozen earlier holder: whatever it was about to publish is gone.
   work_.remove_temporaries();
   if (work_.last_commit() && !fresh) resume();
@@ -107,14 +110,29 @@ bool Run::recover() {
 
 Run::~Run() {
   try {
-    if (setup_.config.data.is_null && claim_.is_held()) work_.clear({});
-  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the next such run clears what is left
+    if (!claim_.is_held()) return;
+    if (setup_.config.data.is_null) {
+      work_.clear({});
+    } else if (!last_.weights.empty()) {
+      if (before_last_) chronicle_.note_commit(setup_, last_);
+      chronicle_.close(setup_, last_);
+    }
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the next start makes up for either
   }
 }
 
-void Run::publish_outputs() const {
+void Run::publish_outputs() {
   if (setup_.config.data.is_null) return;
   patiently([&] { write_outputs(work_, setup_, last_, [&] { claim_.require_held(); }); });
+  chronicle_.note_commit(setup_, last_);
+}
+
+void Run::record_failure(const std::exception& error) const {
+  try {
+    write_json(work_.failure_record(), {{"claim", claim_.number()}, {"message", Failure::of(error).message}},
+               Durability::cached);
+  } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch): the first error matters more
+  }
 }
 
 void Run::refuse(const std::string& changes) const {
@@ -174,6 +192,7 @@ void Run::resume() {
     resume_notes_.push_back(
         std::format("this epoch ends on {}, as it began", counted(last_.position.shards, "shard")));
   }
+  chronicle_.resume();
   go_on_from(Commit(last_));
 }
 
@@ -225,6 +244,7 @@ std::vector<Result> Run::stored_results() const {
 }
 
 void Run::commit(Commit next) {
+  tidy_up();  // a round whose results were all there has had no moment for it
   next.is_disposable = is_disposable_;
   const std::string record = seal(next);
   patiently([&] {

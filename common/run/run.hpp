@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "common/history/chronicle.hpp"
 #include "common/run/changes.hpp"
 #include "common/run/claim.hpp"
 #include "common/run/round.hpp"
@@ -17,12 +18,15 @@ class Run {
   /// Starts or resumes. Throws an InputError if the stored run cannot go on with `setup`.
   /// `launch.threads: auto` is settled once for a run, since the thread count changes rounding.
   Run(const fs::path& directory, Setup setup, bool fresh);
-  /// Of a run on null data, which publishes no model or metrics, this leaves only the logs.
+  Run(const Run&) = delete;
+  Run& operator=(const Run&) = delete;
+  /// Refreshes the report. Of a run on null data, which publishes nothing, this leaves only the logs.
   ~Run();
 
   [[nodiscard]] const WorkDir& work() const { return work_; }
   [[nodiscard]] const Setup& setup() const { return setup_; }
   [[nodiscard]] const Claim& claim() const { return claim_; }
+  Chronicle& chronicle() { return chronicle_; }
   [[nodiscard]] const Commit& last_commit() const { return last_; }
   [[nodiscard]] bool is_finished() const { return last_.finishes(setup_.config.train); }
   /// Whether workers are needed: to train, or to check that moved or touched files are the old data.
@@ -51,6 +55,8 @@ class Run {
   /// Writes the outputs of the last commit, and removes old rounds. Within an epoch, commit() leaves that to
   /// this, so that it can be done while the next round trains.
   void tidy_up();
+  /// Leaves the cause for `orchestrate status` and the report.
+  void record_failure(const std::exception& error) const;
   /// Lets the next start of CosmoFlow's command line discard this run.
   void make_disposable() { is_disposable_ = true; }
   /// Copies the latest model to `output`, unless that is empty, and its optimizer state to a file beside it.
@@ -63,7 +69,7 @@ class Run {
   /// The last commit that is whole, with a warning for each later one.
   Commit find_intact_commit();
   void go_on_from(const Commit& commit);
-  void publish_outputs() const;
+  void publish_outputs();
   [[noreturn]] void refuse(const std::string& changes) const;
 
   WorkDir work_;
@@ -77,6 +83,7 @@ class Run {
   std::vector<SetupChange> changes_;  ///< Not yet recorded.
   std::vector<std::string> resume_notes_;
   std::vector<std::string> warnings_;
+  Chronicle chronicle_;
 };
 
 }  // namespace shardtrain

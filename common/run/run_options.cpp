@@ -3,6 +3,7 @@
 #include <boost/program_options/value_semantic.hpp>
 
 #include "common/checksum.hpp"
+#include "common/config/json_schema.hpp"
 #include "common/text.hpp"
 #include "common/weights.hpp"
 
@@ -37,17 +38,36 @@ RunOptions::RunOptions(po::options_description& options) {
       ("fresh", po::bool_switch(&fresh), "discard the run in the work directory instead of resuming it")   //
       ("null-data", po::bool_switch(&null_data),
        "time compute alone, on a few samples in memory; keeps no model, and leaves any run as it is");
+  add_verbosity_options(options);
 }
 
 void RunOptions::add_setting(po::options_description& options, const std::string& flag,
                              const char* value_name, const std::string& key) {
   const std::string shown = "--" + flag.substr(0, flag.find(','));
+  keys_by_flag_[shown] = key;
   const auto note = [=, this](const std::string& value) {
     if (value.empty()) throw InputError("{} needs a value", shown);
     flag_settings_.push_back({key, value, shown});
   };
   options.add_options()(flag.c_str(), po::value<std::string>()->value_name(value_name)->notifier(note),
                         ("sets " + key).c_str());
+}
+
+ValueHints RunOptions::hints() const {
+  return [this](const std::string& option, const std::string& typed) {
+    KeyWords words = words_by_key();
+    if (const auto flag = keys_by_flag_.find("--" + option); flag != keys_by_flag_.end())
+      return words[flag->second];
+    Arguments hints;
+    if (option != "set") return hints;
+    if (const std::size_t equals = typed.find('='); equals != std::string::npos) {
+      for (const std::string& word : words[typed.substr(0, equals)])
+        hints.push_back(typed.substr(0, equals + 1) + word);
+    } else {
+      for (const auto& [key, taken] : words) hints.push_back(key + "=");
+    }
+    return hints;
+  };
 }
 
 ConfigFile RunOptions::read_config(const std::vector<Override>& forced) const {

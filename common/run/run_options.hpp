@@ -21,6 +21,9 @@ class RunOptions {
   void add_setting(po::options_description& options, const std::string& flag, const char* value_name,
                    const std::string& key);
 
+  /// For completion: the keys of --set, and the words that a key takes. Valid as long as this is.
+  [[nodiscard]] ValueHints hints() const;
+
   /// `forced` settings win over the user's.
   [[nodiscard]] ConfigFile read_config(const std::vector<Override>& forced = {}) const;
   /// The setup to run. Checks what only a new run needs, and that -o can be written, before any training is
@@ -43,6 +46,7 @@ class RunOptions {
   void check_start_files(const Setup& setup) const;
   void check_output(const Setup& setup) const;
 
+  std::map<std::string, std::string> keys_by_flag_;
   std::vector<Override> flag_settings_;
 };
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <ctime>
 #include <limits>
 #include <regex>
 
@@ -12,8 +13,8 @@ namespace shardtrain {
 namespace {
 
 constexpr std::string_view marker = "shardtrain.json";
-constexpr std::array subdirectories{"checkpoints", "claims",      "commits",      "jobs",   "logs",
-                                    "pool",        "pool/orders", "pool/reports", "rounds", "setups"};
+constexpr std::array subdirectories{"checkpoints", "claims",       "commits", "jobs",   "logs",       "pool",
+                                    "pool/orders", "pool/reports", "rounds",  "setups", "tensorboard"};
 
 std::string numbered(int64_t number) { return std::format("{:08}", number); }
 
@@ -53,6 +54,10 @@ bool is_notice(const std::string& name) {
   return std::regex_match(name, notice);
 }
 
+bool is_event_file(const std::string& name) {
+  return name.starts_with("events.out.tfevents.") && name.ends_with(".shardtrain");
+}
+
 void remove_if_empty(const fs::path& directory) {
   std::error_code not_empty;
   if (fs::is_directory(fs::symlink_status(directory, not_empty))) fs::remove(directory, not_empty);
@@ -73,10 +78,14 @@ bool WorkDir::exists(const fs::path& root) {
   return fs::exists(root / marker, unreadable);
 }
 
+std::vector<fs::path> WorkDir::outputs() const {
+  return {model(), best_model(), metrics(), preprocessing(), changes(), report(), history()};
+}
+
 void WorkDir::refuse_strangers_files() const {
   if (exists(root_ / ".shardtrain"))
     throw InputError("{} holds a dtrain run; choose another directory with -w", root_.string());
-  std::vector<fs::path> ours{model(), best_model(), metrics(), preprocessing(), changes()};
+  std::vector<fs::path> ours = outputs();
   for (const char* name : subdirectories) ours.push_back(root_ / name);
   for (const fs::path& path : ours) {
     // Looks at the marker again, as a second orchestrator may be making the directory just now.
@@ -134,6 +143,15 @@ WorkDir WorkDir::open(const fs::path& root) {
 
 WorkDir WorkDir::of_task_file(const fs::path& task_file) {
   return open(fs::weakly_canonical(fs::absolute(task_file)).parent_path().parent_path().parent_path());
+}
+
+fs::path WorkDir::event_file() const {
+  const std::vector<std::string> names = list_names(root_ / "tensorboard");
+  const auto found = std::ranges::find_if(names, is_event_file);
+  // TensorBoard follows the file whose name sorts last, so that of a --fresh run needs a later one.
+  return root_ / "tensorboard" /
+         (found != names.end() ? *found
+                               : std::format("events.out.tfevents.{}.shardtrain", std::time(nullptr)));
 }
 
 fs::path WorkDir::checkpoint(int epoch) const {
@@ -235,8 +253,8 @@ void WorkDir::clear(const std::set<std::string>& spared) const {
   // The commits go first: without them, whatever a crash leaves of the rest is ignored.
   prune(std::numeric_limits<int64_t>::max(), spared);
   prune_checkpoints(std::numeric_limits<int>::max());
-  for (const fs::path& file : {model(), best_model(), metrics(), preprocessing(), changes()})
-    fs::remove(file);
+  for (const fs::path& file : outputs()) fs::remove(file);
+  remove_files(root_ / "tensorboard", is_event_file);
   remove_files(root_ / "setups",
                [&, stored = std::regex(R"([0-9a-f]{16}\.(json|pt))")](const std::string& name) {
                  return std::regex_match(name, stored) && !spared.contains("setups/" + name);

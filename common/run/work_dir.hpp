@@ -4,6 +4,7 @@
 #include <set>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "common/files.hpp"
 #include "common/task.hpp"
@@ -32,6 +33,10 @@ class WorkDir {
   [[nodiscard]] fs::path metrics() const { return root_ / "metrics.jsonl"; }
   [[nodiscard]] fs::path preprocessing() const { return root_ / "preprocessing.json"; }
   [[nodiscard]] fs::path changes() const { return root_ / "changes.jsonl"; }
+  [[nodiscard]] fs::path report() const { return root_ / "report.html"; }
+  [[nodiscard]] fs::path history() const { return root_ / "history.json"; }
+  /// TensorBoard's file: the one that is there, or else a name for it.
+  [[nodiscard]] fs::path event_file() const;
   [[nodiscard]] fs::path checkpoint(int epoch) const;
   [[nodiscard]] fs::path run_log() const { return root_ / "logs/run.log"; }
   [[nodiscard]] fs::path worker_log(const std::string& job) const {
@@ -106,6 +111,7 @@ class WorkDir {
   explicit WorkDir(const fs::path& root)
       : root_(fs::weakly_canonical(fs::absolute(root) / "x").parent_path()) {}
 
+  [[nodiscard]] std::vector<fs::path> outputs() const;
   void refuse_strangers_files() const;
   void refuse_links() const;
 

@@ -13,7 +13,7 @@
 namespace shardtrain {
 namespace {
 
-constexpr std::string_view usage =
+constexpr std::string_view cancel_usage =
     R"(Ends a run's orchestrator and jobs, and no others. The run can be resumed.
 
 Example:
@@ -47,7 +47,7 @@ void cancel_command(const Arguments& arguments) {
   std::string directory = "work";
   po::options_description options("Options", 110);
   options.add_options()("work-dir,w", po::value(&directory)->value_name("DIR"), "the run (default: work)");
-  if (!parse_arguments(arguments, usage, options)) return;
+  if (!parse_arguments(arguments, cancel_usage, options)) return;
 
   const WorkDir work = open_any_run(directory);
   // The orchestrator goes first, or it would replace the jobs.

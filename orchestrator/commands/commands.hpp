@@ -14,6 +14,8 @@ void submit_command(const Arguments& arguments);
 void run_submitted_command(const Arguments& arguments);
 void status_command(const Arguments& arguments);
 void cancel_command(const Arguments& arguments);
+void report_command(const Arguments& arguments);
+void schema_command(const Arguments& arguments);
 void inspect_command(const Arguments& arguments);
 
 /// A run that the user has asked for, checked as far as a login node can.
@@ -27,8 +29,8 @@ struct RunRequest {
 
 /// Nothing after --help or --version.
 std::optional<RunRequest> read_run_request(const Arguments& arguments);
-/// Trains `run` to its end, telling the user as it goes. `arguments` are for the log.
-void carry_out(Run& run, const Arguments& arguments, const std::string& output, bool has_successor);
+/// Trains `run` to its end, telling the user as it goes.
+void carry_out(Run& run, const std::string& output, bool has_successor);
 /// Prints what the run will need, and how its jobs would be started.
 void print_dry_run(const RunRequest& request, bool with_orchestrator_job);
 

@@ -1,6 +1,6 @@
 #include <iostream>
 
-#include "common/run/outputs.hpp"
+#include "common/run/descriptions.hpp"
 #include "common/text.hpp"
 #include "orchestrator/commands/commands.hpp"
 #include "orchestrator/launch/child_launcher.hpp"

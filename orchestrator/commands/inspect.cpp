@@ -7,7 +7,7 @@
 namespace shardtrain {
 namespace {
 
-constexpr std::string_view usage =
+constexpr std::string_view inspect_usage =
     R"(Lists the datasets of HDF5 files as comments, followed by a config to start from.
 
 Usage: orchestrate inspect FILE.h5...
@@ -90,7 +90,7 @@ void list_file(const std::string& path, const std::vector<DatasetSummary>& conte
 void inspect_command(const Arguments& arguments) {
   constexpr std::size_t most_listed = 3;
   Arguments files;
-  if (!parse_arguments(arguments, usage, po::options_description("Options", 110), &files)) return;
+  if (!parse_arguments(arguments, inspect_usage, po::options_description("Options", 110), &files)) return;
   if (files.empty()) throw InputError("expected at least one HDF5 file (see --help)");
   sort_naturally(files);
   for (std::string& file : files) file = fs::absolute(file).lexically_normal();

@@ -4,7 +4,8 @@
 #include <iostream>
 
 #include "common/run/claim.hpp"
-#include "common/run/outputs.hpp"
+#include "common/run/descriptions.hpp"
+#include "common/terminal.hpp"
 #include "common/text.hpp"
 #include "orchestrator/commands/commands.hpp"
 #include "orchestrator/dtrain/dtrain_dir.hpp"
@@ -14,7 +15,7 @@
 namespace shardtrain {
 namespace {
 
-constexpr std::string_view usage = R"(Shows how far a run is, and what its jobs do.
+constexpr std::string_view status_usage = R"(Shows how far a run is, and what its jobs do.
 
 Example:
   orchestrate status -w work --json
@@ -59,12 +60,6 @@ bool add_commit(const WorkDir& work, RunStatus& status) {
     status.last_merge =
         commit->ends_epoch() ? describe_epoch(setup, *commit) : describe_merge(setup, *commit);
   return commit->finishes(setup.config.train);
-}
-
-void add_failure(const WorkDir& work, RunStatus& status) {
-  if (!fs::exists(work.failure_record())) return;
-  const Json failure = read_json(work.failure_record());
-  if (failure.value("claim", int64_t{0}) == work.last_claim()) status.failure = failure.value("message", "");
 }
 
 void add_pool(const WorkDir& work, const ClaimHolder& holder, RunStatus& status) {
@@ -116,12 +111,12 @@ RunStatus read_status(const WorkDir& work) {
   if (silent)
     status.orchestrator =
         std::format("process {} on {}, which has died or stalled", silent->pid, silent->host);
-  if (!holder) add_failure(work, status);
+  if (!holder) status.failure = last_failure(work);
   status.log = fs::exists(work.orchestrator_log()) ? work.orchestrator_log() : work.run_log();
   try {
     if (const auto queue = RunQueue::recorded_in(work)) add_queue(*queue, status);
   } catch (const Error& error) {
-    std::cerr << std::format("warning: the queue is not shown: {}\n", error.what());
+    print_warning(std::format("the queue is not shown: {}", error.what()));
   }
   const bool is_queued = std::ranges::count(status.jobs, RunQueue::orchestrator_job, &JobView::name) > 0;
   const bool is_done = was_finished && status.epochs == committed_epochs && !status.failure;
@@ -177,7 +172,7 @@ void status_command(const Arguments& arguments) {
   po::options_description options("Options", 110);
   options.add_options()("work-dir,w", po::value(&directory)->value_name("DIR"), "the run (default: work)");
   options.add_options()("json", po::bool_switch(&as_json), "print one JSON object");
-  if (!parse_arguments(arguments, usage, options)) return;
+  if (!parse_arguments(arguments, status_usage, options)) return;
 
   const RunStatus status = read_status(open_any_run(directory));
   if (!as_json) return print(status);

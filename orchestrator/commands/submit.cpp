@@ -3,7 +3,8 @@
 #include <iostream>
 
 #include "common/interrupt.hpp"
-#include "common/run/outputs.hpp"
+#include "common/run/descriptions.hpp"
+#include "common/terminal.hpp"
 #include "common/text.hpp"
 #include "orchestrator/commands/commands.hpp"
 #include "orchestrator/launch/run_queue.hpp"
@@ -75,8 +76,8 @@ bool queue_successor(const WorkDir& work, const RunQueue& queue, SubmittedRun su
                              waiting ? *waiting : submit_orchestrator(queue, own_id));
     return true;
   } catch (const Error& error) {
-    std::cerr << std::format("warning: the run will stop with this job, as no successor is queued: {}\n",
-                             error.what());
+    print_warning(
+        std::format("the run will stop with this job, as no successor is queued: {}", error.what()));
     return false;
   }
 }
@@ -107,11 +108,11 @@ void submit_command(const Arguments& arguments) {
   {
     // Opening the run here finds a changed config now, and not after a wait in the queue.
     Run run(request->work, request->setup, request->fresh);
-    for (const std::string& warning : run.take_warnings()) std::cerr << "warning: " + warning + "\n";
-    std::cout << describe_setup(run.setup()) << "\n";
+    for (const std::string& warning : run.take_warnings()) print_warning(warning);
+    print_line(describe_setup(run.setup()));
     if (!run.has_work()) {
       run.export_model_to(request->output);
-      std::cout << describe_outcome(run.work(), run.setup(), run.last_commit()) << "\n";
+      print_line(describe_outcome(run.work(), run.setup(), run.last_commit(), run.chronicle().history()));
       return;
     }
     const std::string output = request->output.empty() ? "" : fs::absolute(request->output).string();
@@ -145,10 +146,8 @@ void run_submitted_command(const Arguments& arguments) {
     queue.cancel_all(
         [&](const QueueEntry& entry) { return is_orchestrator(entry) && entry.status.id != own_id; });
   };
-  Arguments command{"run-submitted"};
-  command.insert(command.end(), arguments.begin(), arguments.end());
   try {
-    carry_out(run, command, submitted.output, has_successor);
+    carry_out(run, submitted.output, has_successor);
   } catch (const std::exception&) {
     if (run.claim().is_held()) cancel_successor();
     throw;

@@ -1,10 +1,7 @@
 #include <boost/program_options/value_semantic.hpp>
-#include <iostream>
 
-#include "common/failure.hpp"
-#include "common/host.hpp"
 #include "common/interrupt.hpp"
-#include "common/run/outputs.hpp"
+#include "common/terminal.hpp"
 #include "loader/advice.hpp"
 #include "loader/survey.hpp"
 #include "orchestrator/commands/commands.hpp"
@@ -15,18 +12,20 @@
 namespace shardtrain {
 namespace {
 
-constexpr std::string_view usage =
+constexpr std::string_view train_usage =
     R"(Trains one model on shards of HDF5 data, and merges their weights. The same command resumes.
 
 Usage: orchestrate -c CONFIG [-s SHARDS] [-e EPOCHS] [-p AT_ONCE] [-w WORK_DIR] [-o MODEL_FILE] [OPTION]...
        orchestrate submit ...the same options      run the orchestrator itself as a batch job
        orchestrate status [-w WORK_DIR] [--json]   show a run's progress and jobs
        orchestrate cancel [-w WORK_DIR]            end a run's orchestrator and jobs
+       orchestrate report [-w WORK_DIR]            write report.html anew
        orchestrate inspect FILE.h5...              show what is in it, and a config to start from
+       orchestrate schema                          print a JSON Schema of the config, for editors
        orchestrate -c CONFIG -i INPUT -r REFS ...  dtrain's parallelize.rb; see orchestrate -i --help
 
 Example: eight shards for ten epochs as Slurm jobs, merged every 50 batches
-  orchestrate -c configs/fashion-mnist.yaml -s 8 -e 10 --launcher slurm --set merge.every=50
+  orchestrate -c config.yaml -s 8 -e 10 --launcher slurm --set merge.every=50
 )";
 
 /// Those of a killed orchestrator, which this one will not adopt.
@@ -41,15 +40,6 @@ void cancel_leftover_workers(const WorkDir& work, Console& console) {
   }
 }
 
-void record_failure(const Run& run, const std::exception& error) {
-  try {
-    write_json(run.work().failure_record(),
-               {{"claim", run.claim().number()}, {"message", Failure::of(error).message}},
-               Durability::cached);
-  } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch): the first error matters more
-  }
-}
-
 }  // namespace
 
 std::optional<RunRequest> read_run_request(const Arguments& arguments) {
@@ -60,30 +50,27 @@ std::optional<RunRequest> read_run_request(const Arguments& arguments) {
   bool is_dry_run = false;
   options.add_options()("dry-run", po::bool_switch(&is_dry_run),
                         "check everything, print needs and job scripts, and stop");
-  if (!parse_arguments(arguments, usage, options)) return std::nullopt;
+  if (!parse_arguments(arguments, train_usage, options, /*operands=*/nullptr, given.hints()))
+    return std::nullopt;
 
   const ConfigFile file = given.read_config();
   const Setup setup = given.prepare(survey(file));
-  for (const std::string& advice : advice_on(file, setup)) std::cerr << "warning: " + advice + "\n";
+  for (const std::string& advice : advice_on(file, setup)) print_warning(advice);
   return RunRequest{setup, given.directory(), given.output, given.starts_anew(), is_dry_run};
 }
 
-void carry_out(Run& run, const Arguments& arguments, const std::string& output, bool has_successor) {
-  Arguments command{sibling_program("orchestrate")};
-  command.insert(command.end(), arguments.begin(), arguments.end());
-  Console console(run, command);
-  console.say(describe_setup(run.setup()));
-  for (const std::string& note : run.resume_notes()) console.say(note);
-  for (const std::string& warning : run.take_warnings()) console.warn(warning);
+void carry_out(Run& run, const std::string& output, bool has_successor) {
+  Console console(run);
+  console.tell_start();
   if (!run.has_work() || !run.setup().config.launch.is_batch()) cancel_leftover_workers(run.work(), console);
   try {
     if (run.has_work()) train(run, console, has_successor);
   } catch (const std::exception& error) {
-    record_failure(run, error);
+    run.record_failure(error);
     throw;
   }
   run.export_model_to(output);
-  console.say(describe_outcome(run.work(), run.setup(), run.last_commit()));
+  console.tell_outcome();
 }
 
 void train_command(const Arguments& arguments) {
@@ -94,7 +81,7 @@ void train_command(const Arguments& arguments) {
     ChildLauncher::require_allocation(launch);
   catch_interrupts();
   Run run(request->work, request->setup, request->fresh);
-  carry_out(run, arguments, request->output, /*has_successor=*/false);
+  carry_out(run, request->output, /*has_successor=*/false);
 }
 
 }  // namespace shardtrain

@@ -91,9 +91,7 @@ void dtrain_command(const Arguments& arguments) {
   const Corpus corpus = survey_corpus(*options);
   if (options->is_dry_run) return print_dry_run(*options, corpus);
 
-  Arguments command{sibling_program("orchestrate")};
-  command.insert(command.end(), arguments.begin(), arguments.end());
-  DtrainRun run(*options, corpus, command);
+  DtrainRun run(*options, corpus);
   run.say(describe_plan(*options, corpus));
   try {
     if (!run.is_finished()) train_epochs(run);

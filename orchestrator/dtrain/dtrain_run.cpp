@@ -1,10 +1,10 @@
 #include "orchestrator/dtrain/dtrain_run.hpp"
 
 #include <algorithm>
-#include <iostream>
 
 #include "common/failure.hpp"
 #include "common/host.hpp"
+#include "common/terminal.hpp"
 #include "orchestrator/dtrain/attempt.hpp"
 #include "orchestrator/dtrain/resume.hpp"
 #include "orchestrator/dtrain/sharding.hpp"
@@ -44,7 +44,7 @@ AlignedFiles shard_files(const DtrainOptions& options, const Corpus& corpus, int
   return {directory.input(shard, cut_in), directory.references(shard, cut_in)};
 }
 
-DtrainRun::DtrainRun(DtrainOptions options, Corpus corpus, const std::vector<std::string>& command)
+DtrainRun::DtrainRun(DtrainOptions options, Corpus corpus)
     : options_(std::move(options)),
       corpus_(std::move(corpus)),
       directory_(options_.work),
@@ -53,7 +53,7 @@ DtrainRun::DtrainRun(DtrainOptions options, Corpus corpus, const std::vector<std
       log_(hidden_.run_log(), std::ios::app) {
   hidden_.clear_pool();
   const DtrainStart start = plan_start(options_, corpus_);
-  log_ << log_heading(command);
+  log_ << log_heading();
   try {
     end_earlier_attempts(hidden_);
   } catch (const Error& error) {
@@ -135,12 +135,12 @@ SparseSummary DtrainRun::merge() {
 }
 
 void DtrainRun::say(const std::string& line) {
-  std::cout << line << '\n' << std::flush;
+  print_line(line);
   log_ << line << '\n' << std::flush;
 }
 
 void DtrainRun::warn(const std::string& line) {
-  std::cerr << "warning: " + line + "\n";
+  print_warning(line);
   log_ << "warning: " << line << '\n' << std::flush;
 }
 

@@ -12,8 +12,8 @@ namespace shardtrain {
 /// A claimed work directory, and the steps that advance the dtrain run in it.
 class DtrainRun {
  public:
-  /// Starts or resumes; see plan_start(). `command` opens the log.
-  DtrainRun(DtrainOptions options, Corpus corpus, const std::vector<std::string>& command);
+  /// Starts or resumes; see plan_start().
+  DtrainRun(DtrainOptions options, Corpus corpus);
 
   [[nodiscard]] const DtrainOptions& options() const { return options_; }
   [[nodiscard]] const Corpus& corpus() const { return corpus_; }

@@ -6,12 +6,12 @@
 #include <boost/program_options/parsers.hpp>
 #include <boost/program_options/value_semantic.hpp>
 #include <cstdlib>
-#include <iostream>
 #include <set>
 #include <sstream>
 
 #include "common/config/launch_schema.hpp"
 #include "common/host.hpp"
+#include "common/terminal.hpp"
 #include "common/text.hpp"
 #include "orchestrator/launch/scheduler.hpp"
 
@@ -27,8 +27,6 @@ Usage: orchestrate -c CONFIG -s SHARDS -i INPUT -r REFERENCES [-e EPOCHS] [-p AT
 Example: ten shuffled shards for five epochs as Slurm jobs
   orchestrate -c dtrain.ini -s 10 -e 5 -z -i train.de -r train.en --launcher slurm --set launch.memory=24G
 )";
-
-void warn(const std::string& message) { std::cerr << "warning: " + message + "\n"; }
 
 /// The original's usage text has underscores, and its parser hyphens.
 Arguments with_hyphens(Arguments arguments, const po::options_description& options) {
@@ -101,7 +99,7 @@ LaunchConfig read_launch(const std::vector<Override>& settings) {
   if (root.children.empty()) return {};
   Json launch = launch_section().read(root.children.front());
   for (const std::string& key : idle_keys) {
-    if (launch.erase(key) > 0) warn(std::format("launch.{} has no effect with -i", key));
+    if (launch.erase(key) > 0) print_warning(std::format("launch.{} has no effect with -i", key));
   }
   return Config::from({{"launch", launch}}).launch;
 }
@@ -131,7 +129,7 @@ LaunchConfig launch_of(const po::variables_map& given) {
     if (launch.launcher == "sge") {
       launch.scheduler_args.insert(launch.scheduler_args.end(), extra.begin(), extra.end());
     } else if (!extra.empty()) {
-      warn(
+      print_warning(
           "--extra_qsub has no effect without --qsub; other schedulers take --set launch.scheduler_args=...");
     }
   }
@@ -158,12 +156,12 @@ void check_numbers(const DtrainOptions& options) {
 
 void drop_idle_shuffling(DtrainOptions& options) {
   if (options.shards == 0 && std::exchange(options.randomize, false)) {
-    warn("-z has no effect on ready-made shards");
+    print_warning("-z has no effect on ready-made shards");
     options.reshard = false;
   }
   if (options.randomize) return;
-  if (std::exchange(options.reshard, false)) warn("-y has no effect without -z");
-  if (std::exchange(options.seed, 0) != 0) warn("--seed has no effect without -z");
+  if (std::exchange(options.reshard, false)) print_warning("-y has no effect without -z");
+  if (std::exchange(options.seed, 0) != 0) print_warning("--seed has no effect without -z");
 }
 
 }  // namespace
@@ -199,6 +197,7 @@ std::optional<DtrainOptions> read_dtrain_options(const Arguments& arguments) {
       ("fresh", po::bool_switch(&read.fresh), "discard the run in the work directory instead of resuming it")
       ("dry-run", po::bool_switch(&read.is_dry_run), "check everything, print the job scripts, and stop");
   // clang-format on
+  add_quiet_option(options);
   const bool asks_for_help =
       std::ranges::count(arguments, "--help") + std::ranges::count(arguments, "-h") > 0;
   const auto given =

@@ -41,8 +41,10 @@ std::string mpi_command(const LaunchConfig& launch) {
   const std::string ranks = std::to_string(launch.ranks);
   if (!launch.mpi_command.empty()) return boost::replace_all_copy(launch.mpi_command, "{ranks}", ranks);
 
+  // Installing a conda package shortens this path within the program, so its length must not be compiled in.
+  static const char* const volatile mpiexec = SHARDTRAIN_MPIEXEC;
   // Open MPI would bind each rank to one core, which its threads and its reader would have to share.
-  std::vector<std::string> words{SHARDTRAIN_MPIEXEC, "-n", ranks, "--bind-to", "none"};
+  std::vector<std::string> words{mpiexec, "-n", ranks, "--bind-to", "none"};
   if (launch.is_local()) {
     words.insert(words.end(), {"--host", "localhost:" + ranks, "--oversubscribe", "--allow-run-as-root",
                                "--mca", "pml", "ob1", "--mca", "btl", "self,sm"});

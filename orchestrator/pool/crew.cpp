@@ -8,7 +8,7 @@
 
 namespace shardtrain {
 
-Crew::Crew(const Run& run, std::unique_ptr<Launcher> launcher, Console& console)
+Crew::Crew(Run& run, std::unique_ptr<Launcher> launcher, Console& console)
     : run_(&run),
       launch_(run.setup().config.launch),
       console_(&console),
@@ -53,6 +53,7 @@ Crew::News Crew::gather_news() {
     if (status.state == JobState::ended) take_end(status);
   }
   fail_if_nothing_starts();
+  for (const auto& [name, job] : jobs_) keep_time(job);
   return std::exchange(news_, {});
 }
 
@@ -81,6 +82,7 @@ void Crew::take_report(const std::string& worker_name, const Report& report) {
   if (report.farewell.empty()) return;
   console_->note(std::format("{} leaves: {}", label(job), report.farewell));
   job.said_farewell = true;
+  if (worker.task && worker.task->can_pause) run_->chronicle().time_keeper().pause_task(report.job);
   retire_worker(job);
   launcher_->expect_end(report.job, /*is_explained=*/false);
 }
@@ -88,6 +90,7 @@ void Crew::take_report(const std::string& worker_name, const Report& report) {
 void Crew::welcome(Job& job, const std::string& worker_name, const Report& report) {
   if (job.worker) {
     console_->note(label(job) + " has been started again");
+    note_setback(job, "its job was started again");
     retire_worker(job);
   }
   job = {.status = job.status, .host = report.host};
@@ -119,6 +122,7 @@ void Crew::take_outcome(Job& job) {
   if (report.result) {
     news_.results.push_back(*report.result);
     hosts_.credit(report.host);
+    run_->chronicle().time_keeper().finish_task(report.job, worker.task.value().kind, *report.result);
   }
   if (report.failure) news_.mishaps.push_back({report.task_id, report.job, report.host, *report.failure});
   worker.assign(std::nullopt);
@@ -135,6 +139,7 @@ void Crew::take_state(const JobStatus& status) {
   }
   if (status.state != JobState::pending || before == JobState::pending) return;
   console_->note(label(job) + " has been requeued");
+  note_setback(job, "its job was requeued");
   retire_worker(job);
   job = {.status = status};
 }
@@ -142,6 +147,23 @@ void Crew::take_state(const JobStatus& status) {
 bool Crew::is_stalled(const Job& job) const {
   return job.status.state == JobState::suspended ||
          (job.worker && job.worker->silence > launch_.worker_timeout);
+}
+
+void Crew::keep_time(const Job& job) const {
+  TimeKeeper& keeper = run_->chronicle().time_keeper();
+  const std::string& name = job.status.job;
+  if (job.is_dismissed || job.said_farewell) return keeper.leave(name);
+  if (job.status.state != JobState::running && !job.worker) return keeper.observe(name, Activity::queued);
+  if (!job.worker) return keeper.observe(name, Activity::starting);
+  const std::optional<Task>& task = job.worker->task;
+  const bool works = task && (task->kind == TaskKind::train || task->kind == TaskKind::validate);
+  keeper.observe(name, works ? Activity::working : Activity::idle);
+}
+
+/// For a task that is lost with its worker, and through no fault that would use up an attempt.
+void Crew::note_setback(const Job& job, const std::string& cause) const {
+  if (const std::optional<Task>& task = job.worker ? job.worker->task : job.unfinished)
+    run_->chronicle().note_setback(*task, job.host, cause);
 }
 
 void Crew::retire_worker(Job& job) {
@@ -187,6 +209,7 @@ void Crew::send(Job& job, Order order) {
   worker.is_recalled = order.is_recall;
   worker.orders.post("order", order.number, order);
   launcher_->nudge(job.status.job);
+  keep_time(job);
 }
 
 void Crew::keep_size(int size, int needed) {
@@ -216,11 +239,15 @@ void Crew::keep_size(int size, int needed) {
   const int missing =
       std::min(most_jobs - static_cast<int>(jobs_.size()), needed - static_cast<int>(staying.size()));
   if (missing <= 0) return;
-  for (const std::string& name : launcher_->submit(missing)) jobs_[name].status.job = name;
+  for (const std::string& name : launcher_->submit(missing)) {
+    jobs_[name].status.job = name;
+    keep_time(jobs_[name]);
+  }
 }
 
 void Crew::dismiss(Job& job) {
   if (std::exchange(job.is_dismissed, true)) return;
+  keep_time(job);
   if (job.worker && !job.worker->task && !job.worker->is_recalled && !is_stalled(job)) {
     news_.departures.push_back(job.worker->name);
     send(job, {});

@@ -43,7 +43,7 @@ class Crew {
   };
 
   /// `run` and `console` must outlive the crew.
-  Crew(const Run& run, std::unique_ptr<Launcher> launcher, Console& console);
+  Crew(Run& run, std::unique_ptr<Launcher> launcher, Console& console);
 
   /// Waits a moment, and takes in what jobs and workers have done. Throws if workers keep failing to start.
   News gather_news();
@@ -114,6 +114,9 @@ class Crew {
   Job& job_of(const std::string& worker_name) {
     return jobs_.at(worker_name.substr(0, worker_name.rfind('-')));
   }
+  /// Tells the run's history what the job does now.
+  void keep_time(const Job& job) const;
+  void note_setback(const Job& job, const std::string& cause) const;
   void retire_worker(Job& job);
   void disown(const std::string& worker_name);
   void send(Job& job, Order order);
@@ -121,7 +124,7 @@ class Crew {
   [[nodiscard]] bool is_stalled(const Job& job) const;
   [[nodiscard]] std::string label(const Job& job) const;
 
-  const Run* run_;
+  Run* run_;
   LaunchConfig launch_;
   Console* console_;
   std::unique_ptr<Launcher> launcher_;

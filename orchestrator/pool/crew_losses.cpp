@@ -19,6 +19,7 @@ void Crew::take_end(const JobStatus& status) {
   retire_worker(found->second);
   found->second.status = status;
   const Job job = std::move(jobs_.extract(found).mapped());
+  run_->chronicle().time_keeper().leave(status.job);
   const Ending ending = status.ending;
   if (job.is_dismissed || ending == Ending::never_queued) return;
   if (job.host.empty()) return take_false_start(status);
@@ -39,6 +40,8 @@ void Crew::take_end(const JobStatus& status) {
                              job.host,
                              {.message = "its worker " + status.detail + advice},
                              is_unexplained});
+  } else {
+    note_setback(job, job.said_farewell ? "its worker left, and handed it over" : "its job " + status.detail);
   }
 }
 

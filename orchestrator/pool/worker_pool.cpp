@@ -5,6 +5,7 @@
 #include "averager/merge_parts.hpp"
 #include "common/host.hpp"
 #include "common/patience.hpp"
+#include "common/terminal.hpp"
 #include "common/text.hpp"
 #include "orchestrator/run_averager.hpp"
 #include "orchestrator/split_merge.hpp"
@@ -60,17 +61,19 @@ std::vector<Result> WorkerPool::run(const std::vector<Task>& tasks, std::vector<
   return queue_.results();
 }
 
-void WorkerPool::merge(const MergeRequest& request) {
+MergeSummary WorkerPool::merge(const MergeRequest& request) {
   const auto waiting = std::ranges::count(crew_.workers(), "", &TaskQueue::Worker::task_id);
   const int parts = count_merge_parts(run_->setup().config, bytes_to_merge(run_->work(), request),
                                       static_cast<int>(waiting));
-  if (parts == 1 || !merge_in_parts(request, parts)) run_averager(run_->work(), request);
+  const std::optional<MergeSummary> joined = parts > 1 ? merge_in_parts(request, parts) : std::nullopt;
+  return joined ? *joined : run_averager(run_->work(), request);
 }
 
-bool WorkerPool::merge_in_parts(const MergeRequest& request, int parts) {
+std::optional<MergeSummary> WorkerPool::merge_in_parts(const MergeRequest& request, int parts) {
   const int64_t round = run_->last_commit().round + 1;
   std::vector<fs::path> files;
   std::optional<std::string> trouble;
+  std::optional<MergeSummary> summary;
   try {
     for (const Result& part : run(merge_tasks(request, round, parts), {}))
       files.push_back(run_->work() / part.weights);
@@ -79,14 +82,14 @@ bool WorkerPool::merge_in_parts(const MergeRequest& request, int parts) {
     trouble = error.what();
   }
   try {
-    if (!trouble) patiently([&] { join_parts(request, run_->work().root(), files); });
+    if (!trouble) summary = patiently([&] { return join_parts(request, run_->work().root(), files); });
   } catch (const std::runtime_error& error) {
     trouble = error.what();
   }
   std::error_code pruned_later;
   for (const fs::path& file : files) fs::remove(file, pruned_later);
   if (trouble) warn(std::format("the averager takes over the merge of round {}: {}", round, *trouble));
-  return !trouble;
+  return summary;
 }
 
 void WorkerPool::abandon_tasks() {
@@ -139,6 +142,8 @@ void WorkerPool::hand_out_tasks(TaskKind kind) {
   for (auto& [worker, task, upcoming, is_backup] : queue_.assign(workers)) {
     if (is_backup) console_->note(task.describe() + " is slow, so an idle worker runs it too");
     if (launch_.worker_lifetime == WorkerLifetime::task) upcoming.clear();
+    if (verbosity() == Verbosity::verbose)
+      console_->say(std::format("{} goes to worker {}", task.describe(), worker));
     crew_.order(worker, task, upcoming);
   }
   show(kind == TaskKind::merge ? console_->measure(TaskKind::train, samples_shown_)
@@ -152,11 +157,12 @@ void WorkerPool::take_mishap(const Mishap& mishap) {
   if (task->kind == TaskKind::trial && failure.kind == FailureKind::input)
     throw InputError("{}", failure.message);
 
+  run_->chronicle().note_setback(*task, mishap.host, failure.message);
   const bool is_blameless = mishap.is_unexplained || failure.kind == FailureKind::glitch;
   const int failures = queue_.count_failure(mishap.task_id, mishap.host, is_blameless);
   std::string message = std::format("{} failed{}: {}", task->describe(),
                                     task->joint ? "" : " on " + mishap.host, failure.message);
-  if (is_blameless && failures < most_unexplained_losses) return console_->log_only(message);
+  if (is_blameless && failures < most_unexplained_losses) return console_->say_if_verbose(message);
   if (!is_blameless && failure.kind == FailureKind::other && failures <= launch_.retries) {
     ++retries_;
     return console_->warn(std::format("{}; retry {} of {}", message, failures, launch_.retries));

@@ -18,7 +18,7 @@ class WorkerPool : public Hands {
   /// Sets the most jobs at once, which starts as 1.
   void resize(int jobs);
   std::vector<Result> run(const std::vector<Task>& tasks, std::vector<Stretch> later) override;
-  void merge(const MergeRequest& request) override;
+  MergeSummary merge(const MergeRequest& request) override;
   void warn(const std::string& message) override { console_->warn(message); }
   int take_retries() override { return std::exchange(retries_, 0); }
 
@@ -30,8 +30,8 @@ class WorkerPool : public Hands {
     double seconds_late = 0;
   };
 
-  /// Returns false, with a warning, if the averager has to do it after all.
-  bool merge_in_parts(const MergeRequest& request, int parts);
+  /// Returns nothing, with a warning, if the averager has to do it after all.
+  std::optional<MergeSummary> merge_in_parts(const MergeRequest& request, int parts);
   /// Gives up the unfinished tasks, and ignores whatever their workers go on to say of them.
   void abandon_tasks();
   void take_news(const Crew::News& news);

@@ -17,6 +17,8 @@ from safetensors.torch import load_file
 
 ROOT = Path(__file__).resolve().parents[2]
 BIN = Path(os.environ.get("SHARDTRAIN_BIN", ROOT / "build/bin"))
+METER = ROOT / "build/bench/metered_storage.so"
+TOOLS = Path(sys.prefix) / "envs/tools/bin"
 PATIENCE = 180  # Seconds. It only keeps a hang from stalling the suite.
 
 MPIRUN = [
@@ -138,7 +140,7 @@ class Project:
         """Runs it, and counts what all its processes read of data files."""
         log = self.folder / "reads"
         log.write_text("")
-        meter = {"LD_PRELOAD": str(ROOT / "build/bench/metered_storage.so"), "STORAGE_LOG": str(log)}
+        meter = {"LD_PRELOAD": str(METER), "STORAGE_LOG": str(log)}
         self.run(*arguments, env=os.environ | meter)
         return sum(map(int, log.read_text().split()))
 

@@ -18,7 +18,7 @@
 namespace shardtrain {
 namespace {
 
-constexpr int tag = 0;
+constexpr int transfer_tag = 0;
 constexpr int values_tag = 2;  // the roll call has 1
 
 int count_for_mpi(std::size_t count) {
@@ -145,9 +145,9 @@ void Group::collect(std::string bytes, const std::function<void(std::string_view
 void Group::transfer(int peer, bool sends) {
   const auto move = [&](void* bytes, std::size_t count) {
     if (sends) {
-      MPI_Isend(bytes, count_for_mpi(count), MPI_BYTE, peer, tag, MPI_COMM_WORLD, requests_->add());
+      MPI_Isend(bytes, count_for_mpi(count), MPI_BYTE, peer, transfer_tag, MPI_COMM_WORLD, requests_->add());
     } else {
-      MPI_Irecv(bytes, count_for_mpi(count), MPI_BYTE, peer, tag, MPI_COMM_WORLD, requests_->add());
+      MPI_Irecv(bytes, count_for_mpi(count), MPI_BYTE, peer, transfer_tag, MPI_COMM_WORLD, requests_->add());
     }
     wait(/*is_idle=*/false);
   };

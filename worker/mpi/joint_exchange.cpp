@@ -106,7 +106,7 @@ class WeightExchange : public JointExchange {
     const Range since_merge{last_merge_, step + 1};
     if (since_merge.size() != interval_ && since_merge.last != steps_.last) return false;
     vouch();
-    merge_.merge(samples_in(since_merge));
+    squared_drift_ = merge_.merge(samples_in(since_merge));
     if (config_.optimizer_state == OptimizerStateRule::reset) optimizer_->reset();
     last_merge_ = since_merge.last;
     return is_time_to_commit();
@@ -116,12 +116,15 @@ class WeightExchange : public JointExchange {
     if (!files.outer_state_output.empty()) merge_.save_outer_state(files.outer_state_output);
   }
 
+  [[nodiscard]] double squared_drift() const override { return squared_drift_; }
+
  private:
   MergeConfig config_;
   Optimizer* optimizer_;
   RankMerge merge_;
   std::optional<int64_t> interval_;
   int64_t last_merge_ = 0;
+  double squared_drift_ = 0;
 };
 
 }  // namespace

@@ -19,11 +19,15 @@ SHARDTRAIN_RECORD(RankOrder, work, terms, task, upcoming, output)
 Result add_up(const std::vector<Json>& parts) {
   Result whole = parts.front();
   whole.parts = {whole.tally};
+  std::set<std::string> hosts{whole.host};
   for (const Result part : std::span(parts).subspan(1)) {
     whole.parts.push_back(part.tally);
     whole.tally += part.tally;
     whole.shard_states.insert(whole.shard_states.end(), part.shard_states.begin(), part.shard_states.end());
+    hosts.insert(part.host);
   }
+  whole.device = std::format("{} on the {}s of {}", counted(std::ssize(parts), "rank"),
+                             whole.gpus > 0 ? "GPU" : "CPU", list_some({hosts.begin(), hosts.end()}));
   return whole;
 }
 

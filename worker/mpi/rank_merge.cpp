@@ -68,20 +68,22 @@ void RankMerge::begin_outer_steps(const fs::path& outer_state, const MergeConfig
   start_.assign(own.begin(), own.end());
 }
 
-void RankMerge::merge(const std::vector<int64_t>& samples) {
-  if (tensors_.empty()) return;
+double RankMerge::merge(const std::vector<int64_t>& samples) {
+  if (tensors_.empty()) return 0;
   pack();
   group_->deal_slices(whole_, dealt_);
 
   const std::span own = slice(whole_, group_->rank());
   const std::optional<OuterStep> step =
       outer_state_ ? std::optional(outer_state_->next_step(outer_)) : std::nullopt;
+  double squared_drift = 0;
   for (Piece& piece : pieces_) {
     SliceMerge merge(piece.tensor.type, piece.rule);
     for (int rank = 0; rank < group_->size(); ++rank) {
       if (samples[rank] > 0)
         merge.add(within(slice(dealt_, rank), piece.bytes), static_cast<double>(samples[rank]));
     }
+    squared_drift += merge.squared_drift();
     if (step && piece.rule == MergeRule::parameter)
       merge.take_outer_step(*step, within(start_, piece.bytes), piece.velocity);
     std::ranges::copy(merge.finish(), within(own, piece.bytes).begin());
@@ -91,6 +93,7 @@ void RankMerge::merge(const std::vector<int64_t>& samples) {
   group_->share_slices(whole_);
   const at::NoGradGuard no_gradients;
   for (std::size_t i = 0; i < tensors_.size(); ++i) tensors_[i].tensor.copy_(packed_[i]);
+  return squared_drift;
 }
 
 void RankMerge::save_outer_state(const fs::path& path) {

@@ -19,8 +19,8 @@ class RankMerge {
 
   /// From now on merges take the outer step, first from the tensors as they are now.
   void begin_outer_steps(const fs::path& outer_state, const MergeConfig& config);
-  /// `samples` has each rank's weight.
-  void merge(const std::vector<int64_t>& samples);
+  /// `samples` has each rank's weight. Returns the squared drift within this rank's slice.
+  double merge(const std::vector<int64_t>& samples);
   /// All ranks call it, and rank 0 writes.
   void save_outer_state(const fs::path& path);
 

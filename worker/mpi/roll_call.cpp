@@ -10,7 +10,7 @@
 namespace shardtrain {
 namespace {
 
-constexpr int tag = 1;
+constexpr int roll_call_tag = 1;
 
 }  // namespace
 
@@ -81,8 +81,8 @@ void RollCall::send_failure(Failure failure) {
 
 void RollCall::send(int rank, const Json& message) {
   Sending& sending = outbox_.emplace_back(message.dump(-1, ' ', false, Json::error_handler_t::replace));
-  MPI_Isend(sending.text.data(), static_cast<int>(sending.text.size()), MPI_CHAR, rank, tag, MPI_COMM_WORLD,
-            &sending.request);
+  MPI_Isend(sending.text.data(), static_cast<int>(sending.text.size()), MPI_CHAR, rank, roll_call_tag,
+            MPI_COMM_WORLD, &sending.request);
 }
 
 void RollCall::read_messages() {
@@ -95,13 +95,13 @@ void RollCall::read_messages() {
   while (true) {
     int has_come = 0;
     MPI_Status status;
-    MPI_Iprobe(MPI_ANY_SOURCE, tag, MPI_COMM_WORLD, &has_come, &status);
+    MPI_Iprobe(MPI_ANY_SOURCE, roll_call_tag, MPI_COMM_WORLD, &has_come, &status);
     if (has_come == 0) return;
     int length = 0;
     MPI_Get_count(&status, MPI_CHAR, &length);
     std::string text(length, '\0');
     const int sender = status.MPI_SOURCE;
-    MPI_Recv(text.data(), length, MPI_CHAR, sender, tag, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+    MPI_Recv(text.data(), length, MPI_CHAR, sender, roll_call_tag, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
 
     const Json message = Json::parse(text);
     if (message.contains("asks")) {

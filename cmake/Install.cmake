@@ -1,0 +1,20 @@
+include(CMakePackageConfigHelpers)
+
+set(shared share/shardtrain)
+install(TARGETS orchestrate shardtrain-worker shardtrain-averager)
+install(PROGRAMS scripts/shardtrain-demo TYPE BIN)
+install(FILES LICENSE python/shardtrain.py scripts/idx_to_hdf5.py scripts/synthetic_cosmology.py DESTINATION ${shared})
+install(DIRECTORY configs docs examples DESTINATION ${shared} PATTERN __pycache__ EXCLUDE)
+foreach(program orchestrate shardtrain-worker shardtrain-averager)
+  install(FILES scripts/completion.bash DESTINATION share/bash-completion/completions RENAME ${program})
+endforeach()
+
+# What plugin authors get from find_package(shardtrain).
+set(package lib/cmake/shardtrain)
+install(DIRECTORY include/shardtrain TYPE INCLUDE)
+configure_package_config_file(cmake/shardtrainConfig.cmake.in shardtrainConfig.cmake INSTALL_DESTINATION ${package})
+write_basic_package_version_file(shardtrainConfigVersion.cmake COMPATIBILITY SameMajorVersion)
+install(FILES
+  ${PROJECT_BINARY_DIR}/shardtrainConfig.cmake ${PROJECT_BINARY_DIR}/shardtrainConfigVersion.cmake
+  cmake/PluginTargets.cmake
+  DESTINATION ${package})

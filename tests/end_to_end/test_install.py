@@ -1,0 +1,70 @@
+"""An installed prefix, away from the checkout. scripts/check-install covers the conda package and a clone."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import yaml
+from harness import ROOT, run_program
+
+ENVIRONMENT = Path(sys.executable).parent
+
+
+def cmake(*arguments):
+    subprocess.run(
+        [ENVIRONMENT / "cmake", *arguments], check=True, env=os.environ | {"CXX": str(ENVIRONMENT / "g++")}
+    )
+
+
+@pytest.fixture(scope="module")
+def prefix(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("installed")
+    cmake("--install", ROOT / "build", "--prefix", folder / "first")
+    return (folder / "first").rename(folder / "moved prefix")
+
+
+def test_a_moved_prefix_trains_the_demo(prefix, tmp_path):
+    run_program(
+        prefix / "bin/shardtrain-demo", "-e", 2, cwd=tmp_path, env={"PATH": f"{ENVIRONMENT}:/usr/bin:/bin"}
+    )
+    work = tmp_path / "shardtrain-demo/work"
+    first, second = map(json.loads, (work / "metrics.jsonl").read_text().splitlines())
+    assert second["train_loss"] < first["train_loss"] < 0.3
+    assert "/moved\\ prefix/bin/shardtrain-worker" in (work / "logs/worker-1-1.log").read_text()
+
+
+def test_plugins_build_against_its_cmake_package(prefix, project):
+    built = project.folder / "plugins"
+    cmake(
+        "-S",
+        prefix / "share/shardtrain/examples",
+        "-B",
+        built,
+        f"-DCMAKE_PREFIX_PATH={prefix}",
+        "-GNinja",
+        f"-DCMAKE_MAKE_PROGRAM={ENVIRONMENT / 'ninja'}",
+    )
+    cmake("--build", built)
+    records = np.random.default_rng(0).integers(0, 3, (20, 1 + 3 * 6 * 6), "u1")
+    records.tofile(project.folder / "train.bin")
+    source = {"file": "plugins/cifar_records.so", "options": {"side": 6}}
+    project.set(
+        data={"plugin": source, "train": "train.bin", "valid": None, "inputs": "images", "targets": "labels"}
+    )
+    project.config["model"] = {
+        "plugin": {"file": "plugins/residual_mlp.so", "options": {"width": 8, "classes": 3}}
+    }
+    project.run(program=prefix / "bin/orchestrate")
+    assert [line["samples"] for line in project.metrics()] == [20, 20]
+
+
+def test_the_recipe_has_the_version_and_the_libraries_that_are_tested():
+    recipe = yaml.safe_load((ROOT / "recipe/recipe.yaml").read_text())
+    assert run_program("orchestrate", "--version").stdout == f"shardtrain {recipe['package']['version']}\n"
+    tested = yaml.safe_load((ROOT / "environment.yml").read_text())["dependencies"]
+    for package in recipe["requirements"]["build"] + recipe["requirements"]["host"]:
+        assert package.replace(".*", "").replace(" ", "=") in tested
