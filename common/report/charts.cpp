@@ -110,7 +110,7 @@ Html time_labels(const Axis& seconds, double top, double bottom) {
 Html line_chart(const std::string& title, const std::vector<Series>& series, int width, int height) {
   double epochs = 0;
   for (const Series& one : series) epochs = std::max(epochs, one.curve->points.back().epochs);
-  const Axis x{0, epochs, 62, width - 16.0};
+  const Axis x{0, epochs, 62, width - 24.0};
   const Axis y = value_axis(series, height - 24, 8);
 
   Html content = label(0, height - 6, "start", "epoch");
@@ -129,7 +129,7 @@ Html timeline_chart(const History& history) {
   constexpr int levels = 24;
   const Timeline& timeline = history.timeline;
   const auto rows = static_cast<int>(timeline.rows.size());
-  const double row_height = std::clamp(400 / rows, 13, 30);
+  const double row_height = std::clamp(400 / rows, 13, 40);
   const double bottom = rows * row_height;
   const Axis x{0, history.seconds, 140, width - 24};
 

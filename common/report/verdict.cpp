@@ -52,7 +52,7 @@ std::string for_merge_wait(const Setup& setup, const History& history) {
   if (config.merge.mode == MergeMode::mpi_gradients)
     return "The ranks exchange gradients at every step. Try `merge.mode: mpi_weights`, or a larger "
            "`train.batch_size`.";
-  if (!config.merge.uses_mpi() && shards % workers != 0 && shards < 4 * workers)
+  if (!config.merge.uses_mpi() && workers < shards && shards % workers != 0 && shards < 4 * workers)
     return std::format("{} do not divide evenly among {}. Try a `train.shards` that is a multiple of {}.",
                        counted(shards, "shard"), counted(workers, "worker"), workers);
   if (const auto host = find_slow_host(history))

@@ -252,7 +252,7 @@ Commit Round::commit(const std::vector<Result>& validated, double seconds, int r
   next.epoch.seconds += seconds;
   next.epoch.retries += retries;
   next.epoch.left_out += left_out_;
-  if (!next.first_loss) next.first_loss = lower_median(losses_);
+  if (!next.first_loss && !losses_.empty()) next.first_loss = lower_median(losses_);
   if (!validated.empty()) judge_epoch(next, *setup_);
   return next;
 }

@@ -153,8 +153,8 @@ void Crew::keep_time(const Job& job) const {
   TimeKeeper& keeper = run_->chronicle().time_keeper();
   const std::string& name = job.status.job;
   if (job.is_dismissed || job.said_farewell) return keeper.leave(name);
-  if (job.status.state != JobState::running && !job.worker) return keeper.observe(name, Activity::queued);
-  if (!job.worker) return keeper.observe(name, Activity::starting);
+  const bool is_queued = launch_.is_batch() && job.status.state != JobState::running;
+  if (!job.worker) return keeper.observe(name, is_queued ? Activity::queued : Activity::starting);
   const std::optional<Task>& task = job.worker->task;
   const bool works = task && (task->kind == TaskKind::train || task->kind == TaskKind::validate);
   keeper.observe(name, works ? Activity::working : Activity::idle);
