@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <array>
+#include <boost/algorithm/string/trim.hpp>
+#include <boost/range/iterator_range_core.hpp>
 #include <charconv>
 #include <cmath>
 
@@ -16,9 +18,8 @@ namespace {
 bool is_space(char c) { return c == ' ' || (c >= '\t' && c <= '\r'); }
 
 std::string_view trim(std::string_view text) {
-  while (!text.empty() && is_space(text.front())) text.remove_prefix(1);
-  while (!text.empty() && is_space(text.back())) text.remove_suffix(1);
-  return text;
+  const auto kept = boost::algorithm::trim_copy_if(boost::make_iterator_range(text), is_space);
+  return {kept.begin(), kept.end()};
 }
 
 /// Reads the next line that is not blank, if there is one.

@@ -11,8 +11,8 @@ add_library(shardtrain_common STATIC
   history/time_keeper.cpp history/timeline.cpp
   pool/doorbell.cpp pool/noticeboard.cpp
   report/axis.cpp report/charts.cpp report/html.cpp report/page.cpp report/settings.cpp report/verdict.cpp
-  run/changes.cpp run/claim.cpp run/commit.cpp run/descriptions.cpp run/narrator.cpp run/outputs.cpp
-  run/play_round.cpp run/round.cpp run/run.cpp run/run_options.cpp run/work_dir.cpp
+  run/advice.cpp run/changes.cpp run/claim.cpp run/commit.cpp run/descriptions.cpp run/narrator.cpp
+  run/outputs.cpp run/play_round.cpp run/round.cpp run/run.cpp run/run_options.cpp run/work_dir.cpp
   augmentation.cpp checksum.cpp cosmoflow.cpp data_fingerprint.cpp data_index.cpp element_type.cpp failure.cpp
   files.cpp host.cpp interrupt.cpp metrics.cpp model_fit.cpp network.cpp plugin_library.cpp preprocessing.cpp
   program.cpp safetensors.cpp setup.cpp shard_plan.cpp tally.cpp task.cpp terminal.cpp text.cpp weights.cpp

@@ -91,8 +91,7 @@ std::optional<int64_t> Augmentation::find_spatial_axes(const Setup& setup, std::
       element_count(whole) % element_count(extent_) == 0) {
     throw InputError(
         "{} has the shape {}, which may or may not follow the first input's spatial axes {}; give it "
-        "`channels` or `shape` so that it "
-        "ends with them, or `spatial: true` or `false`",
+        "`channels` or `shape` so that it ends with them, or `spatial: true` or `false`",
         name, describe(whole), describe(extent_));
   }
   return std::nullopt;

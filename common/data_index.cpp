@@ -3,19 +3,19 @@
 #include <ranges>
 
 #include "common/random.hpp"
-#include "common/shard_plan.hpp"
+#include "common/range.hpp"
 
 namespace shardtrain {
 namespace {
 
-/// The stored samples are cut into parts, and a run of validation samples is drawn from each.
+/// Where the samples of a Holdout are.
 class Draw {
  public:
   Draw(const DataIndex& index, const Holdout& holdout)
       : seed_(holdout.seed),
         drawn_(holdout.drawn),
         left_(index.stored_samples() - drawn_),
-        parts_(count_parts(drawn_, index.files.front().chunk_samples)) {}
+        parts_(holdout.runs.value_or(drawn_)) {}
 
   [[nodiscard]] int64_t stored_number_of_drawn(int64_t sample) const {
     return sample + left_before_run(even_part_number(drawn_, parts_, sample));
@@ -35,14 +35,6 @@ class Draw {
   }
 
  private:
-  /// Single samples stand for the data best, but share every chunk with training. So runs are of one to four
-  /// chunks where that still leaves many.
-  static int64_t count_parts(int64_t drawn, int64_t chunk_samples) {
-    constexpr int64_t fewest_runs = 256;
-    const int64_t chunks = drawn / chunk_samples;
-    return chunk_samples == 1 || chunks < fewest_runs ? drawn : std::max(fewest_runs, chunks / 4);
-  }
-
   [[nodiscard]] int64_t left_before_run(int64_t part) const {
     const Range left = even_part(left_, parts_, part);
     return left.first +
@@ -64,6 +56,13 @@ class Draw {
 };
 
 }  // namespace
+
+std::optional<int64_t> choose_holdout_runs(int64_t drawn, int64_t chunk_samples) {
+  constexpr int64_t fewest_runs = 256;
+  const int64_t chunks = drawn / chunk_samples;
+  if (chunk_samples == 1 || chunks < fewest_runs) return std::nullopt;
+  return std::max(fewest_runs, chunks / 4);
+}
 
 int64_t DataIndex::stored_number(int64_t sample) const {
   if (!holdout) return sample;

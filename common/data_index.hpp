@@ -30,13 +30,18 @@ struct IndexedFile {
 };
 SHARDTRAIN_RECORD(IndexedFile, path, first_sample, samples, chunk_samples)
 
-/// Validation by fraction. The stored samples are cut into `drawn` even parts, and one is drawn from each.
+/// Validation by fraction. The stored samples are cut into even parts, and a run is drawn from each.
 struct Holdout {
   int64_t drawn = 0;
   int64_t seed = 0;
-  bool takes_drawn = false;  ///< Else the split has all the others.
+  bool takes_drawn = false;     ///< Else the split has all the others.
+  std::optional<int64_t> runs;  ///< Else each run is one sample.
 };
-SHARDTRAIN_RECORD(Holdout, drawn, seed, takes_drawn)
+SHARDTRAIN_RECORD(Holdout, drawn, seed, takes_drawn, runs)
+
+/// Single samples stand for the data best, but share every chunk with training. So runs are of one to four
+/// chunks where that still leaves many.
+std::optional<int64_t> choose_holdout_runs(int64_t drawn, int64_t chunk_samples);
 
 /// What is in the files of the training or the validation data. A split numbers its own samples from 0.
 struct DataIndex {

@@ -6,6 +6,8 @@
 
 namespace shardtrain {
 
+constexpr const char* how_to_resume = "the same command resumes, unless it has --fresh";
+
 /// The run failed. Programs exit with status 1.
 class Error : public std::runtime_error {
  public:

@@ -176,11 +176,11 @@ void write_text(const fs::path& path, std::string_view text, Durability durabili
 }
 
 void write_json(const fs::path& path, const Json& json, Durability durability) {
-  write_text(path, json.dump(1, ' ', false, Json::error_handler_t::replace) + "\n", durability);
+  write_text(path, json_text(json, 1) + "\n", durability);
 }
 
 std::string seal(Json record, int indent) {
-  record = Json::parse(record.dump(-1, ' ', false, Json::error_handler_t::replace));  // as it will be read
+  record = Json::parse(json_text(record));  // as it will be read
   record["checksum"] = fingerprint(record.dump());
   return record.dump(indent) + "\n";
 }

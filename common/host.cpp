@@ -24,6 +24,11 @@ std::string first_line(const std::string& path) {
 
 }  // namespace
 
+std::string environment_variable(const char* name) {
+  const char* value = std::getenv(name);
+  return value != nullptr ? value : "";
+}
+
 std::string host_name() {
   utsname system{};
   ::uname(&system);

@@ -8,6 +8,9 @@
 
 namespace shardtrain {
 
+/// Empty if it is not set.
+std::string environment_variable(const char* name);
+
 std::string host_name();
 /// The host as its scheduler knows it.
 std::string node_name();

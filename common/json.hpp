@@ -2,10 +2,18 @@
 
 #include <nlohmann/json.hpp>
 #include <optional>
+#include <string>
 
 namespace shardtrain {
+
 using Json = nlohmann::json;
+
+/// Replaces bytes that are not UTF-8, as file names and programs' messages may have, instead of throwing.
+inline std::string json_text(const Json& json, int indent = -1) {
+  return json.dump(indent, ' ', /*ensure_ascii=*/false, Json::error_handler_t::replace);
 }
+
+}  // namespace shardtrain
 
 /// An absent value is stored as null.
 template <class T>

@@ -7,8 +7,6 @@
 
 namespace shardtrain {
 
-SHARDTRAIN_RECORD(OuterConfig, lr, momentum)
-
 /// One merge, whoever carries it out.
 struct MergeRequest {
   std::vector<std::string> inputs;

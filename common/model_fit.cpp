@@ -56,7 +56,7 @@ Network checked_network(const ConfigFile& file, const Setup& setup, Split split)
 
 void check_output(const LossConfig& loss, const Shape& output, const Shape& target) {
   const bool has_classes = loss.name == Loss::cross_entropy;
-  const int64_t channels = output.empty() ? 1 : output.front();
+  const int64_t channels = channel_count(output);
   if (has_classes && channels < 2) {
     throw InputError(
         "cross_entropy needs one output per class, and the model gives {}; for one yes-or-no output use "

@@ -18,7 +18,6 @@
 
 #include "common/error.hpp"
 #include "common/interrupt.hpp"
-#include "common/text.hpp"
 
 namespace shardtrain {
 namespace {

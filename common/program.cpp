@@ -74,7 +74,7 @@ int run_program(std::string_view name, int argc, char** argv,
     body(Arguments(argv + 1, argv + argc));
     return 0;
   } catch (const Interrupted& interrupted) {
-    return fail("interrupted; the same command resumes", 128 + interrupted.signal);
+    return fail(std::format("interrupted; {}", how_to_resume), 128 + interrupted.signal);
   } catch (const po::error& error) {
     return fail(std::format("{} (see --help)", error.what()), 2);
   } catch (const InputError& error) {

@@ -55,26 +55,27 @@ bool Setup::lacks_statistics() const {
   return statistics.empty() && std::ranges::any_of(config.data.train.inputs, &ColumnConfig::standardize);
 }
 
+void Setup::keep_choices_of(const Setup& before) {
+  if (!config.launch.threads) config.launch.threads = before.config.launch.threads;
+  statistics = before.statistics;
+  for (DataIndex* split : {&train, &valid}) {
+    if (split->holdout && before.train.holdout) split->holdout->runs = before.train.holdout->runs;
+  }
+}
+
 Json Setup::as_json() const {
   Config stored = config;
   stored.launch = {};
   stored.launch.threads = config.launch.threads;
   stored.launch.device = config.launch.device;
-  return {{"config", stored.as_json()},
-          {"train", train},
-          {"valid", valid},
-          {"model_checksum", model_checksum},
-          {"statistics", statistics}};
+  return {{"config", stored.as_json()},       {"train", train},           {"valid", valid},
+          {"model_checksum", model_checksum}, {"statistics", statistics}, {"spare_bytes", spare_bytes}};
 }
 
 Setup Setup::from(const Json& json) {
-  return {Config::from(json.at("config")), json.at("train"), json.at("valid"), json.at("model_checksum"),
-          json.at("statistics")};
-}
-
-Shape squeezed(Shape shape) {
-  std::erase(shape, 1);
-  return shape;
+  return {
+      Config::from(json.at("config")), json.at("train"),      json.at("valid"),
+      json.at("model_checksum"),       json.at("statistics"), json.value("spare_bytes", most_spare_bytes)};
 }
 
 }  // namespace shardtrain

@@ -24,11 +24,14 @@ SHARDTRAIN_RECORD(Statistics, mean, std)
 /// so that workers never read the user's config or scan the data. A column is an input or a target, numbered
 /// in that order.
 struct Setup {
+  static constexpr int64_t most_spare_bytes = 1 << 30;
+
   Config config;
   DataIndex train;
-  DataIndex valid;                     ///< Empty without validation data.
-  std::string model_checksum;          ///< Of the TorchScript file or the plugin.
-  std::vector<Statistics> statistics;  ///< For each input, once a run's first trial has measured them.
+  DataIndex valid;                         ///< Empty without validation data.
+  std::string model_checksum;              ///< Of the TorchScript file or the plugin.
+  std::vector<Statistics> statistics;      ///< For each input, once a run's first trial has measured them.
+  int64_t spare_bytes = most_spare_bytes;  ///< What a worker may hold beyond its buffers, to read less.
   /// The shapes of the model's outputs for one training sample. Not stored: a worker finds them.
   std::vector<Shape> outputs;
 
@@ -52,12 +55,12 @@ struct Setup {
   [[nodiscard]] bool is_integer(std::size_t column) const;
   [[nodiscard]] bool lacks_statistics() const;
 
+  /// Takes over what is settled once for a run.
+  void keep_choices_of(const Setup& before);
+
   /// Leaves out the launch settings that change no result.
   [[nodiscard]] Json as_json() const;
   static Setup from(const Json& json);
 };
-
-/// `shape` without its axes of size 1, whose presence changes no value's meaning.
-Shape squeezed(Shape shape);
 
 }  // namespace shardtrain

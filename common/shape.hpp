@@ -15,6 +15,14 @@ inline int64_t element_count(const Shape& shape) {
   return std::accumulate(shape.begin(), shape.end(), int64_t{1}, std::multiplies{});
 }
 
+/// `shape` without its axes of size 1, whose presence changes no value's meaning.
+inline Shape squeezed(Shape shape) {
+  std::erase(shape, 1);
+  return shape;
+}
+
+inline int64_t channel_count(const Shape& shape) { return shape.empty() ? 1 : shape.front(); }
+
 /// Whether the shape is free of negative sizes and small enough for its bytes to be counted.
 inline bool is_plausible(const Shape& shape) {
   double elements = 1;

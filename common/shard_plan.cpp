@@ -77,22 +77,6 @@ std::vector<Range> slice(const std::vector<Range>& blocks, Range positions) {
 
 }  // namespace
 
-Range even_part(int64_t total, int64_t parts, int64_t part) {
-  const auto start = [&](int64_t index) { return index * (total / parts) + std::min(index, total % parts); };
-  return {start(part), start(part + 1)};
-}
-
-int64_t even_part_number(int64_t total, int64_t parts, int64_t position) {
-  const int64_t small = total / parts;
-  const int64_t larger_parts = total % parts;
-  const bool in_larger = position < larger_parts * (small + 1);
-  return in_larger ? position / (small + 1) : (position - larger_parts) / small;
-}
-
-Range even_part_holding(int64_t total, int64_t parts, int64_t position) {
-  return even_part(total, parts, even_part_number(total, parts, position));
-}
-
 int64_t Batches::count() const {
   const bool has_lone_leftover = samples_ > batch_size_ && samples_ % batch_size_ == 1;
   return divide_up(samples_, batch_size_) - (has_lone_leftover ? 1 : 0);

@@ -4,25 +4,10 @@
 #include <vector>
 
 #include "common/data_index.hpp"
+#include "common/range.hpp"
 
 // Which samples a shard gets in an epoch. Pure arithmetic: every process works out the same plan.
 namespace shardtrain {
-
-/// From `first` up to, but without, `last`.
-struct Range {
-  int64_t first = 0;
-  int64_t last = 0;
-
-  [[nodiscard]] int64_t size() const { return last - first; }
-  [[nodiscard]] bool contains(int64_t value) const { return first <= value && value < last; }
-  auto operator<=>(const Range&) const = default;
-};
-
-/// Part `part` of `total` things cut into `parts`. Sizes differ by at most one, the larger ones first.
-Range even_part(int64_t total, int64_t parts, int64_t part);
-/// The part of that cut which holds `position`.
-int64_t even_part_number(int64_t total, int64_t parts, int64_t position);
-Range even_part_holding(int64_t total, int64_t parts, int64_t position);
 
 /// A shard's batches. The last may be short; a leftover of one sample joins the batch before it.
 class Batches {

@@ -2,21 +2,17 @@
 
 #include <unistd.h>
 
-#include <cstdlib>
 #include <format>
 #include <iostream>
+
+#include "common/host.hpp"
 
 namespace shardtrain {
 namespace {
 
-std::string_view variable(const char* name) {
-  const char* value = std::getenv(name);
-  return value != nullptr ? value : "";
-}
-
 /// In one write, so that lines of several processes do not mix.
 void print_labelled(std::string_view label, std::string_view colour, std::string_view message) {
-  const bool has_colour = is_capable_terminal(STDERR_FILENO) && variable("NO_COLOR").empty();
+  const bool has_colour = is_capable_terminal(STDERR_FILENO) && environment_variable("NO_COLOR").empty();
   std::cerr << (has_colour ? std::format("\x1b[1;{}m{}:\x1b[0m {}\n", colour, label, message)
                            : std::format("{}: {}\n", label, message));
 }
@@ -28,7 +24,9 @@ Verbosity& verbosity() {
   return chosen;
 }
 
-bool is_capable_terminal(int descriptor) { return ::isatty(descriptor) == 1 && variable("TERM") != "dumb"; }
+bool is_capable_terminal(int descriptor) {
+  return ::isatty(descriptor) == 1 && environment_variable("TERM") != "dumb";
+}
 
 void print_line(std::string_view line) {
   if (verbosity() != Verbosity::quiet) std::cout << line << '\n' << std::flush;

@@ -7,6 +7,8 @@
 
 #include <algorithm>
 #include <array>
+#include <boost/algorithm/string/join.hpp>
+#include <boost/algorithm/string/replace.hpp>
 #include <cctype>
 #include <cmath>
 #include <cstring>
@@ -34,12 +36,7 @@ std::size_t edit_distance(std::string_view from, std::string_view to) {
 }  // namespace
 
 std::string join(const std::vector<std::string>& parts, std::string_view separator) {
-  std::string text;
-  for (const std::string& part : parts) {
-    if (&part != parts.data()) text += separator;
-    text += part;
-  }
-  return text;
+  return boost::algorithm::join(parts, separator);
 }
 
 std::string list_some(const std::vector<std::string>& names) {
@@ -64,9 +61,7 @@ std::string shell_quote(std::string_view text) {
            std::string_view("_-+=./:,@").find(static_cast<char>(c)) != std::string::npos;
   };
   if (!text.empty() && std::ranges::all_of(text, is_plain)) return std::string(text);
-  std::string word = "'";
-  for (const char c : text) word += c == '\'' ? std::string("'\\''") : std::string(1, c);
-  return word + "'";
+  return "'" + boost::algorithm::replace_all_copy(std::string(text), "'", R"('\'')") + "'";
 }
 
 std::string shell_command(const std::vector<std::string>& words) {
@@ -114,6 +109,10 @@ std::string figure(double value) {
   std::string digits = std::format("{:#.4g}", value);
   if (digits.ends_with('.')) digits.pop_back();
   return digits;
+}
+
+std::string describe_rate(double per_second) {
+  return per_second < 100 ? figure(per_second) : with_commas(std::llround(per_second));
 }
 
 std::string describe_bytes(double bytes) {

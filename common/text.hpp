@@ -31,6 +31,8 @@ std::string counted(std::int64_t count, std::string_view noun);
 std::string with_commas(std::int64_t number);
 /// Four significant digits: "0.3120", "1920"
 std::string figure(double value);
+/// "0.4400", "1,920"
+std::string describe_rate(double per_second);
 /// "1.5 MiB"
 std::string describe_bytes(double bytes);
 /// "4.2 s", "3 min 05 s", "2 h 10 min"

@@ -1,5 +1,7 @@
 #include "loader/decoders.hpp"
 
+#include <algorithm>
+
 #include "common/activity.hpp"
 
 namespace shardtrain {
@@ -12,6 +14,13 @@ void Decoders::add(Job job, std::size_t backlog) {
   has_job_.notify_one();
   while (waiting_.size() > backlog + 2 * most_helpers_) run_first(lock, scratch_);
   if (failure_) std::rethrow_exception(failure_);
+}
+
+void Decoders::expect_chunks_of(std::size_t bytes) {
+  constexpr std::size_t most_bytes = 256 << 20;
+  constexpr std::size_t chunks_a_helper = 5;  // two that wait, one as stored, and its two rooms
+  most_helpers_ = std::min(most_helpers_, most_bytes / (chunks_a_helper * bytes));
+  if (helpers_.size() > most_helpers_) finish();
 }
 
 void Decoders::finish() {

@@ -48,6 +48,8 @@ class Decoders {
   /// Runs the oldest jobs until only `backlog` wait, besides two for each helper. May throw what any job has
   /// thrown.
   void add(Job job, std::size_t backlog = 0);
+  /// Makes do with fewer helpers, if their rooms and jobs would take over 256 MiB for chunks of this size.
+  void expect_chunks_of(std::size_t bytes);
   /// Returns once all jobs are done, or throws what one has thrown.
   void finish();
 

@@ -115,8 +115,7 @@ void check_inputs(const Setup& setup) {
       throw InputError("samples of {} have the shape {}, which cannot become {}", quote(stored.name()),
                        describe(stored.shape), describe(shape));
     if (!setup.column(Split::train, input).standardize) continue;
-    if (const auto trained = std::ssize(setup.statistics[input].mean);
-        trained != (shape.empty() ? 1 : shape.front()))
+    if (const auto trained = std::ssize(setup.statistics[input].mean); trained != (channel_count(shape)))
       throw InputError("samples of {} have the shape {}, but training had {}", quote(stored.name()),
                        describe(shape), counted(trained, "channel"));
   }

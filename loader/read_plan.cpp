@@ -73,7 +73,7 @@ Range ReadPlanner::buffer_at(const Stream& stream, int64_t position) const {
 }
 
 int64_t ReadPlanner::bytes_for_turns(int64_t shards) const {
-  constexpr int64_t most_bytes = 1 << 30;
+  const int64_t most_bytes = setup_->spare_bytes;
   const MergeConfig& merge = setup_->config.merge;
   if (merge.uses_mpi() || !(merge.every || merge.warmup)) return 0;
   return std::min(most_bytes,
@@ -147,7 +147,7 @@ void ReadPlanner::look_past(const Stretch& task, const std::vector<Stretch>& upc
 
 /// A fraction shares its chunks with the training samples, so reading it means reading those again.
 int64_t kept_validation_bytes(const Setup& setup) {
-  constexpr int64_t most_bytes = 256 << 20;
+  const int64_t most_bytes = setup.spare_bytes / 4;
   return setup.valid.holdout ? std::min(most_bytes, setup.valid.samples() * setup.valid.sample_bytes()) : 0;
 }
 
@@ -155,19 +155,21 @@ int64_t buffer_budget(const Setup& setup) {
   return ReadPlanner(setup).budget(setup.config.train.shards) + kept_validation_bytes(setup);
 }
 
-void require_room_for_buffers(const Setup& setup, double memory, std::string_view whose) {
+double needed_buffer_bytes(const Setup& setup) {
   const TrainConfig& train = setup.config.train;
-  const ReadPlanner planner(setup);
   const int64_t shard = Stream{.shards = train.shards}.size(setup);
-  const int64_t samples =
-      std::min((setup.config.data.prefetch + 1) * planner.buffer_size(), shard * std::min(train.epochs, 2));
-  const double bytes =
-      static_cast<double>(samples) * static_cast<double>(setup.train.sample_bytes()) +
-      static_cast<double>(planner.bytes_for_turns(train.shards) + kept_validation_bytes(setup));
+  const int64_t samples = std::min((setup.config.data.prefetch + 1) * ReadPlanner(setup).buffer_size(),
+                                   shard * std::min(train.epochs, 2));
+  return static_cast<double>(samples) * static_cast<double>(setup.train.sample_bytes());
+}
+
+void require_room_for_buffers(const Setup& setup, double memory, std::string_view whose) {
+  const double bytes = needed_buffer_bytes(setup);
   if (bytes <= memory) return;
   throw InputError(
       "a worker's buffers of {} take {}, but {} has {}; lower data.buffer_samples or data.prefetch",
-      counted(planner.buffer_size(), "sample"), describe_bytes(bytes), whose, describe_bytes(memory));
+      counted(ReadPlanner(setup).buffer_size(), "sample"), describe_bytes(bytes), whose,
+      describe_bytes(memory));
 }
 
 }  // namespace shardtrain

@@ -45,7 +45,9 @@ class ReadPlanner {
 int64_t kept_validation_bytes(const Setup& setup);
 /// The most memory that a worker's samples take.
 int64_t buffer_budget(const Setup& setup);
-/// Throws an InputError if the buffers alone can outgrow the `memory` of `whose`.
+/// The part of that without which a worker cannot read.
+double needed_buffer_bytes(const Setup& setup);
+/// Throws an InputError if that part outgrows the `memory` of `whose`.
 void require_room_for_buffers(const Setup& setup, double memory, std::string_view whose);
 
 }  // namespace shardtrain

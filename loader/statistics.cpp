@@ -65,7 +65,7 @@ Statistics measure(const Setup& setup, int64_t input, const std::function<void()
   const int64_t affordable = std::max<int64_t>(16, most_values / element_count(shape));
   const int64_t reads = divide_up(std::min(samples, affordable), per_read);
 
-  std::vector<Moments> channels(shape.empty() ? 1 : shape.front());
+  std::vector<Moments> channels(channel_count(shape));
   SampleReader reader(setup, Split::train, Range{input, input + 1});
   for (int64_t read = 0; read < reads; ++read) {
     const Range part = even_part(samples, reads, read);
@@ -93,8 +93,8 @@ std::vector<Statistics> measure_inputs(const Setup& setup, const std::function<v
   for (int64_t input = 0; input < std::ssize(statistics); ++input) {
     if (!setup.column(Split::train, input).standardize) continue;
     const Shape shape = setup.arranged_shape(Split::train, input);
-    const bool is_known = input < std::ssize(earlier) &&
-                          std::ssize(earlier[input].statistics.mean) == (shape.empty() ? 1 : shape.front());
+    const bool is_known =
+        input < std::ssize(earlier) && std::ssize(earlier[input].statistics.mean) == (channel_count(shape));
     statistics[input] = is_known ? earlier[input].statistics : measure(setup, input, between_reads);
   }
   return statistics;

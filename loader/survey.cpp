@@ -26,9 +26,10 @@ void hold_out(const ConfigFile& file, double fraction, Setup& setup) {
         .fail("{} of {} leaves none for {}", fraction, counted(samples, "sample"),
               drawn == 0 ? "validation" : "training");
   }
+  const std::optional<int64_t> runs = choose_holdout_runs(drawn, setup.train.files.front().chunk_samples);
   setup.valid = setup.train;
-  setup.train.holdout = {drawn, setup.config.train.seed, /*takes_drawn=*/false};
-  setup.valid.holdout = {drawn, setup.config.train.seed, /*takes_drawn=*/true};
+  setup.train.holdout = {drawn, setup.config.train.seed, /*takes_drawn=*/false, runs};
+  setup.valid.holdout = {drawn, setup.config.train.seed, /*takes_drawn=*/true, runs};
 }
 
 void check_buffers(const ConfigFile& file, const Setup& setup) {
@@ -78,7 +79,12 @@ Setup survey(const ConfigFile& file) {
     setup.valid = index_split(file, with_names_of_training(*data.valid, setup), "data.valid");
   }
   check_model_fit(file, setup);
-  if (!setup.config.worker) check_buffers(file, setup);
+  if (setup.config.worker) return setup;
+  check_buffers(file, setup);
+  if (const auto& mebibytes = setup.config.launch.memory) {
+    const int64_t left = (*mebibytes << 20) - static_cast<int64_t>(needed_buffer_bytes(setup));
+    setup.spare_bytes = std::min(setup.spare_bytes, left / 4);  // the model needs room too
+  }
   return setup;
 }
 

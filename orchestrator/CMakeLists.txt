@@ -1,7 +1,7 @@
 add_library(shardtrain_orchestration STATIC
   launch/batch_launcher.cpp launch/child_launcher.cpp launch/grid_engine.cpp launch/job_script.cpp
   launch/lsf.cpp launch/run_queue.cpp launch/scheduler.cpp launch/slurm.cpp
-  pool/crew.cpp pool/crew_losses.cpp pool/task_queue.cpp pool/worker_pool.cpp
+  pool/crew.cpp pool/crew_losses.cpp pool/pool_size.cpp pool/task_queue.cpp pool/worker_pool.cpp
   console.cpp needs.cpp round_loop.cpp run_averager.cpp split_merge.cpp)
 target_link_libraries(shardtrain_orchestration PUBLIC shardtrain_loader shardtrain_merge shardtrain_process)
 set_source_files_properties(launch/job_script.cpp PROPERTIES

@@ -34,7 +34,7 @@ std::string summarise(const std::vector<JobView>& jobs) {
 std::string progress_line(const Progress& progress, int columns) {
   std::string figures = std::format("{:3.0f}%", std::floor(100 * progress.fraction));
   if (progress.samples_per_second)
-    figures += std::format("  {} samples/s", with_commas(std::llround(*progress.samples_per_second)));
+    figures += std::format("  {} samples/s", describe_rate(*progress.samples_per_second));
   if (progress.seconds_left) figures += std::format("  {} left", describe_seconds(*progress.seconds_left));
   if (progress.loss) figures += std::format("  loss {}", figure(*progress.loss));
   if (!progress.jobs.empty()) figures += "  " + progress.jobs;

@@ -9,10 +9,4 @@ namespace shardtrain {
 /// workers' jobs for the next orchestrator.
 void train(Run& run, Console& console, bool has_successor);
 
-/// The launch settings for a round of `shards`.
-LaunchConfig launch_for(const Config& config, int shards);
-
-/// The most jobs at once, for a round of `shards` where a worker can choose from `gpus`.
-int pool_size(const LaunchConfig& launch, int shards, int gpus);
-
 }  // namespace shardtrain

@@ -3,6 +3,11 @@
 # A first argument of --cuda chooses the CUDA LibTorch, and is left in $variant.
 
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+# A script's opening comment is its help.
+if [[ ${1-} == -h || ${1-} == --help ]] && [[ $0 != */python ]]; then
+  sed -n '2,/^[^#]/s/^# \?//p' "$0"
+  exit
+fi
 variant=
 if [[ ${1-} == --cuda ]]; then
   variant=$1

@@ -15,7 +15,8 @@ add_executable(unit-tests
   support/main.cpp
   averager/merge_parts_test.cpp averager/relay_test.cpp averager/rules_test.cpp
   common/claim_test.cpp common/config_test.cpp common/history_test.cpp common/network_test.cpp
-  common/noticeboard_test.cpp common/safetensors_test.cpp common/shard_plan_test.cpp common/text_test.cpp
+  common/noticeboard_test.cpp common/run_test.cpp common/safetensors_test.cpp common/shard_plan_test.cpp
+  common/text_test.cpp
   fuzz/mutation_test.cpp
   loader/decoders_test.cpp loader/feed_test.cpp loader/prefetcher_test.cpp loader/read_plan_test.cpp
   loader/sample_order_test.cpp

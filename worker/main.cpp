@@ -25,7 +25,7 @@ Usage: shardtrain-worker -c CONFIG [-s SHARDS] [-e EPOCHS] [-w WORK_DIR]    trai
        shardtrain-worker -c CONFIG --weights FILE --predict OUT.h5 [--data FILE...]
 
 Examples:
-  gdb --args shardtrain-worker -c configs/demo.yaml -e 1 -w work/debug
+  shardtrain-worker -c config.yaml -e 1 -w work/alone
   shardtrain-worker --task work/rounds/00000003/train-0.task.json
   shardtrain-worker -c config.yaml --weights work/best.safetensors --predict out.h5 --data test-*.h5
   mpirun -n 4 shardtrain-worker --epochs=3 --batch_size=4 --config=test.yaml

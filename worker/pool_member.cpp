@@ -127,8 +127,7 @@ class PoolMember {
   }
 
   Result attempt(const Task& task, const std::string& name, const std::vector<Stretch>& upcoming) {
-    for (const std::string& file : task.files_read()) await_file(work_ / file, terms_.file_grace);
-    await_file(work_ / WorkDir::round(task.round), terms_.file_grace);
+    work_.await_inputs(task, terms_.file_grace);
     const Stopwatch clock;
     Pace pace;
     const Result result = run_task_(task, upcoming, WorkDir::attempt_weights(task, name),

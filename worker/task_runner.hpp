@@ -23,8 +23,7 @@ struct Paused {};
 using RunTask =
     std::function<Result(const Task&, const std::vector<Stretch>&, const std::string&, const OnProgress&)>;
 
-/// Runs tasks of a work directory, keeping model and buffers from one to the next. The rest of the worker
-/// reaches LibTorch only through this.
+/// Runs tasks of a work directory, keeping model and buffers from one to the next.
 class TaskRunner {
  public:
   /// `group` must outlive this.

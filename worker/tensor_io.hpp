@@ -2,6 +2,7 @@
 
 #include <ATen/ATen.h>
 
+#include <span>
 #include <string>
 #include <vector>
 
@@ -15,6 +16,11 @@ struct NamedTensor {
 };
 using NamedTensors = std::vector<NamedTensor>;
 using Tensors = std::vector<at::Tensor>;
+
+/// In the order of its memory.
+inline std::span<float> values_of(const at::Tensor& dense) {
+  return {dense.data_ptr<float>(), static_cast<std::size_t>(dense.numel())};
+}
 
 at::ScalarType scalar_type(ElementType type);
 TensorEntry entry_for(const NamedTensor& named);

@@ -5,11 +5,10 @@
 #include "averager/merge_files.hpp"
 #include "common/host.hpp"
 #include "common/interrupt.hpp"
+#include "common/run/advice.hpp"
 #include "common/run/narrator.hpp"
 #include "common/run/play_round.hpp"
 #include "common/terminal.hpp"
-#include "common/text.hpp"
-#include "loader/advice.hpp"
 #include "loader/survey.hpp"
 #include "worker/mpi/leader.hpp"
 

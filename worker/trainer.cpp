@@ -60,21 +60,18 @@ TaskProgress Trainer::run(const Task& task, Stretch samples, const TaskFiles& fi
   const TaskProgress start = partial ? partial->progress : TaskProgress{steps.first};
   samples.positions.first = batches.start(start.step);
   feed_.begin(samples, upcoming);
-  if (partial) {
-    load_tensors(partial->file, joined(model_->state(), optimizer_.state_to_replace()));
-    partial.reset();
-    std::cerr << std::format("{}: continuing after batch {}\n", task.describe(), start.step);
-  } else if (files.weights.empty()) {
-    start_run(files);
-  } else {
-    load_start(task, files);
-  }
+  load(task, files, std::move(partial));
   if (task.kind == TaskKind::trial) rehearse_validation();
   if (task.kind != TaskKind::validate) exchange_->begin(task, files);
 
-  Attempt attempt{
-      task, files, on_progress, samples.stream, batches, {start.step, steps.last}, {start.step, start.tally},
-      clock};
+  Attempt attempt{.task = task,
+                  .files = files,
+                  .on_progress = on_progress,
+                  .stream = samples.stream,
+                  .batches = batches,
+                  .steps = {start.step, steps.last},
+                  .scores = {start.step, start.tally},
+                  .clock = clock};
   try {
     run_steps(attempt);
     if (task.kind == TaskKind::train) vouch(attempt);
@@ -92,47 +89,6 @@ TaskProgress Trainer::run(const Task& task, Stretch samples, const TaskFiles& fi
     save_outcome(task, files);
   }
   return progress_of(attempt);
-}
-
-void Trainer::rehearse_validation() {
-  const Config& config = setup_.config;
-  if (!config.data.valid || config.model.is_layer_list()) return;
-  const at::NoGradGuard no_gradients;
-  const Tensors outputs = model_->rehearse(setup_, Split::valid);
-  check_outputs(setup_, Split::valid, sample_shapes(outputs));
-  const Range targets{static_cast<int64_t>(setup_.inputs()), std::ssize(setup_.valid.columns)};
-  const Metrics metrics = metrics_of(
-      setup_,
-      {.samples = 1,
-       .scores = fetch(objective_.score(outputs, zeros_for(setup_, Split::valid, targets, device_)))});
-  for (const char* name : {"accuracy", "dice", "recall", "mae"}) {
-    if (config.train.asks_for(name) && !metrics.contains(name))
-      throw InputError("{} needs an output that fits the target of its number, whose dtype is {}", name,
-                       name == std::string_view("mae") ? "float32" : "int64");
-  }
-}
-
-void Trainer::start_run(const TaskFiles& files) {
-  const ModelConfig& config = setup_.config.model;
-  model_->initialise(setup_.config.train.seed);
-  if (config.weights) std::ranges::copy(model_->load(*config.weights), std::back_inserter(warnings_));
-  if (!config.optimizer_state) return save(files.output, model_->state());
-
-  optimizer_.adopt_state(open_verified(*config.optimizer_state));
-  save(files.output, joined(model_->state(), optimizer_.state()));
-}
-
-void Trainer::load_start(const Task& task, const TaskFiles& files) {
-  const bool needs_state = task.kind != TaskKind::validate;
-  const bool has_state_within = needs_state && files.optimizer_state == files.weights;
-  load_tensors(open_verified(files.weights),
-               has_state_within ? joined(model_->state(), optimizer_.state_to_replace()) : model_->state());
-  if (!needs_state || has_state_within) return;
-  if (files.optimizer_state.empty()) {
-    optimizer_.reset();
-  } else {
-    load_tensors(open_verified(files.optimizer_state), optimizer_.state_to_replace());
-  }
 }
 
 void Trainer::run_steps(Attempt& attempt) {
@@ -153,51 +109,6 @@ void Trainer::run_steps(Attempt& attempt) {
     save_partial_result(attempt);
     throw;
   }
-}
-
-bool Trainer::exchange_after(int64_t step, Attempt& attempt) const {
-  const Stint exchanging(attempt.exchange_seconds);
-  return exchange_->after_step(step, [&] { vouch(attempt); });
-}
-
-bool Trainer::report_progress(const Attempt& attempt) const {
-  const Batches& batches = attempt.batches;
-  return attempt.on_progress(batches.start(attempt.steps.first) -
-                             batches.start(attempt.task.samples.steps(setup_).first));
-}
-
-Batch Trainer::next_batch(const Attempt& attempt) {
-  const int64_t step = attempt.steps.first;
-  const int64_t size = attempt.batches.size(step);
-  auto while_waiting = [&, seen = activity_count.load()]() mutable {
-    throw_if_interrupted();
-    if (std::exchange(seen, activity_count) != activity_count) (void)report_progress(attempt);
-  };
-  const auto& [split, epoch, shards, shard] = attempt.stream;
-  const int64_t seed = setup_.config.train.seed;
-  seed_generator(device_, Random(seed, RandomUse::step, {epoch, shard, step}).next());
-  try {
-    return batch_maker_.make(split, feed_.next(size, while_waiting), size,
-                             Random(seed, RandomUse::augment, {epoch, shard, step}));
-  } catch (const NonFiniteDataError& error) {
-    throw NonFiniteDataError("batch {}: {}", step + 1, error.what());
-  }
-}
-
-void Trainer::validate_step(Attempt& attempt) {
-  const int64_t size = attempt.batches.size(attempt.steps.first);
-  if (size == 0) return;
-  const at::NoGradGuard no_gradients;
-  const Batch batch = next_batch(attempt);
-  const Tensors outputs = model_->forward(batch.inputs, /*training=*/false);
-  const at::Tensor loss = objective_.loss(outputs, batch.targets);
-  attempt.scores.add(size, loss, objective_.score(outputs, batch.targets));
-  model_->settle();
-}
-
-at::Tensor Trainer::training_loss(const Batch& batch) const {
-  const Autocast autocast(setup_.config.train.precision, device_);
-  return objective_.loss(model_->forward(batch.inputs, /*training=*/true), batch.targets);
 }
 
 void Trainer::train_step(Attempt& attempt) {
@@ -231,12 +142,57 @@ void Trainer::train_step(Attempt& attempt) {
   attempt.scores.add_update(size, rate, norm);
 }
 
+at::Tensor Trainer::training_loss(const Batch& batch) const {
+  const Autocast autocast(setup_.config.train.precision, device_);
+  return objective_.loss(model_->forward(batch.inputs, /*training=*/true), batch.targets);
+}
+
+void Trainer::validate_step(Attempt& attempt) {
+  const int64_t size = attempt.batches.size(attempt.steps.first);
+  if (size == 0) return;
+  const at::NoGradGuard no_gradients;
+  const Batch batch = next_batch(attempt);
+  const Tensors outputs = model_->forward(batch.inputs, /*training=*/false);
+  const at::Tensor loss = objective_.loss(outputs, batch.targets);
+  attempt.scores.add(size, loss, objective_.score(outputs, batch.targets));
+  model_->settle();
+}
+
+Batch Trainer::next_batch(const Attempt& attempt) {
+  const int64_t step = attempt.steps.first;
+  const int64_t size = attempt.batches.size(step);
+  auto while_waiting = [&, seen = activity_count.load()]() mutable {
+    throw_if_interrupted();
+    if (std::exchange(seen, activity_count) != activity_count) (void)report_progress(attempt);
+  };
+  const auto& [split, epoch, shards, shard] = attempt.stream;
+  const int64_t seed = setup_.config.train.seed;
+  seed_generator(device_, Random(seed, RandomUse::step, {epoch, shard, step}).next());
+  try {
+    return batch_maker_.make(split, feed_.next(size, while_waiting), size,
+                             Random(seed, RandomUse::augment, {epoch, shard, step}));
+  } catch (const NonFiniteDataError& error) {
+    throw NonFiniteDataError("batch {}: {}", step + 1, error.what());
+  }
+}
+
+bool Trainer::exchange_after(int64_t step, Attempt& attempt) const {
+  const Stint exchanging(attempt.exchange_seconds);
+  return exchange_->after_step(step, [&] { vouch(attempt); });
+}
+
+bool Trainer::report_progress(const Attempt& attempt) const {
+  const Batches& batches = attempt.batches;
+  return attempt.on_progress(batches.start(attempt.steps.first) -
+                             batches.start(attempt.task.samples.steps(setup_).first));
+}
+
 void Trainer::vouch(Attempt& attempt) const {
   attempt.scores.fetch();
   if (optimizer_.has_lost_scale())
     throw DivergenceError("the gradients overflow fp16 at every loss scale, up to batch {}",
                           attempt.steps.first);
-  for (const auto& [name, tensor] : joined(model_->state(), optimizer_.state())) {
+  for (const auto& [name, tensor] : whole_state()) {
     if (!tensor.is_floating_point() || tensor.numel() == 0 || model_->is_mask(name)) continue;
     // The extremes carry any NaN or infinity, and are quicker to find than a mask.
     const auto [lowest, highest] = at::aminmax(tensor.detach());
@@ -254,6 +210,52 @@ TaskProgress Trainer::progress_of(Attempt& attempt) const {
   return {attempt.steps.first, tally};
 }
 
+void Trainer::rehearse_validation() {
+  const Config& config = setup_.config;
+  if (!config.data.valid || config.model.is_layer_list()) return;
+  const at::NoGradGuard no_gradients;
+  const Tensors outputs = model_->rehearse(setup_, Split::valid);
+  check_outputs(setup_, Split::valid, sample_shapes(outputs));
+  const Range targets{static_cast<int64_t>(setup_.inputs()), std::ssize(setup_.valid.columns)};
+  const Metrics metrics = metrics_of(
+      setup_,
+      {.samples = 1,
+       .scores = fetch(objective_.score(outputs, zeros_for(setup_, Split::valid, targets, device_)))});
+  for (const char* name : {"accuracy", "dice", "recall", "mae"}) {
+    if (config.train.asks_for(name) && !metrics.contains(name))
+      throw InputError("{} needs an output that fits the target of its number, whose dtype is {}", name,
+                       name == std::string_view("mae") ? "float32" : "int64");
+  }
+}
+
+void Trainer::load(const Task& task, const TaskFiles& files, std::optional<PartialResult> partial) {
+  if (!partial) return files.weights.empty() ? start_run(files) : load_start(task, files);
+  load_tensors(partial->file, whole_state_to_replace());
+  std::cerr << std::format("{}: continuing after batch {}\n", task.describe(), partial->progress.step);
+}
+
+void Trainer::start_run(const TaskFiles& files) {
+  const ModelConfig& config = setup_.config.model;
+  model_->initialise(setup_.config.train.seed);
+  if (config.weights) std::ranges::copy(model_->load(*config.weights), std::back_inserter(warnings_));
+  if (!config.optimizer_state) return save(files.output, model_->state());
+
+  optimizer_.adopt_state(open_verified(*config.optimizer_state));
+  save(files.output, whole_state());
+}
+
+void Trainer::load_start(const Task& task, const TaskFiles& files) {
+  const bool needs_state = task.kind != TaskKind::validate;
+  const bool has_state_within = needs_state && files.optimizer_state == files.weights;
+  load_tensors(open_verified(files.weights), has_state_within ? whole_state_to_replace() : model_->state());
+  if (!needs_state || has_state_within) return;
+  if (files.optimizer_state.empty()) {
+    optimizer_.reset();
+  } else {
+    load_tensors(open_verified(files.optimizer_state), optimizer_.state_to_replace());
+  }
+}
+
 void Trainer::save(const fs::path& path, NamedTensors tensors, Metadata metadata,
                    Durability durability) const {
   if (path.empty()) return;
@@ -264,16 +266,14 @@ void Trainer::save(const fs::path& path, NamedTensors tensors, Metadata metadata
 void Trainer::save_partial_result(Attempt& attempt) const {
   if (attempt.files.partial.empty()) return;
   vouch(attempt);
-  save(attempt.files.partial, joined(model_->state(), optimizer_.state()),
-       describe_progress(attempt.task, progress_of(attempt)));
+  save(attempt.files.partial, whole_state(), describe_progress(attempt.task, progress_of(attempt)));
 }
 
 void Trainer::save_outcome(const Task& task, const TaskFiles& files) const {
   const MergeConfig& merge = setup_.config.merge;
   const bool with_state =
       task.joint ? merge.shares_optimizer_state() : merge.optimizer_state != OptimizerStateRule::reset;
-  save(files.output, with_state ? joined(model_->state(), optimizer_.state()) : model_->state(), {},
-       files.output_durability);
+  save(files.output, with_state ? whole_state() : model_->state(), {}, files.output_durability);
   save(files.optimizer_state_output, optimizer_.state());
   if (std::error_code none; !files.partial.empty()) fs::remove(files.partial, none);
 }

@@ -8,6 +8,7 @@
 #include "worker/learner.hpp"
 #include "worker/objective.hpp"
 #include "worker/optimizer.hpp"
+#include "worker/partial_result.hpp"
 #include "worker/scorekeeper.hpp"
 
 namespace shardtrain {
@@ -39,23 +40,28 @@ class Trainer : public Learner {
     double exchange_seconds = clock.seconds();  ///< So far, it has only loaded.
   };
 
-  /// Finds the faults of a user's model that only validation would show.
-  void rehearse_validation();
-  void start_run(const TaskFiles& files);
-  void load_start(const Task& task, const TaskFiles& files);
   void run_steps(Attempt& attempt);
-  /// Returns whether a partial result is due.
-  [[nodiscard]] bool report_progress(const Attempt& attempt) const;
-  Batch next_batch(const Attempt& attempt);
-  void validate_step(Attempt& attempt);
-  [[nodiscard]] at::Tensor training_loss(const Batch& batch) const;
   /// A shard that has no batch left takes part with none.
   void train_step(Attempt& attempt);
+  [[nodiscard]] at::Tensor training_loss(const Batch& batch) const;
+  void validate_step(Attempt& attempt);
+  Batch next_batch(const Attempt& attempt);
   /// Returns whether the task ends here.
   bool exchange_after(int64_t step, Attempt& attempt) const;
+  /// Returns whether a partial result is due.
+  [[nodiscard]] bool report_progress(const Attempt& attempt) const;
   /// Throws a DivergenceError unless all losses and weights so far are finite.
   void vouch(Attempt& attempt) const;
   TaskProgress progress_of(Attempt& attempt) const;
+  /// Finds the faults of a user's model that only validation would show.
+  void rehearse_validation();
+
+  [[nodiscard]] NamedTensors whole_state() const { return joined(model_->state(), optimizer_.state()); }
+  NamedTensors whole_state_to_replace() { return joined(model_->state(), optimizer_.state_to_replace()); }
+  /// Closes `partial`, so that the next save can replace it.
+  void load(const Task& task, const TaskFiles& files, std::optional<PartialResult> partial);
+  void start_run(const TaskFiles& files);
+  void load_start(const Task& task, const TaskFiles& files);
   void save(const fs::path& path, NamedTensors tensors, Metadata metadata = {},
             Durability durability = Durability::synced) const;
   void save_partial_result(Attempt& attempt) const;

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <regex>
 
-#include "common/merge_request.hpp"
 #include "common/text.hpp"
 
 namespace shardtrain {

@@ -170,6 +170,7 @@ struct OuterConfig {
   double lr = 1;
   std::optional<double> momentum;
 };
+SHARDTRAIN_RECORD(OuterConfig, lr, momentum)
 
 struct MergeWarmup {
   int64_t every = 0;
@@ -193,6 +194,9 @@ struct MergeConfig {
   [[nodiscard]] bool uses_mpi() const { return mode != MergeMode::files; }
   [[nodiscard]] bool has_momentum(int shards) const {
     return mode != MergeMode::mpi_gradients && outer.momentum.value_or(shards - 1) > 0;
+  }
+  [[nodiscard]] OuterConfig outer_for(int shards) const {
+    return {outer.lr, has_momentum(shards) ? outer.momentum : 0.0};
   }
   /// Whether there is one optimizer state for all shards, which is stored with the weights.
   [[nodiscard]] bool shares_optimizer_state() const {

@@ -120,8 +120,7 @@ CosmoFlowClaims translate_cosmoflow_yaml(ConfigNode& root, const fs::path& direc
     const ConfigNode* indices = given(splits, list) != nullptr ? given(splits, list) : given(splits, "test");
     if (indices == nullptr || (indices->kind == Kind::list && indices->children.empty())) continue;
     const Json files = files_of(*indices, root, data_directory(root, directory));
-    apply_override(config,
-                   {key, files.dump(-1, ' ', false, Json::error_handler_t::replace), indices->origin});
+    apply_override(config, {key, json_text(files), indices->origin});
   }
   if (config.closest("data").child("train") == nullptr)
     splits.fail("expected splitIdx to list the indices of files under 'train' or 'test'");

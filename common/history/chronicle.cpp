@@ -37,13 +37,17 @@ void Chronicle::note_setback(const Task& task, const std::string& host, const st
 }
 
 void Chronicle::note_commit(const Setup& setup, const Commit& commit) {
-  constexpr double most_seconds_unpublished = 10;
   end_curves_with(setup, commit, history_);
   attempt([&] {
     claim_->require_held();
     events_.end_with(commit.position.earlier_steps + commit.position.step, measure_round(setup, commit));
   });
-  if (commit.ends_epoch() || since_published_.seconds() > most_seconds_unpublished) publish(setup, commit);
+  commit.ends_epoch() ? publish(setup, commit) : refresh(setup, commit);
+}
+
+void Chronicle::refresh(const Setup& setup, const Commit& commit) {
+  constexpr double most_seconds_unpublished = 10;
+  if (since_published_.seconds() > most_seconds_unpublished) publish(setup, commit);
 }
 
 void Chronicle::close(const Setup& setup, const Commit& commit) {
@@ -66,11 +70,16 @@ void Chronicle::publish(const Setup& setup, const Commit& commit) {
 }
 
 void Chronicle::attempt(const std::function<void()>& writing) {
+  const auto warn_once = [&](const std::exception& error) {
+    if (!std::exchange(has_warned_, true))
+      warn_(std::format("the statistics may have gaps: {}", error.what()));
+  };
   try {
     writing();
   } catch (const std::system_error& error) {
-    if (!std::exchange(has_warned_, true))
-      warn_(std::format("the statistics may have gaps: {}", error.what()));
+    warn_once(error);
+  } catch (const InputError& error) {
+    warn_once(error);
   }
 }
 

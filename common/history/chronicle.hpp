@@ -32,6 +32,8 @@ class Chronicle {
   void note_setback(const Task& task, const std::string& host, const std::string& cause);
   /// The run has reached this commit, or gone back to it.
   void note_commit(const Setup& setup, const Commit& commit);
+  /// Between commits, which can be hours apart. Writes only if the report has grown old.
+  void refresh(const Setup& setup, const Commit& commit);
   /// Once the process is done, for whatever reason.
   void close(const Setup& setup, const Commit& commit);
 

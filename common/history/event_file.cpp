@@ -8,7 +8,10 @@ namespace shardtrain {
 void EventFile::end_with(std::int64_t step, const Measurements& measurements) {
   const std::optional<EventPrefix> known = std::exchange(written_, std::nullopt);
   const bool must_look = !known || known->last_step > step;
-  if (must_look) path_ = work_.event_file();
+  if (must_look) {
+    path_ = work_.event_file();
+    make_directory(path_.parent_path());
+  }
   // In place, since a TensorBoard that follows the file keeps it open.
   Descriptor file = open_file(path_, O_WRONLY | O_CREAT | O_APPEND | O_NOFOLLOW);
   const EventPrefix kept = must_look ? intact_events(read_text(path_), step) : known.value();

@@ -27,7 +27,8 @@ std::map<std::string, double> figures_of(const Setup& setup, const Commit& commi
              {tag::speed, samples / commit.round_seconds},
              {tag::gradient_norm, round.gradient_norm / static_cast<double>(round.gradient_norms)}};
   if (!setup.config.worker) figures[tag::data_wait] = round.data_wait_seconds / round.seconds;
-  if (round.gradient_norms > 0) figures[tag::learning_rate] = round.learning_rate / samples;
+  if (!setup.config.worker && commit.round_seconds > 0)
+    figures[tag::learning_rate] = round.learning_rate / samples;
   if (setup.config.merge.mode != MergeMode::mpi_gradients && commit.shard_losses.size() > 1)
     figures[tag::drift] = std::sqrt(round.squared_drift);
   if (commit.ends_epoch() && commit.epoch.validation.samples > 0) {

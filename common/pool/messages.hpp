@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "common/error.hpp"
 #include "common/failure.hpp"
 #include "common/task.hpp"
 
@@ -37,5 +38,10 @@ SHARDTRAIN_RECORD(Report, job, host, order, task_id, samples_done, activity, has
 
 /// The author, among the reports, of a request that the holder of the claim in it end the run.
 constexpr const char* cancel_author = "cancel";
+
+/// Takes such a request.
+inline void throw_if_cancelled(const Json& request, int64_t own_claim) {
+  if (request.value("claim", int64_t{0}) == own_claim) throw Error("cancelled; {}", how_to_resume);
+}
 
 }  // namespace shardtrain

@@ -33,7 +33,10 @@ double Axis::place_of(double value) const {
 }
 
 std::vector<double> Axis::ticks(int wanted) const {
-  if (!is_logarithmic) return multiples(round_step((high - low) / wanted), low, high);
+  if (!is_logarithmic) {
+    const std::vector<double> values = multiples(round_step((high - low) / wanted), low, high);
+    return values.size() > 1 ? values : multiples(round_step((high - low) / 6), low, high);
+  }
   const double decades = std::log10(high / low);
   std::vector<double> values;
   for (const double exponent :

@@ -40,7 +40,8 @@ Axis value_axis(const std::vector<Series>& series, double bottom, double top) {
   if (axis.is_logarithmic) return axis;
   // A level line needs room too.
   const double size = std::max(std::abs(axis.low), std::abs(axis.high));
-  const double margin = size > 0 ? std::max((axis.high - axis.low) / 20, size / 1000) : 1;
+  const double level_margin = size > 0 ? size / 2 : 1;
+  const double margin = axis.high - axis.low > size / 1000 ? (axis.high - axis.low) / 20 : level_margin;
   axis.low = axis.low >= 0 ? std::max(0.0, axis.low - margin) : axis.low - margin;
   axis.high += margin;
   return axis;

@@ -1,7 +1,6 @@
 #include "common/report/page.hpp"
 
 #include <algorithm>
-#include <cmath>
 #include <ranges>
 
 #include "common/history/measure.hpp"
@@ -28,8 +27,7 @@ std::string percent(double part, double whole) {
 }
 
 std::string rate(double samples, double seconds) {
-  if (seconds <= 0) return "-";
-  return samples / seconds < 1000 ? figure(samples / seconds) : with_commas(std::llround(samples / seconds));
+  return seconds > 0 ? describe_rate(samples / seconds) : "-";
 }
 
 /// The first rows, and the others folded away.
@@ -52,12 +50,14 @@ Html key_figures(const Setup& setup, const Commit& commit, const History& histor
         describe_metrics({{setup.config.train.monitor, best->value}}));
   if (commit.round > 0) {
     add("training loss, last round", figure(commit.last_round.mean_loss()));
-    add("samples/s, last epoch",
+    add(commit.ends_epoch() ? "samples/s, last epoch" : "samples/s, this epoch",
         rate(static_cast<double>(commit.epoch.training.samples), commit.epoch.seconds));
   }
-  const PhaseSeconds totals = history.timeline.totals();
-  add("time", describe_seconds(history.seconds));
-  add("device utilisation", percent(totals[Phase::compute], totals.held()));
+  if (!history.starts.empty()) {
+    const PhaseSeconds totals = history.timeline.totals();
+    add("time", describe_seconds(history.seconds));
+    add("device utilisation", percent(totals[Phase::compute], totals.held()));
+  }
   return element("dl", {{"class", "cards"}}, cards);
 }
 
@@ -91,7 +91,7 @@ Html bottlenecks(const Setup& setup, const History& history) {
   for (const Finding& finding : find_bottlenecks(setup, history))
     html +=
         element("p", {}, element("strong", {}, finding.cause) + " " + with_settings_marked(finding.advice));
-  return html;
+  return html.markup().empty() ? note("Nothing stands out so far.") : html;
 }
 
 Html curves(const History& history) {
@@ -190,13 +190,17 @@ std::string report_page(const WorkDir& work, const Setup& setup, const Commit& c
       lone_tag("meta", {{"name", "viewport"}, {"content", "width=device-width, initial-scale=1"}}) +
       element("title", {}, "shardtrain: " + work.root().filename().string()) +
       element("style", {}, report_style);
-  const Html body =
-      heading(work, setup, commit, history) +
-      section("verdict", "What held the run back", bottlenecks(setup, history)) +
-      section("timeline", "Where the workers' time went", workers(history)) +
-      section("curves", "Curves", curves(history)) + section("devices", "Devices", devices(history)) +
-      section("retries", "Retries", retries(history)) + section("config", "Config", config(setup)) +
-      section("versions", "Versions", versions(history));
+  const auto if_recorded = [&](const Html& content) {
+    return history.starts.empty() ? note("Not recorded.") : content;
+  };
+  Html body = heading(work, setup, commit, history);
+  body += section("verdict", "What held the run back", if_recorded(bottlenecks(setup, history)));
+  body += section("timeline", "Where the workers' time went", if_recorded(workers(history)));
+  body += section("curves", "Curves", curves(history));
+  body += section("devices", "Devices", if_recorded(devices(history)));
+  body += section("retries", "Retries", if_recorded(retries(history)));
+  body += section("config", "Config", config(setup));
+  body += section("versions", "Versions", if_recorded(versions(history)));
   return "<!DOCTYPE html>\n" +
          element("html", {{"lang", "en"}}, element("head", {}, head) + element("body", {}, body)).markup() +
          "\n";

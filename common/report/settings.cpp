@@ -14,8 +14,7 @@ constexpr std::size_t longest_value = 500;
 constexpr std::array hidden{"is_null", "ranks", "runs_command", "gets_learning_rates", "setup", "prefix"};
 
 std::string as_text(const Json& value) {
-  std::string text = value.is_string() ? value.get<std::string>()
-                                       : value.dump(-1, ' ', false, Json::error_handler_t::replace);
+  std::string text = value.is_string() ? value.get<std::string>() : json_text(value);
   return text.size() > longest_value ? text.replace(longest_value, std::string::npos, "...") : text;
 }
 
@@ -60,6 +59,10 @@ std::vector<TableRow> list_settings(const Config& config) {
           .as_json();
   Json settings = config.as_json();
   if (config.launch.launcher != "sge") settings["launch"].erase("sge");
+  for (const char* foreign : config.train.optimizer.name == OptimizerName::sgd
+                                 ? std::array{"betas", "eps", "amsgrad"}
+                                 : std::array{"momentum", "dampening", "nesterov"})
+    settings["train"]["optimizer"].erase(foreign);
   if (!config.merge.every) settings["merge"]["every"] = "epoch";
   if (!config.merge.outer.momentum) settings["merge"]["outer"]["momentum"] = "auto";
 

@@ -20,6 +20,8 @@ std::array<Phase, all_phases.size()> largest_first(const PhaseSeconds& totals) {
 std::optional<std::string> find_slow_host(const History& history) {
   std::map<double, std::string> by_rate;
   for (const auto& [host, devices] : history.devices) {
+    if (std::ranges::count(history.lane_hosts, host) == 0 && history.timeline.lanes <= Timeline::most_rows)
+      continue;  // no longer in use
     for (const auto& [device, use] : devices) {
       if (use.samples > 0) by_rate[static_cast<double>(use.samples) / use.training_seconds] = host;
     }
@@ -31,7 +33,8 @@ std::optional<std::string> find_slow_host(const History& history) {
 std::string for_compute(const Config& config, const History& history) {
   if (!config.merge.uses_mpi() && history.timeline.lanes < config.train.shards)
     return std::format(
-        "There were {} for {}. With more devices, raise `launch.at_once`, or use a cluster's `--launcher`.",
+        "There were {} for {}. With more devices, `orchestrate` can run more: raise `launch.at_once`, or use "
+        "a cluster's `--launcher`.",
         counted(history.timeline.lanes, "worker"), counted(config.train.shards, "shard"));
   if (config.launch.device == "cuda" && config.train.precision == Precision::fp32)
     return "Try `train.precision: bf16`, or more `train.shards` for more GPUs.";
@@ -41,8 +44,7 @@ std::string for_compute(const Config& config, const History& history) {
 std::string for_data_wait(const Config& config) {
   if (config.data.prefetch == 0) return "Nothing was read ahead. Try `data.prefetch: 2`.";
   return "For compressed data, raise `data.decode_threads` and `launch.cpus`; otherwise move the files to "
-         "faster "
-         "storage. `--null-data` shows how much there is to gain.";
+         "faster storage. `--null-data` shows how much there is to gain.";
 }
 
 std::string for_merge_wait(const Setup& setup, const History& history) {
@@ -60,12 +62,14 @@ std::string for_merge_wait(const Setup& setup, const History& history) {
         "The others waited for {}, which is slow. Exclude it in `launch.scheduler_args`, or set "
         "`launch.at_once` below the shard count, so that quick workers take more tasks.",
         *host);
-  if (merges_per_epoch(setup) > 1)
+  if (const int64_t merges = merges_per_epoch(setup); merges > 1)
     return std::format(
-        "Rounds are short beside what a merge costs. Try `merge.every: {}`, and watch the accuracy.",
-        2 * config.merge.every.value_or(1));
-  return "Tasks are short beside what a merge costs. Try fewer `train.shards`, or a work directory on faster "
-         "storage.";
+        "Rounds are short beside what a merge costs. Try `merge.every: {}`{}.",
+        merges > 2 && shards > 1 ? std::to_string(2 * config.merge.every.value_or(1)) : "epoch",
+        shards > 1 ? ", and watch the accuracy" : "");
+  return std::format(
+      "Tasks are short beside saving and merging their weights. Try {}a `--work-dir` on faster storage.",
+      shards > 1 ? "fewer `train.shards`, or " : "");
 }
 
 std::string for_start_up(const LaunchConfig& launch) {
@@ -108,7 +112,9 @@ std::vector<Finding> find_bottlenecks(const Setup& setup, const History& history
   std::vector<Finding> findings;
   if (totals.total() == 0) return findings;
   for (const Phase phase : largest_first(totals)) {
+    if (history.curves.empty() && phase != Phase::queue) continue;  // before any round, the rest says little
     const double share = totals[phase] / totals.total();
+    if (share == 0) break;
     if (share >= (phase == Phase::compute ? 0.5 : notable_share) ||
         (findings.empty() && phase != Phase::compute))
       findings.push_back(finding_for(phase, share, setup, history));

@@ -14,7 +14,7 @@ struct Finding {
   std::string advice;  ///< Settings are in backquotes.
 };
 
-/// The weightiest first. Empty if no time has been booked.
+/// The weightiest first. May be empty.
 std::vector<Finding> find_bottlenecks(const Setup& setup, const History& history);
 
 /// "81% compute, 12% waiting for the merge, 7% start-up"

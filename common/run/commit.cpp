@@ -3,6 +3,7 @@
 #include <ranges>
 
 #include "common/checksum.hpp"
+#include "common/failure.hpp"
 #include "common/host.hpp"
 #include "common/patience.hpp"
 #include "common/text.hpp"
@@ -27,6 +28,14 @@ std::optional<Commit> last_readable_commit(const WorkDir& work) {
     }
   }
   return std::nullopt;
+}
+
+void store_failure(const WorkDir& work, int64_t claim, const std::exception& error) {
+  try {
+    write_json(work.failure_record(), {{"claim", claim}, {"message", Failure::of(error).message}},
+               Durability::cached);
+  } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch): the first error matters more
+  }
 }
 
 std::optional<std::string> last_failure(const WorkDir& work) {

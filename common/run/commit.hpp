@@ -73,6 +73,8 @@ SHARDTRAIN_RECORD(Commit, round, setup, data_fingerprint, position, weights, out
 
 /// The last commit whose record can be read, whatever the state of its files.
 std::optional<Commit> last_readable_commit(const WorkDir& work);
+/// Leaves the cause for last_failure(), if it can be written.
+void store_failure(const WorkDir& work, int64_t claim, const std::exception& error);
 /// Why the last process that held the run has failed, if it has.
 std::optional<std::string> last_failure(const WorkDir& work);
 /// Throws an Error if the file has been changed.

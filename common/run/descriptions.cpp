@@ -69,7 +69,7 @@ std::string describe_epoch(const Setup& setup, const Commit& commit) {
   if (validation.samples > 0 && !is_null)
     line += "  valid " + describe_metrics(metrics_of(setup, validation));
   line += std::format("  {}  {} samples/s", describe_seconds(seconds),
-                      with_commas(std::llround(static_cast<double>(training.samples) / seconds)));
+                      describe_rate(static_cast<double>(training.samples) / seconds));
   if (left_out > 0) line += std::format("  left out {}", left_out);
   return retries == 0 ? line : std::format("{}  retries {}", line, retries);
 }

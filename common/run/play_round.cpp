@@ -45,42 +45,67 @@ class Results {
   std::map<std::string, Result> known_;
 };
 
+void warn_of(const std::vector<std::string>& warnings, Hands& hands) {
+  for (const std::string& warning : warnings) hands.warn(warning);
+}
+
+/// The next round, through as many attempts as damage makes necessary.
+class Play {
+ public:
+  Play(Run& run, Hands& hands) : run_(&run), hands_(&hands), results_(run, hands) {}
+
+  void attempt() {
+    merged_.clear();
+    Round round = run_->next_round();
+    const std::vector<Result> trained =
+        results_.complete(round.training_tasks(), round.reads_after(TaskKind::train));
+    warn_of(round.take_results(trained), *hands_);
+    if (const auto request = round.merge_request()) round.take_merge(hands_->merge(*request));
+    merged_ = round.merged_files();
+    const std::vector<Result> validated =
+        hands_->run(round.validation_tasks(), round.reads_after(TaskKind::validate));
+    run_->commit(round.commit(validated, clock_.seconds(), hands_->take_retries()));
+  }
+
+  /// Looks for damage, oldest files first, and returns whether it found any that another attempt gets around.
+  bool repair() {
+    if (run_->recover()) {
+      warn_of(run_->take_warnings(), *hands_);
+      results_ = Results(*run_, *hands_);
+      return true;
+    }
+    if (results_.drop_damaged()) return true;
+    const std::optional<std::string> damage = find_damage(run_->work(), merged_);
+    if (damage) hands_->warn(*damage + "; merging again");
+    return damage.has_value();
+  }
+
+ private:
+  Run* run_;
+  Hands* hands_;
+  Stopwatch clock_;
+  Results results_;
+  std::vector<std::string> merged_;
+};
+
 }  // namespace
 
 Result play_trial(Run& run, Hands& hands) {
   const Result trial = hands.run({run.trial_task()}, run.next_round().reads_after(TaskKind::trial)).front();
-  for (const std::string& warning : trial.warnings) hands.warn(warning);
+  warn_of(trial.warnings, hands);
   run.accept_trial(trial);
   return trial;
 }
 
 void play_round(Run& run, Hands& hands) {
   constexpr int most_repairs = 5;
-  const Stopwatch clock;
-  std::optional<Results> results(std::in_place, run, hands);
+  Play play(run, hands);
   for (int repairs = 0;; ++repairs) {
-    std::vector<std::string> merged;
     try {
-      Round round = run.next_round();
-      for (const std::string& warning :
-           round.take_results(results->complete(round.training_tasks(), round.reads_after(TaskKind::train))))
-        hands.warn(warning);
-      if (const auto request = round.merge_request()) round.take_merge(hands.merge(*request));
-      merged = round.merged_files();
-      const std::vector<Result> validated =
-          hands.run(round.validation_tasks(), round.reads_after(TaskKind::validate));
-      return run.commit(round.commit(validated, clock.seconds(), hands.take_retries()));
+      return play.attempt();
     } catch (const Error&) {
       // Whoever reads a file checks it, so damage first shows as some reader's failure.
-      if (repairs == most_repairs || !run.claim().is_held()) throw;
-      if (run.recover()) {
-        for (const std::string& warning : run.take_warnings()) hands.warn(warning);
-        results.emplace(run, hands);
-      } else if (!results->drop_damaged()) {
-        const std::optional<std::string> damage = find_damage(run.work(), merged);
-        if (!damage) throw;
-        hands.warn(*damage + "; merging again");
-      }
+      if (repairs == most_repairs || !run.claim().is_held() || !play.repair()) throw;
     }
   }
 }

@@ -181,9 +181,9 @@ std::vector<std::string> Round::take_results(const std::vector<Result>& trained)
   return warnings;
 }
 
-std::vector<std::string> Round::merged_files() const {
-  const Commit next = commit({}, 0, 0);
-  return {next.weights, next.outer_state};
+std::string Round::merged_outer_state() const {
+  if (is_joint()) return trained_.front().outer_state;
+  return setup_->config.merge.has_momentum(start_.shards) ? WorkDir::outer_state(number(), claim_) : "";
 }
 
 std::string Round::merged_weights() const {
@@ -193,19 +193,16 @@ std::string Round::merged_weights() const {
 std::optional<MergeRequest> Round::merge_request() const {
   if (is_joint()) return std::nullopt;
   const MergeConfig& merge = setup_->config.merge;
-  const bool has_momentum = merge.has_momentum(start_.shards);
   MergeRequest request{.output = merged_weights(),
                        .keeps_optimizer_state = merge.shares_optimizer_state(),
-                       .outer = {merge.outer.lr, has_momentum ? merge.outer.momentum : 0.0},
+                       .outer = merge.outer_for(start_.shards),
                        .shards = start_.shards,
-                       .start = previous_.weights};
+                       .start = previous_.weights,
+                       .outer_state_in = merge.has_momentum(start_.shards) ? previous_.outer_state : "",
+                       .outer_state_out = merged_outer_state()};
   for (const Result& result : trained_) {
     request.inputs.push_back(result.weights);
     request.samples.push_back(result.tally.samples);
-  }
-  if (has_momentum) {
-    request.outer_state_in = previous_.outer_state;
-    request.outer_state_out = WorkDir::outer_state(number(), claim_);
   }
   return request;
 }
@@ -238,8 +235,7 @@ Commit Round::commit(const std::vector<Result>& validated, double seconds, int r
   next.setup = setup_name_;
   next.position = end_;
   next.weights = merged_weights();
-  const std::optional<MergeRequest> request = merge_request();
-  next.outer_state = request ? request->outer_state_out : trained_.front().outer_state;
+  next.outer_state = merged_outer_state();
   next.shard_states = shard_states();
   next.last_round = sum(trained_);
   next.last_round.squared_drift += squared_drift_;

@@ -26,7 +26,9 @@ class Round {
   /// Returns warnings about bad shards, and throws if no other is left.
   std::vector<std::string> take_results(const std::vector<Result>& trained);
   /// The files that the round's results and merge have yielded.
-  [[nodiscard]] std::vector<std::string> merged_files() const;
+  [[nodiscard]] std::vector<std::string> merged_files() const {
+    return {merged_weights(), merged_outer_state()};
+  }
   /// Nothing if the results are merged already.
   [[nodiscard]] std::optional<MergeRequest> merge_request() const;
   void take_merge(const MergeSummary& summary) { squared_drift_ = summary.squared_drift; }
@@ -47,6 +49,7 @@ class Round {
   [[nodiscard]] int tasks_for(int shards) const { return is_joint() ? 1 : shards; }
   [[nodiscard]] std::string optimizer_state_of(int shard) const;
   [[nodiscard]] std::string merged_weights() const;
+  [[nodiscard]] std::string merged_outer_state() const;
   [[nodiscard]] std::vector<std::string> shard_states() const;
 
   const Setup* setup_;

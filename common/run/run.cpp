@@ -127,12 +127,8 @@ void Run::publish_outputs() {
   chronicle_.note_commit(setup_, last_);
 }
 
-void Run::record_failure(const std::exception& error) const {
-  try {
-    write_json(work_.failure_record(), {{"claim", claim_.number()}, {"message", Failure::of(error).message}},
-               Durability::cached);
-  } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch): the first error matters more
-  }
+void Run::refresh_report() {
+  if (!setup_.config.data.is_null && !last_.weights.empty()) chronicle_.refresh(setup_, last_);
 }
 
 void Run::refuse(const std::string& changes) const {
@@ -160,9 +156,7 @@ void Run::resume() {
     warnings_.push_back(std::format("{}; restored it", error.what()));
     before = setup_;
   }
-  if (!setup_.config.launch.threads) setup_.config.launch.threads = before.config.launch.threads;
-
-  setup_.statistics = before.statistics;
+  setup_.keep_choices_of(before);
 
   if (last_.position.epoch > setup_.config.train.epochs) {
     throw InputError(

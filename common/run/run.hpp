@@ -20,7 +20,7 @@ class Run {
   Run(const fs::path& directory, Setup setup, bool fresh);
   Run(const Run&) = delete;
   Run& operator=(const Run&) = delete;
-  /// Refreshes the report. Of a run on null data, which publishes nothing, this leaves only the logs.
+  /// Refreshes the report. Of a run on null data, which publishes nothing, this removes the weights.
   ~Run();
 
   [[nodiscard]] const WorkDir& work() const { return work_; }
@@ -55,8 +55,10 @@ class Run {
   /// Writes the outputs of the last commit, and removes old rounds. Within an epoch, commit() leaves that to
   /// this, so that it can be done while the next round trains.
   void tidy_up();
+  /// To be called often while tasks are awaited.
+  void refresh_report();
   /// Leaves the cause for `orchestrate status` and the report.
-  void record_failure(const std::exception& error) const;
+  void record_failure(const std::exception& error) const { store_failure(work_, claim_.number(), error); }
   /// Lets the next start of CosmoFlow's command line discard this run.
   void make_disposable() { is_disposable_ = true; }
   /// Copies the latest model to `output`, unless that is empty, and its optimizer state to a file beside it.

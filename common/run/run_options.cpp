@@ -4,7 +4,6 @@
 
 #include "common/checksum.hpp"
 #include "common/config/json_schema.hpp"
-#include "common/text.hpp"
 #include "common/weights.hpp"
 
 namespace shardtrain {

@@ -13,8 +13,8 @@ namespace shardtrain {
 namespace {
 
 constexpr std::string_view marker = "shardtrain.json";
-constexpr std::array subdirectories{"checkpoints", "claims",       "commits", "jobs",   "logs",       "pool",
-                                    "pool/orders", "pool/reports", "rounds",  "setups", "tensorboard"};
+constexpr std::array subdirectories{"checkpoints", "claims",      "commits",      "jobs",   "logs",
+                                    "pool",        "pool/orders", "pool/reports", "rounds", "setups"};
 
 std::string numbered(int64_t number) { return std::format("{:08}", number); }
 
@@ -206,6 +206,11 @@ std::string WorkDir::merged(int64_t round, int64_t claim) {
 
 std::string WorkDir::outer_state(int64_t round, int64_t claim) {
   return std::format("{}/outer-{}.safetensors", WorkDir::round(round), claim);
+}
+
+void WorkDir::await_inputs(const Task& task, double grace) const {
+  for (const std::string& file : task.files_read()) await_file(root_ / file, grace);
+  await_file(root_ / round(task.round), grace);
 }
 
 void WorkDir::prune(int64_t first_kept, const std::set<std::string>& spared) const {

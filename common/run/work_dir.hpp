@@ -34,7 +34,7 @@ class WorkDir {
   [[nodiscard]] fs::path preprocessing() const { return root_ / "preprocessing.json"; }
   [[nodiscard]] fs::path changes() const { return root_ / "changes.jsonl"; }
   [[nodiscard]] fs::path report() const { return root_ / "report.html"; }
-  [[nodiscard]] fs::path history() const { return root_ / "history.json"; }
+  [[nodiscard]] fs::path history() const { return root_ / "jobs/history.json"; }
   /// TensorBoard's file: the one that is there, or else a name for it.
   [[nodiscard]] fs::path event_file() const;
   [[nodiscard]] fs::path checkpoint(int epoch) const;
@@ -89,6 +89,9 @@ class WorkDir {
   /// Named after the claim, so that an orchestrator that has been replaced overwrites nothing.
   static std::string merged(int64_t round, int64_t claim);
   static std::string outer_state(int64_t round, int64_t claim);
+
+  /// Waits until what another host has written for a task can be seen from this one.
+  void await_inputs(const Task& task, double grace) const;
 
   // These remove only names that shardtrain writes, and directories only once they are empty.
 

@@ -3,7 +3,6 @@
 #include <sys/stat.h>
 
 #include "common/error.hpp"
-#include "common/text.hpp"
 #include "loader/hdf5/links.hpp"
 #include "loader/hdf5/samples.hpp"
 

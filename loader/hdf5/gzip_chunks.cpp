@@ -68,10 +68,10 @@ bool GzipChunks::fetch(hid_t dataset, const Destination& destination, Decoders& 
         sizes[i] > largest_plausible)
       return false;
   }
+  decoders.expect_chunks_of(pipeline_.chunk_bytes());
   for (std::size_t i = 0; i < origins.size() && !decoders.is_stopped(); ++i) {
-    // Not a vector, which would clear it first.
-    const std::shared_ptr<void> room(::operator new(sizes[i]), [](void* start) { ::operator delete(start); });
-    const std::span stored(static_cast<std::byte*>(room.get()), sizes[i]);
+    const auto room = std::make_shared_for_overwrite<std::byte[]>(sizes[i]);  // NOLINT(*-avoid-c-arrays)
+    const std::span stored(room.get(), sizes[i]);
     std::uint32_t skipped = 0;
     if (read_stored(dataset, origins[i].data(), &skipped, stored) < 0) trap.fail(cannot_read(origins[i]));
     decoders.add([self = shared_from_this(), origin = origins[i], room, stored, skipped, destination](

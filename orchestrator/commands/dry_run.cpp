@@ -6,7 +6,7 @@
 #include "orchestrator/launch/child_launcher.hpp"
 #include "orchestrator/launch/run_queue.hpp"
 #include "orchestrator/needs.hpp"
-#include "orchestrator/round_loop.hpp"
+#include "orchestrator/pool/pool_size.hpp"
 
 namespace shardtrain {
 namespace {

@@ -41,7 +41,7 @@ int64_t rows_of(const DatasetSummary& dataset, const std::string& axis) {
 std::string as_yaml(const std::string& text) {
   const bool is_plain = text.size() < 200 && std::regex_match(text, std::regex(R"([\w/][-\w./]*)")) &&
                         !mentions(text, "^null$");
-  return is_plain ? text : Json(text).dump(-1, ' ', false, Json::error_handler_t::replace);
+  return is_plain ? text : json_text(text);
 }
 
 std::string as_yaml(const std::vector<std::string>& items) {

@@ -176,7 +176,7 @@ void status_command(const Arguments& arguments) {
 
   const RunStatus status = read_status(open_any_run(directory));
   if (!as_json) return print(status);
-  std::cout << Json(status).dump(2, ' ', false, Json::error_handler_t::replace) << "\n";
+  std::cout << json_text(status, 2) << "\n";
 }
 
 }  // namespace shardtrain

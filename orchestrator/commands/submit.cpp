@@ -14,6 +14,13 @@
 namespace shardtrain {
 namespace {
 
+constexpr std::string_view submit_usage =
+    R"(Runs the orchestrator itself as a batch job, so that you can log out. `launch.orchestrator` sets its resources.
+
+Example:
+  orchestrate submit -c config.yaml -s 8 --launcher slurm --set launch.orchestrator.time=24h
+)";
+
 constexpr int most_lives_without_a_commit = 20;
 
 /// All that the job needs, so that later edits of the config cannot change the run.
@@ -85,7 +92,7 @@ bool queue_successor(const WorkDir& work, const RunQueue& queue, SubmittedRun su
 }  // namespace
 
 void submit_command(const Arguments& arguments) {
-  const std::optional<RunRequest> request = read_run_request(arguments);
+  const std::optional<RunRequest> request = read_run_request(arguments, submit_usage);
   if (!request) return;
   const LaunchConfig& launch = request->setup.config.launch;
   if (request->setup.config.data.is_null)

@@ -1,8 +1,8 @@
 #include <boost/program_options/value_semantic.hpp>
 
 #include "common/interrupt.hpp"
+#include "common/run/advice.hpp"
 #include "common/terminal.hpp"
-#include "loader/advice.hpp"
 #include "loader/survey.hpp"
 #include "orchestrator/commands/commands.hpp"
 #include "orchestrator/launch/child_launcher.hpp"
@@ -42,7 +42,7 @@ void cancel_leftover_workers(const WorkDir& work, Console& console) {
 
 }  // namespace
 
-std::optional<RunRequest> read_run_request(const Arguments& arguments) {
+std::optional<RunRequest> read_run_request(const Arguments& arguments, std::string_view usage) {
   po::options_description options("Options", 110);
   RunOptions given(options);
   given.add_setting(options, "at-once,p", "N", "launch.at_once");
@@ -50,8 +50,7 @@ std::optional<RunRequest> read_run_request(const Arguments& arguments) {
   bool is_dry_run = false;
   options.add_options()("dry-run", po::bool_switch(&is_dry_run),
                         "check everything, print needs and job scripts, and stop");
-  if (!parse_arguments(arguments, train_usage, options, /*operands=*/nullptr, given.hints()))
-    return std::nullopt;
+  if (!parse_arguments(arguments, usage, options, /*operands=*/nullptr, given.hints())) return std::nullopt;
 
   const ConfigFile file = given.read_config();
   const Setup setup = given.prepare(survey(file));
@@ -74,7 +73,7 @@ void carry_out(Run& run, const std::string& output, bool has_successor) {
 }
 
 void train_command(const Arguments& arguments) {
-  const std::optional<RunRequest> request = read_run_request(arguments);
+  const std::optional<RunRequest> request = read_run_request(arguments, train_usage);
   if (!request) return;
   if (request->is_dry_run) return print_dry_run(*request, /*with_orchestrator_job=*/false);
   if (const LaunchConfig& launch = request->setup.config.launch; !launch.is_batch())

@@ -4,6 +4,7 @@
 
 #include "common/failure.hpp"
 #include "common/host.hpp"
+#include "common/run/commit.hpp"
 #include "common/terminal.hpp"
 #include "orchestrator/dtrain/attempt.hpp"
 #include "orchestrator/dtrain/resume.hpp"
@@ -145,13 +146,8 @@ void DtrainRun::warn(const std::string& line) {
 }
 
 void DtrainRun::record_failure(const std::exception& error) {
-  const std::string message = Failure::of(error).message;
-  log_ << message << '\n' << std::flush;
-  try {
-    write_json(hidden_.failure_record(), {{"claim", claim_.number()}, {"message", message}},
-               Durability::cached);
-  } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch): the first error matters more
-  }
+  log_ << Failure::of(error).message << '\n' << std::flush;
+  store_failure(hidden_, claim_.number(), error);
 }
 
 }  // namespace shardtrain

@@ -54,8 +54,7 @@ bool is_program(const fs::path& path) {
 
 bool is_runnable(const std::string& name) {
   if (name.find('/') != std::string::npos) return is_program(name);
-  const char* path = std::getenv("PATH");
-  std::istringstream directories(path != nullptr ? path : "");
+  std::istringstream directories(environment_variable("PATH"));
   for (std::string directory; std::getline(directories, directory, ':');) {
     if (is_program(fs::path(directory) / name)) return true;
   }

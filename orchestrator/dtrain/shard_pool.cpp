@@ -3,20 +3,11 @@
 #include "common/interrupt.hpp"
 #include "common/pool/messages.hpp"
 #include "common/text.hpp"
-#include "orchestrator/launch/batch_launcher.hpp"
-#include "orchestrator/launch/child_launcher.hpp"
+#include "orchestrator/launch/make_launcher.hpp"
 #include "orchestrator/pool/pool_status.hpp"
 
 namespace shardtrain {
 namespace {
-
-std::unique_ptr<Launcher> make_launcher(DtrainRun& run) {
-  const LaunchConfig& launch = run.options().launch;
-  if (!launch.is_batch())
-    return std::make_unique<ChildLauncher>(run.hidden(), launch, run.claim().number(), attempt_program());
-  return std::make_unique<BatchLauncher>(RunQueue(run.hidden(), launch, attempt_program()),
-                                         run.claim().number(), std::bind_front(&DtrainRun::warn, &run));
-}
 
 std::string describe_log(std::string_view title, const fs::path& log) {
   const std::string tail = read_tail(log, 8);
@@ -35,7 +26,8 @@ ShardPool::ShardPool(DtrainRun& run)
     : run_(&run),
       launch_(run.options().launch),
       reports_(run.hidden().reports()),
-      launcher_(make_launcher(run)) {}
+      launcher_(make_launcher(run.hidden(), launch_, run.claim().number(),
+                              std::bind_front(&DtrainRun::warn, &run), attempt_program())) {}
 
 void ShardPool::train(const std::vector<int>& shards) {
   waiting_.assign(shards.begin(), shards.end());
@@ -105,8 +97,7 @@ void ShardPool::gather_news() {
     }
   }
   for (const auto& [author, content] : reports_.news()) {
-    if (author == cancel_author && content.value("claim", int64_t{0}) == run_->claim().number())
-      throw Error("cancelled; the same command resumes");
+    if (author == cancel_author) throw_if_cancelled(content, run_->claim().number());
     const auto attempt = attempts_.find(author);
     if (attempt == attempts_.end()) continue;
     const AttemptReport& report = attempt->second.report.emplace(content.get<AttemptReport>());

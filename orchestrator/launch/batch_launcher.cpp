@@ -283,8 +283,7 @@ void BatchLauncher::take_stray(const Job& job) {
   if (stray_arrays_.size() < most_arrays) return;
   throw Error(
       "{} submissions were accepted, the last as job {}, but `{}` lists none of them; do "
-      "launch.scheduler_args rename "
-      "them, or send them to another cluster?",
+      "launch.scheduler_args rename them, or send them to another cluster?",
       most_arrays, job.status.id, shell_command(queue_.query().words));
 }
 

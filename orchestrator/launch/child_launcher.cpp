@@ -10,6 +10,7 @@
 #include <sstream>
 #include <thread>
 
+#include "common/host.hpp"
 #include "common/pool/doorbell.hpp"
 #include "common/text.hpp"
 
@@ -18,8 +19,7 @@ namespace {
 
 /// The hosts of this LSF job, from "HOST SLOTS HOST SLOTS ...".
 std::vector<std::string> lsf_hosts() {
-  const char* listed = std::getenv("LSB_MCPU_HOSTS");
-  std::istringstream pairs(listed != nullptr ? listed : "");
+  std::istringstream pairs(environment_variable("LSB_MCPU_HOSTS"));
   std::vector<std::string> hosts;
   for (std::string host, slots; pairs >> host >> slots;) hosts.push_back(host);
   if (hosts.empty()) hosts.emplace_back("HOST");  // in a dry run outside a job

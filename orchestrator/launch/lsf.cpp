@@ -24,9 +24,8 @@ Scheduler::Dialect lsf_dialect() {
           .array_too_large = "Job array index too large",
           .queue_full = "Pending job threshold reached",
           .unreachable =
-              "LSF is down|not responding|Cannot connect to LSF|LSF is processing your request|Timeout on "
-              "(receive|connect)|"
-              "Failed in an LSF library call"};
+              "LSF is down|not responding|Cannot connect to LSF|LSF is processing your request|"
+              "Timeout on (receive|connect)|Failed in an LSF library call"};
 }
 
 std::string hours_minutes(double seconds) {

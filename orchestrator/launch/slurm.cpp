@@ -27,13 +27,12 @@ Scheduler::Dialect slurm_dialect() {
           .accepted = R"(^(?:Submitted batch job )?([1-9]\d*)(?:;\S*| on cluster \S*)?$)",
           .array_too_large = "Invalid job array specification",
           .queue_full =
-              "(Max|Grp)SubmitJob|temporarily unable to accept job|job queue full|Resource temporarily "
-              "unavailable",
+              "(Max|Grp)SubmitJob|temporarily unable to accept job|job queue full|"
+              "Resource temporarily unavailable",
           .unreachable =
-              "Socket timed out|Unable to contact slurm controller|Zero Bytes were transmitted|Connection "
-              "(refused|reset)|"
-              "Communication connection failure|Message (send|receive) failure|in standby mode|Transport "
-              "endpoint"};
+              "Socket timed out|Unable to contact slurm controller|Zero Bytes were transmitted|"
+              "Connection (refused|reset)|Communication connection failure|"
+              "Message (send|receive) failure|in standby mode|Transport endpoint"};
 }
 
 JobStatus status_of(JobStatus status, const std::string& state, int wait_status, const std::string& reason) {

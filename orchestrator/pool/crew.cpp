@@ -44,8 +44,8 @@ Crew::News Crew::gather_news() {
   for (const auto& [author, content] : notices) {
     if (author != cancel_author) {
       take_report(author, content);
-    } else if (content.value("claim", int64_t{0}) == run_->claim().number()) {
-      throw Cancelled();
+    } else {
+      throw_if_cancelled(content, run_->claim().number());
     }
   }
   count_silence(!notices.empty());

@@ -18,12 +18,6 @@
 
 namespace shardtrain {
 
-/// `orchestrate cancel` has asked for the end of the run.
-class Cancelled : public Error {
- public:
-  Cancelled() : Error("cancelled; the same command resumes") {}
-};
-
 /// An attempt at a task that gave no result, perhaps through the task's own fault.
 struct Mishap {
   std::string task_id;

@@ -49,6 +49,7 @@ std::vector<Result> WorkerPool::run(const std::vector<Task>& tasks, std::vector<
     hand_out_tasks(kind);
     crew_.keep_size(size_, launch_.worker_lifetime == WorkerLifetime::task ? queue_.unfinished() : size_);
     run_->tidy_up();
+    run_->refresh_report();
     if (kind == TaskKind::merge && crew_.workers().empty()) throw SplitError("no worker is left");
     take_news(crew_.gather_news());
   }

@@ -185,3 +185,15 @@ def write_many_chunks(project, samples, chunk):
 def test_an_epoch_reads_each_chunk_about_once(project, data, arguments, most):
     write_many_chunks(project, samples=32_000, chunk=50).set(data={"buffer_samples": 1000, **data})
     assert 0.9 < reads_an_epoch(project, *arguments) <= most
+
+
+def test_shards_that_take_turns_get_no_more_memory_than_a_job_has(project):
+    project.write("train.h5", {"x": np.ones((4096, 1024), np.float32), "y": np.zeros(4096, np.int64)})
+    project.set(
+        data={"valid": None, "buffer_samples": 256, "prefetch": 1},
+        model={"layers": [{"linear": 3}]},
+        train={"shards": 16},
+        merge={"every": 2},
+    )
+    assert "buffers 17.0 MiB" in project.run("--dry-run").stdout
+    assert "buffers 4.0 MiB" in project.run("--dry-run", "--set", "launch.memory=10M").stdout

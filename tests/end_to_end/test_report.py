@@ -69,7 +69,7 @@ class Page:
 
 
 def history(project):
-    return json.loads((project.folder / "work/history.json").read_text())
+    return json.loads((project.folder / "work/jobs/history.json").read_text())
 
 
 @pytest.mark.parametrize(
@@ -142,6 +142,17 @@ def test_time_in_a_real_queue_is_shown(browser, project, on):
     assert page.shares()["queue"] > 0
 
 
+def test_a_wait_in_the_queue_is_shown_while_it_lasts(browser, project, on):
+    run = on("slurm")
+    project.run("-e", 1, "--launcher", "local")
+    run.cluster.hold_back(True)
+    orchestrator = project.start("-e", 2, env=run.environment)
+    wait_for(lambda: "Waiting in the queue took" in (project.folder / "work/report.html").read_text(), "it")
+    assert "So far 1 of 2 epochs" in Page(browser, project).text()
+    run.cluster.hold_back(False)
+    assert orchestrator.wait(PATIENCE) == 0
+
+
 def test_names_and_messages_stay_text(browser, project):
     trick = "<img src=x onerror=alert(1)>\"'&amp;<style>"
     failing = f"import sys; print({trick!r}); sys.exit(1)"
@@ -178,13 +189,14 @@ def test_a_resumed_run_goes_on_in_the_same_picture(browser, project):
 def test_the_command_writes_it_from_what_a_run_has_left(browser, project, damage):
     project.set(launch={"retries": 7}).run()
     if damage:
-        damage(project.folder / "work/history.json")
+        damage(project.folder / "work/jobs/history.json")
     (project.folder / "work/report.html").unlink()
     done = run_program("orchestrate", "report", cwd=project.folder)
     assert ("history.json is damaged" in done.stderr) == (damage is cut_short)
     page = Page(browser, project)
     assert len(page.all("svg[aria-label=Loss] .train circle")) == (1 if damage else 2)
     assert dict(page.rows("config"))["launch.retries"] == "7"
+    assert ("Not recorded" in page.text("#retries")) == bool(damage)
     project.run("-e", 3)
     assert len(Page(browser, project).all("svg[aria-label=Loss] .train circle")) == (2 if damage else 3)
 

@@ -151,6 +151,15 @@ def test_a_file_that_cannot_be_written_costs_a_warning_and_no_more(project):
     assert other.read_text() == "mine"
 
 
+def test_a_link_in_place_of_the_directory_is_not_followed_and_stops_no_run(project):
+    for name in ("work", "elsewhere"):
+        (project.folder / name).mkdir()
+    (project.folder / "work/tensorboard").symlink_to(project.folder / "elsewhere")
+    assert "tensorboard is a link" in project.run().stderr
+    assert len(project.metrics()) == 2
+    assert not list((project.folder / "elsewhere").iterdir())
+
+
 def test_a_running_tensorboard_follows_a_resumed_run(project):
     require((TOOLS / "tensorboard").exists(), "TensorBoard, which scripts/test installs")
     project.run("-e", 1)

@@ -1,5 +1,6 @@
 #include <atomic>
 #include <semaphore>
+#include <set>
 
 #include "loader/decoders.hpp"
 #include "tests/support/support.hpp"
@@ -30,6 +31,26 @@ TEST_CASE("decoders do every job, and let few wait") {
     decoders.finish();
     CHECK(done == 1000);
   }
+}
+
+TEST_CASE("large chunks get few helpers, and the largest none") {
+  const auto threads_used = [](std::size_t chunk_mebibytes) {
+    std::mutex mutex;
+    std::set<std::thread::id> threads;
+    Decoders decoders(/*threads=*/16, {});
+    decoders.expect_chunks_of(chunk_mebibytes << 20);
+    for (int job = 0; job < 100; ++job) {
+      decoders.add([&](Scratch&) {
+        std::this_thread::sleep_for(std::chrono::microseconds(100));
+        const std::scoped_lock lock(mutex);
+        threads.insert(std::this_thread::get_id());
+      });
+    }
+    decoders.finish();
+    return threads.size();
+  };
+  CHECK(threads_used(20) <= 3);
+  CHECK(threads_used(100) == 1);
 }
 
 TEST_CASE("a job's error reaches the thread that reads") {

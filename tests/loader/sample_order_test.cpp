@@ -49,8 +49,9 @@ TEST_CASE("a fraction of very many chunks is drawn in runs, from all over the da
     const int64_t stored = any_from(10'000, 20'000);
     DataIndex train = setup_with({{stored, chunk}}).train;
     DataIndex valid = train;
-    train.holdout = {any_from(256 * chunk, stored - 1), any_from(0, 1000), /*takes_drawn=*/false};
-    valid.holdout = {train.holdout->drawn, train.holdout->seed, /*takes_drawn=*/true};
+    const int64_t drawn = any_from(256 * chunk, stored - 1);
+    train.holdout = {drawn, any_from(0, 1000), /*takes_drawn=*/false, choose_holdout_runs(drawn, chunk)};
+    valid.holdout = {drawn, train.holdout->seed, /*takes_drawn=*/true, train.holdout->runs};
 
     std::vector<int64_t> used;
     bool counts_agree = true;

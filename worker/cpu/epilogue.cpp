@@ -9,6 +9,7 @@
 #include "common/shard_plan.hpp"
 #include "worker/cpu/tiling.hpp"
 #include "worker/runtime.hpp"
+#include "worker/tensor_io.hpp"
 
 namespace shardtrain {
 namespace {
@@ -47,10 +48,6 @@ Floats for_each_lane(int64_t lanes, int64_t channels, const OfChannel& of_channe
   for (int64_t i = 0; i < lanes; ++i)
     values[i] = i < channels ? static_cast<float>(of_channel(i)) : values[i - channels];
   return values;
-}
-
-std::span<float> values_of(const at::Tensor& dense) {
-  return {dense.data_ptr<float>(), static_cast<std::size_t>(dense.numel())};
 }
 
 double values_per_channel(const at::Tensor& batch) {

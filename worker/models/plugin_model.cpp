@@ -1,7 +1,6 @@
 #include "worker/models/plugin_model.hpp"
 
 #include "common/plugin_library.hpp"
-#include "common/text.hpp"
 #include "shardtrain/model_plugin.hpp"
 
 namespace shardtrain {

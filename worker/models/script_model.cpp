@@ -75,9 +75,9 @@ bool is_stuck_in_one_mode(const jit::Node& node) {
 
 class ScriptModel : public Model {
  public:
-  ScriptModel(const Setup& setup, at::Device device) : path_(setup.config.model.torchscript.value()) {
+  ScriptModel(const Setup& setup, at::Device device) {
     try {
-      module_ = jit::load(path_, device);
+      module_ = jit::load(setup.config.model.torchscript.value(), device);
     } catch (const std::exception& error) {
       throw InputError(
           "model.torchscript: expected a file from torch.jit.script(model).save(), but LibTorch says: {}",
@@ -178,7 +178,6 @@ class ScriptModel : public Model {
     }
   }
 
-  std::string path_;
   std::vector<std::string> targets_;
   jit::Module module_;
   std::optional<bool> is_training_;

@@ -1,23 +1,15 @@
 #include "worker/mpi/bucket.hpp"
 
-#include <cstdlib>
-
 #include "common/error.hpp"
-#include "common/shard_plan.hpp"
+#include "common/host.hpp"
+#include "common/range.hpp"
 #include "common/text.hpp"
+#include "worker/tensor_io.hpp"
 
 namespace shardtrain {
-namespace {
-
-std::span<float> memory_of(const at::Tensor& dense) {
-  return {dense.data_ptr<float>(), static_cast<std::size_t>(dense.numel())};
-}
-
-}  // namespace
 
 Route choose_route(Group& group, at::Device device) {
-  const char* variable = std::getenv("SHARDTRAIN_MPI_DIRECT");
-  const std::string wish = variable == nullptr ? "" : variable;
+  const std::string wish = environment_variable("SHARDTRAIN_MPI_DIRECT");
   if (!wish.empty() && wish != "0" && wish != "1")
     throw InputError("SHARDTRAIN_MPI_DIRECT: expected 0 or 1, found {}", quote(wish));
   const bool is_direct = wish.empty() ? device.is_cuda() && group.reaches_gpus() : wish == "1";
@@ -53,11 +45,11 @@ void Bucket::close() {
 
 void Bucket::send() {
   ready_.wait();  // MPI knows nothing of streams
-  if (route_ == Route::allreduce) return group_->begin_sum(memory_of(staged_));
+  if (route_ == Route::allreduce) return group_->begin_sum(values_of(staged_));
   for (int rank = 0; rank < group_->size(); ++rank) {
     if (rank == group_->rank()) continue;
-    group_->begin_receive(memory_of(received_[rank]), rank);
-    group_->begin_send(memory_of(slice(rank)), rank);
+    group_->begin_receive(values_of(received_[rank]), rank);
+    group_->begin_send(values_of(slice(rank)), rank);
   }
 }
 
@@ -69,8 +61,8 @@ void Bucket::complete() {
   ready_.wait();
   for (int rank = 0; rank < group_->size(); ++rank) {
     if (rank == group_->rank()) continue;
-    group_->begin_receive(memory_of(slice(rank)), rank);
-    group_->begin_send(memory_of(own), rank);
+    group_->begin_receive(values_of(slice(rank)), rank);
+    group_->begin_send(values_of(own), rank);
   }
 }
 

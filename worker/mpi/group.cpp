@@ -27,8 +27,6 @@ int count_for_mpi(std::size_t count) {
   return static_cast<int>(count);
 }
 
-std::string text_of(const Json& json) { return json.dump(-1, ' ', false, Json::error_handler_t::replace); }
-
 }  // namespace
 
 std::optional<int> launched_copies() {
@@ -74,8 +72,7 @@ void Group::connect(int copies) {
   if (size_ < copies) {
     throw InputError(
         "{} copies were started, but MPI makes this one rank {} of {}, so they are not connected; start them "
-        "with "
-        "`srun --mpi=pmix`, or with the mpirun of the MPI that shardtrain was built with",
+        "with `srun --mpi=pmix`, or with the mpirun of the MPI that shardtrain was built with",
         copies, rank_, size_);
   }
   MPI_Comm host = MPI_COMM_NULL;
@@ -111,7 +108,7 @@ void Group::leave(int status) {
 
 Json Group::pass_order(const Json& order) {
   is_between_tasks_ = false;
-  text_ = text_of(order);
+  text_ = json_text(order);
   number_ = std::ssize(text_);
   if (size_ > 1) {
     MPI_Ibcast(&number_, 1, MPI_INT64_T, 0, MPI_COMM_WORLD, requests_->add());
@@ -127,7 +124,7 @@ Json Group::pass_order(const Json& order) {
 
 std::vector<Json> Group::gather_outcomes(const Json& outcome) {
   std::vector<Json> outcomes;
-  collect(text_of(outcome), [&](std::string_view text) { outcomes.push_back(Json::parse(text)); });
+  collect(json_text(outcome), [&](std::string_view text) { outcomes.push_back(Json::parse(text)); });
   is_between_tasks_ = true;
   return outcomes;
 }

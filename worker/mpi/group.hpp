@@ -50,8 +50,7 @@ class Group {
   /// Begins to sum `values` over the ranks, in place. All must begin their sums in the same order.
   void begin_sum(std::span<float> values);
   /// Whether MPI can send from a GPU's memory and receive into it. Only the next two methods may be given
-  /// such
-  /// memory, as Open MPI's non-blocking collectives take none.
+  /// such memory, as Open MPI's non-blocking collectives take none.
   [[nodiscard]] bool reaches_gpus() const;
   // Messages between two ranks are matched in the order in which they were begun.
   void begin_send(std::span<const float> values, int rank);

@@ -34,10 +34,9 @@ Result add_up(const std::vector<Json>& parts) {
 void do_part(Group& group, const RankOrder& order, std::optional<TaskRunner>& runner) {
   try {
     const Task& task = order.task;
-    for (const std::string& file : task.files_read())
-      await_file(fs::path(order.work) / file, order.terms.file_grace);
-    await_file(fs::path(order.work) / WorkDir::round(task.round), order.terms.file_grace);
-    if (!runner) runner.emplace(WorkDir::planned(order.work), group.rank_on_host(), group);
+    const WorkDir work = WorkDir::planned(order.work);
+    work.await_inputs(task, order.terms.file_grace);
+    if (!runner) runner.emplace(work, group.rank_on_host(), group);
     group.gather_outcomes(runner->run(task, order.upcoming, order.output, [&](int64_t) {
       group.roll_call().check_in();
       return false;

@@ -56,7 +56,7 @@ void RankMerge::pack() {
 
 void RankMerge::begin_outer_steps(const fs::path& outer_state, const MergeConfig& config) {
   const bool has_momentum = config.has_momentum(group_->size());
-  outer_ = {config.outer.lr, has_momentum ? config.outer.momentum : 0.0};
+  outer_ = config.outer_for(group_->size());
   const OuterState& state = outer_state_.emplace(outer_state, parameters_, group_->size(), "the model");
   for (Piece& piece : pieces_) {
     if (piece.rule != MergeRule::parameter || !has_momentum) continue;

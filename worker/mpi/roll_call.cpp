@@ -80,7 +80,7 @@ void RollCall::send_failure(Failure failure) {
 }
 
 void RollCall::send(int rank, const Json& message) {
-  Sending& sending = outbox_.emplace_back(message.dump(-1, ' ', false, Json::error_handler_t::replace));
+  Sending& sending = outbox_.emplace_back(json_text(message));
   MPI_Isend(sending.text.data(), static_cast<int>(sending.text.size()), MPI_CHAR, rank, roll_call_tag,
             MPI_COMM_WORLD, &sending.request);
 }

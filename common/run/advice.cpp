@@ -1,4 +1,4 @@
-#include "loader/advice.hpp"
+#include "common/run/advice.hpp"
 
 #include <set>
 #include <span>

@@ -1,0 +1,39 @@
+#include "orchestrator/pool/pool_size.hpp"
+
+#include <algorithm>
+#include <filesystem>
+#include <format>
+
+#include "common/host.hpp"
+#include "common/text.hpp"
+
+namespace shardtrain {
+
+LaunchConfig launch_for(const Config& config, int shards) {
+  LaunchConfig launch = config.launch;
+  launch.ranks = config.merge.uses_mpi() ? shards : 0;
+  return launch;
+}
+
+int pool_size(const LaunchConfig& launch, int shards, int gpus) {
+  if (launch.ranks > 0) return 1;
+  const int room_here = gpus > 0 ? gpus : std::max(1, allowed_cpus() / launch.threads.value_or(1));
+  return std::min({launch.at_once.value_or(launch.is_local() ? room_here : shards),
+                   launch.max_jobs.value_or(shards), shards});
+}
+
+std::string describe_pool(const LaunchConfig& launch, int shards, int gpus) {
+  const std::string size = launch.ranks > 0 ? counted(launch.ranks, "MPI rank")
+                                            : (launch.is_local() ? "" : "up to ") +
+                                                  counted(pool_size(launch, shards, gpus), "worker");
+  return std::format("pool   {} on {}, {} each", size, gpus > 0 ? "GPUs" : "the CPU",
+                     counted(launch.threads.value_or(1), "thread"));
+}
+
+bool needs_gpu_count(const LaunchConfig& launch) {
+  const bool may_have_gpus =
+      launch.runs_command || (launch.device != "cpu" && std::filesystem::exists("/dev/nvidiactl"));
+  return launch.is_local() && may_have_gpus;
+}
+
+}  // namespace shardtrain
