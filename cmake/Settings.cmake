@@ -27,6 +27,9 @@ set(SHARDTRAIN_HEADERS
 
 # Shares shardtrain_common's precompiled SHARDTRAIN_HEADERS, among targets that define no feature macros.
 function(shardtrain_reuse_headers)
+  if(CMAKE_DISABLE_PRECOMPILE_HEADERS)
+    return()
+  endif()
   foreach(target IN LISTS ARGN)
     target_precompile_headers(${target} REUSE_FROM shardtrain_common)
   endforeach()

@@ -41,7 +41,7 @@ void Verifier::take(const InputFile& file, int64_t offset, std::span<const std::
 void Verifier::finish(const InputFile& file) {
   if (!stated_) return;
   read_up_to(file, file.size());
-  if (digits_of(hash_) != *stated_)
+  if (digits_of(hash_) != stated_)
     throw InputError("{} is damaged: it does not match the checksum in its metadata, {}",
                      file.path().string(), checksum_key);
 }

@@ -81,11 +81,11 @@ Needs estimate_needs(const Setup& setup) {
 }
 
 std::string describe(const Needs& needs) {
+  constexpr const char* unknown = "the model's size, and so the disk that it takes, shows only when it runs";
+  if (needs.model == 0 && needs.buffers == 0)
+    return std::format("memory depends on worker.command; {}", unknown);
   if (needs.model == 0)
-    return std::format(
-        "memory {} a worker for buffers; the model's size, and so the disk that it takes, shows only when it "
-        "runs",
-        describe_bytes(needs.buffers));
+    return std::format("memory {} a worker for buffers; {}", describe_bytes(needs.buffers), unknown);
   return std::format(
       "memory about {} a worker: buffers {}, model and optimizer {}, activations {}, LibTorch {}\n"
       "disk   {} in the work directory, and logs\n"

@@ -8,7 +8,7 @@
 namespace shardtrain {
 
 MergeSummary run_averager(const WorkDir& work, const MergeRequest& request) {
-  Command command{{sibling_program("shardtrain-averager"), "--json"}, work.root()};
+  Command command{{sibling_program("shardtrain-averager")}, work.root()};
   const auto add = [&](const std::string& flag, const std::string& value) {
     if (!value.empty()) command.words.insert(command.words.end(), {flag, value});
   };
@@ -23,6 +23,7 @@ MergeSummary run_averager(const WorkDir& work, const MergeRequest& request) {
   add("--momentum", request.outer.momentum ? std::format("{}", *request.outer.momentum) : "auto");
   add("--outer-state", request.outer_state_in);
   add("--outer-state-out", request.outer_state_out);
+  command.words.emplace_back("--json");
   if (!request.keeps_optimizer_state) command.words.emplace_back("--drop-optimizer-state");
   command.words.insert(command.words.end(), request.inputs.begin(), request.inputs.end());
 

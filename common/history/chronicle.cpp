@@ -2,6 +2,7 @@
 
 #include "common/history/measure.hpp"
 #include "common/host.hpp"
+#include "common/patience.hpp"
 #include "common/report/page.hpp"
 
 namespace shardtrain {
@@ -75,7 +76,7 @@ void Chronicle::attempt(const std::function<void()>& writing) {
       warn_(std::format("the statistics may have gaps: {}", error.what()));
   };
   try {
-    writing();
+    patiently(writing);
   } catch (const std::system_error& error) {
     warn_once(error);
   } catch (const InputError& error) {

@@ -20,11 +20,11 @@ class TimeKeeper {
   TimeKeeper(History& history, std::function<double()> now) : history_(&history), now_(std::move(now)) {}
 
   /// Work that ends in none of the next two ways counts as unfinished.
-  void observe(const std::string& job, Activity activity);
-  void finish_task(const std::string& job, TaskKind kind, const Result& result);
+  void observe(const std::string& name, Activity activity);
+  void finish_task(const std::string& name, TaskKind kind, const Result& result);
   /// The job has saved its task for another to finish.
-  void pause_task(const std::string& job);
-  void leave(const std::string& job);
+  void pause_task(const std::string& name);
+  void leave(const std::string& name);
   void leave_all();
   /// Books all time up to now, except that of tasks under way.
   void catch_up();

@@ -1,6 +1,7 @@
 #include "common/report/settings.hpp"
 
 #include <algorithm>
+#include <format>
 
 #include "common/text.hpp"
 

@@ -86,7 +86,7 @@ std::vector<GzipChunks::Origin> GzipChunks::chunks_holding(int64_t row) const {
   for (const std::size_t axis : sample_axes_) {
     const std::size_t count = origins.size();
     for (int64_t start = chunk_[axis]; start < shape_[axis]; start += chunk_[axis]) {
-      for (std::size_t i = 0; i < count; ++i) origins.emplace_back(Origin(origins[i]))[axis] = start;
+      for (std::size_t i = 0; i < count; ++i) origins.emplace_back(origins[i])[axis] = start;
     }
   }
   return origins;

@@ -28,7 +28,7 @@ void TaskQueue::reset(const std::vector<Task>& tasks, std::vector<Stretch> later
   finished_samples_ = 0;
 }
 
-std::vector<TaskQueue::Assignment> TaskQueue::assign(const std::vector<Worker>& workers) {
+std::vector<const TaskQueue::Worker*> TaskQueue::take_stock(const std::vector<Worker>& workers) {
   for (Entry& entry : entries_) {
     if (entry.state == State::running) entry.state = State::waiting;
   }
@@ -38,7 +38,11 @@ std::vector<TaskQueue::Assignment> TaskQueue::assign(const std::vector<Worker>& 
     if (find_unfinished(worker.task_id) != nullptr)
       entries_[positions_.at(worker.task_id)].state = State::running;
   }
+  return idle;
+}
 
+std::vector<TaskQueue::Assignment> TaskQueue::assign(const std::vector<Worker>& workers) {
+  std::vector<const Worker*> idle = take_stock(workers);
   std::vector<Assignment> assignments;
   auto waiting = std::ranges::count(entries_, State::waiting, &Entry::state);
   // Owners choose first, so that nobody takes a shard from a worker that is ready for it.

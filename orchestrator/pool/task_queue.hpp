@@ -65,6 +65,8 @@ class TaskQueue {
 
   [[nodiscard]] const std::string& owner(int shard) const;
   Entry* first_waiting_of(const std::string& owner_name);
+  /// Notes which tasks are running, and returns the idle workers.
+  std::vector<const Worker*> take_stock(const std::vector<Worker>& workers);
   Entry* choose_for(const Worker& worker, const std::vector<Worker>& workers, bool takes_any);
   Entry* take_over(const Worker& taker, const std::vector<Worker>& workers,
                    const std::function<bool(const Entry&)>& suits);

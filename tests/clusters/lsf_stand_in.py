@@ -85,14 +85,16 @@ def bsub(arguments):
             "User <u>: Pending job threshold reached. Retrying in 60 seconds...", file=sys.stderr, flush=True
         )
         time.sleep(60)
-    print(f"Job <{number}> is submitted to default queue <normal>.", flush=True)
     for position in range(first, first + len(indices)):
         if os.fork() == 0:
             os.setsid()
             for descriptor in range(3):
                 os.dup2(os.open(os.devnull, os.O_RDWR), descriptor)
-            supervise(position, script, options)
+            if os.fork() == 0:
+                supervise(position, script, options)
             os._exit(0)
+        os.wait()  # until the job has left bsub's process group, which the caller may end
+    print(f"Job <{number}> is submitted to default queue <normal>.", flush=True)
 
 
 def supervise(position, script, options):

@@ -1,5 +1,6 @@
 #include "common/history/time_keeper.hpp"
 #include "common/report/verdict.hpp"
+#include "common/run/round.hpp"
 #include "tests/support/support.hpp"
 
 namespace shardtrain {
@@ -33,7 +34,7 @@ TEST_CASE("a long curve keeps its mean, its extremes and its end") {
   double sum = 0;
   for (const CurvePoint& point : curve.points) sum += point.mean * static_cast<double>(point.count);
   CHECK(curve.points.size() <= Curve::most_points);
-  CHECK(sum == Approx(10'000 * 10'001 / 2));
+  CHECK(sum == Approx(10'000 * 10'001 / 2.0));
   CHECK(std::ranges::max(curve.points, {}, &CurvePoint::high).high == 1e9);
   CHECK(curve.points.back().epochs == 10'000);
   CHECK(curve.points.back().low == -10'000);
@@ -86,13 +87,23 @@ TEST_CASE("the advice names the setting that bears on what took the time") {
     return doctest::String(findings.front().advice.c_str());
   };
   using doctest::Contains;
+  history.timeline.add(0, 0, {Phase::start_up, 9});
+  CHECK(find_bottlenecks(setup, history).empty());  // before the first round
+  history.curves["train/loss"].extend({1, 1, 1, 1});
   config.train.shards = 3;
   CHECK(advice_for(Phase::compute) == Contains("launch.at_once"));
   CHECK(advice_for(Phase::merge_wait) == Contains("a multiple of 2"));
   config.train.shards = 2;
   config.merge.every = 10;
   CHECK(advice_for(Phase::merge_wait) == Contains("merge.every: 20"));
+  config.merge.every = 10'000;
+  CHECK(advice_for(Phase::merge_wait) == Contains("fewer `train.shards`"));
+  config.merge.every = steps_per_epoch(setup, 2) - 1;
+  CHECK(advice_for(Phase::merge_wait) == Contains("merge.every: epoch"));
   history.devices = {{"quick", {{"CPU", {1, 100, 1}}}}, {"snail", {{"CPU", {1, 100, 2}}}}};
+  history.lane_hosts = {"quick", "quick"};
+  CHECK(advice_for(Phase::merge_wait) == Contains("merge.every"));
+  history.lane_hosts = {"quick", "snail"};
   CHECK(advice_for(Phase::merge_wait) == Contains("waited for snail"));
   CHECK(advice_for(Phase::data_wait) == Contains("data.decode_threads"));
   CHECK(advice_for(Phase::queue) == Contains("launch.time"));

@@ -133,7 +133,7 @@ void become(const at::Tensor& tensor, const at::Tensor& other) {
 const at::Tensor& resize(const at::Tensor& tensor, c10::IntArrayRef sizes,
                          std::optional<at::MemoryFormat> layout) {
   if (tensor.sizes() != sizes) become(tensor, empty(sizes, tensor.scalar_type(), {}, {}, {}, layout));
-  return tensor;
+  return tensor;  // NOLINT(bugprone-return-const-ref-from-parameter): the operator's signature
 }
 
 at::Tensor copy_from(const at::Tensor& from, const at::Tensor& to, bool non_blocking) {

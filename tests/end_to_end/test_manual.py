@@ -46,16 +46,19 @@ def schema():
     return jsonschema.Draft7Validator(printed)
 
 
-def refusal(tmp_path, text):
+def refusal(tmp_path, text, status=2):
     """The data is not there, so a config that loads gets as far as looking for a file."""
     (tmp_path / "config.yaml").write_text(text)
-    return run_program("orchestrate", "-c", "config.yaml", "--dry-run", cwd=tmp_path, status=2).stderr
+    return run_program("orchestrate", "-c", "config.yaml", "--dry-run", cwd=tmp_path, status=status).stderr
 
 
-@pytest.mark.parametrize("text", examples())
+@pytest.mark.parametrize("text", list(examples()))
 def test_every_config_loads_and_passes_the_schema(tmp_path, schema, text):
     config = completed(text)
     schema.validate(config)
+    if "samples" in config["data"]["train"]:  # only its worker opens a file
+        assert refusal(tmp_path, text, status=0) == ""
+        return
     said = refusal(tmp_path, text if config == yaml.load(text, EditorLoader) else yaml.safe_dump(config))
     assert re.search(r"no file matches|No such file", said), said
 

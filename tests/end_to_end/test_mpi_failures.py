@@ -86,8 +86,7 @@ def test_a_slow_rank_is_waited_for_beyond_the_timeout(project):
     mpirun = project.start(ranks=2)
     wait_for(lambda: project.last_round() == 0, "the trial")
     slow = ranks_of(mpirun)[1]
-    fast = ranks_of(mpirun)[0]
-    while fast.cpu_times().user < 3 * slow.cpu_times().user + 8:
+    for _ in range(16):  # four times the timeout
         slow.suspend()
         time.sleep(0.5)
         slow.resume()

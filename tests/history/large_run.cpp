@@ -16,6 +16,7 @@ void write_large_history(const Arguments& arguments) {
   Commit commit = last_readable_commit(work).value();
   const Setup setup = read_setup(work, commit.setup);
   History history;
+  history.add(Start{.host = "login"});
   double now = 0;
   TimeKeeper keeper(history, [&] { return now; });
   std::mt19937 engine(1);  // NOLINT(bugprone-random-generator-seed): the same picture every time

@@ -23,6 +23,7 @@ Plan plan_reads(const Setup& setup, const Stretch& task, const std::vector<Stret
 
 std::vector<Stretch> stretches(const Plan& plan) {
   std::vector<Stretch> all;
+  all.reserve(plan.pieces.size());
   for (const Prefetcher::Piece& piece : plan.pieces) all.push_back(piece.stretch);
   return all;
 }

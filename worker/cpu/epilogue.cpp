@@ -38,7 +38,7 @@ void for_each_row(const Tiling& tiling, const Visit& visit) {
 Doubles sum_by_channel(const Doubles& partial, int64_t channels) {
   Doubles sums(channels);
   for (auto strip = partial.begin(); strip != partial.end(); strip += channels)
-    std::transform(sums.begin(), sums.end(), strip, sums.begin(), std::plus{});
+    std::ranges::transform(sums, std::span(strip, strip + channels), sums.begin(), std::plus{});
   return sums;
 }
 

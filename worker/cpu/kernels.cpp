@@ -31,7 +31,9 @@ void store(const T& lanes, float* to) {
 
 template <class T>
 void add_to(double* sums, const T& lanes) {
-  for (const float lane : std::bit_cast<std::array<float, sizeof(T) / sizeof(float)>>(lanes)) *sums++ += lane;
+  // NOLINTNEXTLINE(bugprone-sizeof-expression): T may be float
+  constexpr std::size_t count = sizeof(T) / sizeof(float);
+  for (const float lane : std::bit_cast<std::array<float, count>>(lanes)) *sums++ += lane;
 }
 
 template <class T>
