@@ -59,10 +59,10 @@ def overlap(folder: Path, repeats: int) -> None:
     def training_seconds(epoch: dict[str, float]) -> float:
         return epoch["seconds"] * (1 - epoch["data_wait_fraction"])
 
-    def throttled(prefetch: int) -> tuple[float, float, float, float]:
+    def throttled(prefetch: int, lead: float = 1) -> tuple[float, float, float, float]:
         """The throttle is set anew each time, as the machine's speed drifts."""
         train(config, "-e", 4)
-        reading = min(map(training_seconds, read_metrics(folder / "work")))
+        reading = min(map(training_seconds, read_metrics(folder / "work"))) / lead
         throttle = {"LD_PRELOAD": METER, "STORAGE_BYTES_PER_SECOND": size / reading}
         whole = train(config, "--set", f"data.prefetch={prefetch}", **throttle).seconds
         epochs = read_metrics(folder / "work")
@@ -73,12 +73,13 @@ def overlap(folder: Path, repeats: int) -> None:
             statistics.mean(epoch["data_wait_fraction"] for epoch in epochs[1:]),
         )
 
-    found = medians({f"prefetch: {depth}": partial(throttled, depth) for depth in (0, 2)}, repeats)
+    contenders = {f"prefetch: {depth}": partial(throttled, depth) for depth in (0, 2)}
+    found = medians(contenders | {"faster storage": partial(throttled, 2, lead=1.2)}, repeats)
     print("storage throttled to the rate of training")
     for name, (whole, epochs, balance, wait) in found.items():
         print(f"  {name}  process {whole:.2f} s, epochs {epochs:.2f} s, reading over training {balance:.2f},")
         print(f"               data wait after the first epoch {wait:.2%}")
-    without, ahead = found.values()
+    without, ahead, _ = found.values()
     print(f"  speed-up of the process {without[0] / ahead[0]:.2f}, of the epochs {without[1] / ahead[1]:.2f}")
 
 

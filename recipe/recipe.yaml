@@ -20,7 +20,7 @@ requirements:
     - cmake 4.4.*
     - ninja 1.13.*
   host:
-    - libtorch 2.14.1 cpu*
+    - libtorch ==2.14.1 cpu*
     - libboost-devel 1.91.*
     - hdf5 2.2.* nompi*
     - openmpi 5.0.*
@@ -32,7 +32,7 @@ requirements:
     - xxhash 0.8.*
     - zlib 1.3.*
   run:
-    - libtorch 2.14.1 cpu* # plugins and TorchScript files are built for one version
+    - libtorch ==2.14.1 cpu* # plugins and TorchScript files are built for one version
     # For the demo's data alone.
     - python
     - h5py
