@@ -33,6 +33,8 @@ requirements:
     - zlib 1.3.*
   run:
     - libtorch ==2.14.1 cpu* # plugins and TorchScript files are built for one version
+    - libgcc >=15
+    - libstdcxx >=15
     # For the demo's data alone.
     - python
     - h5py
