@@ -25,12 +25,12 @@ add_link_options(LINKER:--as-needed)
 set(SHARDTRAIN_HEADERS
   <chrono> <filesystem> <format> <functional> <iostream> <map> <set> <thread> <nlohmann/json.hpp>)
 
-# Shares shardtrain_common's precompiled SHARDTRAIN_HEADERS, among targets that define no feature macros.
+# Shares shardtrain_base's precompiled SHARDTRAIN_HEADERS, among targets that define no feature macros.
 function(shardtrain_reuse_headers)
   if(CMAKE_DISABLE_PRECOMPILE_HEADERS)
     return()
   endif()
   foreach(target IN LISTS ARGN)
-    target_precompile_headers(${target} REUSE_FROM shardtrain_common)
+    target_precompile_headers(${target} REUSE_FROM shardtrain_base)
   endforeach()
 endfunction()

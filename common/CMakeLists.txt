@@ -1,3 +1,15 @@
+# All that the averager needs. It starts once a round, and loading protobuf would take longer than a small merge.
+add_library(shardtrain_base STATIC
+  checksum.cpp element_type.cpp failure.cpp files.cpp host.cpp interrupt.cpp program.cpp safetensors.cpp
+  terminal.cpp text.cpp weights.cpp xxh3.cpp)
+if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
+  target_sources(shardtrain_base PRIVATE xxh3_avx2.cpp)
+  set_source_files_properties(xxh3_avx2.cpp PROPERTIES COMPILE_OPTIONS -mavx2 SKIP_PRECOMPILE_HEADERS ON)
+endif()
+target_include_directories(shardtrain_base SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR})
+target_link_libraries(shardtrain_base PUBLIC Boost::program_options nlohmann_json::nlohmann_json Threads::Threads)
+target_precompile_headers(shardtrain_base PRIVATE ${SHARDTRAIN_HEADERS})
+
 add_library(shardtrain_events STATIC history/event.proto history/event_records.cpp)
 protobuf_generate(TARGET shardtrain_events APPEND_PATH)
 target_include_directories(shardtrain_events SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
@@ -13,19 +25,11 @@ add_library(shardtrain_common STATIC
   report/axis.cpp report/charts.cpp report/html.cpp report/page.cpp report/settings.cpp report/verdict.cpp
   run/advice.cpp run/changes.cpp run/claim.cpp run/commit.cpp run/descriptions.cpp run/narrator.cpp
   run/outputs.cpp run/play_round.cpp run/round.cpp run/run.cpp run/run_options.cpp run/work_dir.cpp
-  augmentation.cpp checksum.cpp cosmoflow.cpp data_fingerprint.cpp data_index.cpp element_type.cpp failure.cpp
-  files.cpp host.cpp interrupt.cpp metrics.cpp model_fit.cpp network.cpp plugin_library.cpp preprocessing.cpp
-  program.cpp safetensors.cpp setup.cpp shard_plan.cpp tally.cpp task.cpp terminal.cpp text.cpp weights.cpp
-  xxh3.cpp)
-if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
-  target_sources(shardtrain_common PRIVATE xxh3_avx2.cpp)
-  set_source_files_properties(xxh3_avx2.cpp PROPERTIES COMPILE_OPTIONS -mavx2 SKIP_PRECOMPILE_HEADERS ON)
-endif()
-target_include_directories(shardtrain_common SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR})
+  augmentation.cpp cosmoflow.cpp data_fingerprint.cpp data_index.cpp metrics.cpp model_fit.cpp network.cpp
+  plugin_library.cpp preprocessing.cpp setup.cpp shard_plan.cpp tally.cpp task.cpp)
 target_link_libraries(shardtrain_common
-  PUBLIC Boost::program_options nlohmann_json::nlohmann_json Threads::Threads yaml-cpp::yaml-cpp
-  PRIVATE shardtrain_events ${CMAKE_DL_LIBS})
-target_precompile_headers(shardtrain_common PRIVATE ${SHARDTRAIN_HEADERS})
+  PUBLIC shardtrain_base yaml-cpp::yaml-cpp PRIVATE shardtrain_events ${CMAKE_DL_LIBS})
+shardtrain_reuse_headers(shardtrain_common)
 
 add_library(shardtrain_process STATIC process.cpp)
 target_link_libraries(shardtrain_process PUBLIC shardtrain_common PRIVATE Boost::process)

@@ -9,6 +9,7 @@
 #include <boost/algorithm/string/trim.hpp>
 #include <boost/asio/io_context.hpp>
 #include <boost/process/v2/environment.hpp>
+#include <boost/process/v2/posix/vfork_launcher.hpp>
 #include <boost/process/v2/process.hpp>
 #include <boost/process/v2/start_dir.hpp>
 #include <boost/process/v2/stdio.hpp>
@@ -24,7 +25,7 @@ namespace {
 
 namespace bp = boost::process::v2;
 
-/// Runs in the child, before its program.
+/// Runs in the child before its program, and so in the parent's memory.
 struct TiedToParent {
   int orphan_signal;
   pid_t parent = ::getpid();
@@ -52,10 +53,12 @@ bp::process launch(const Command& command, int input, int output, int errors) {
       variables.push_back(variable.string());
   }
   try {
-    return bp::process(context, program, std::vector(command.words.begin() + 1, command.words.end()),
-                       bp::process_stdio{.in = input, .out = output, .err = errors},
-                       bp::process_start_dir(command.directory.string()), bp::process_environment(variables),
-                       TiedToParent{command.orphan_signal});
+    // Copying the page tables, as fork does, would add milliseconds to every round.
+    return bp::posix::vfork_launcher()(
+        context, program, std::vector(command.words.begin() + 1, command.words.end()),
+        bp::process_stdio{.in = input, .out = output, .err = errors},
+        bp::process_start_dir(command.directory.string()), bp::process_environment(variables),
+        TiedToParent{command.orphan_signal});
   } catch (const boost::system::system_error& error) {
     throw Error("cannot run {}: {}", name, error.code().message());
   }

@@ -148,6 +148,12 @@ def test_inputs_may_order_their_tensors_differently(average, tmp_path):
     assert (merged["a"], merged["b"]) == (2, 20)
 
 
+def test_it_loads_no_large_library_as_it_starts_once_a_round():
+    loaded = run_program("shardtrain-averager", env={"LD_TRACE_LOADED_OBJECTS": "1"}).stdout
+    assert "libstdc++" in loaded
+    assert [name for name in ("protobuf", "absl", "hdf5", "torch", "yaml") if f"lib{name}" in loaded] == []
+
+
 def test_memory_and_open_files_do_not_grow_with_the_inputs(tmp_path):
     save_file({"w": torch.randn(3_000_000)}, tmp_path / "in")
 
