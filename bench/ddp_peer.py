@@ -76,7 +76,6 @@ def accuracy(model: nn.Module, batches: Iterable[Batch]) -> float:
 
 def train(workload: Workload, kind: str, output: Path) -> None:
     is_tuned = kind != "stock"
-    torch.manual_seed(0)
     network = workload.make_model()
     for parameter in network.parameters() if is_tuned else []:
         parameter.data = channels_last(parameter.data)
@@ -115,8 +114,10 @@ def main() -> None:
     parser.add_argument("workload", choices=WORKLOADS)
     parser.add_argument("kind", choices=["stock", "tuned", "loop"])
     parser.add_argument("output", type=Path)
+    parser.add_argument("seed", type=int, help="of the initial weights and dropout")
     arguments = parser.parse_args()
 
+    torch.manual_seed(arguments.seed)
     dist.init_process_group("gloo")
     train(WORKLOADS[arguments.workload], arguments.kind, arguments.output)
     dist.destroy_process_group()

@@ -38,35 +38,37 @@ def make_cubes(path: Path) -> None:
     path.with_suffix(".partial").replace(path)
 
 
-def peer_command(workload: str, kind: str, model: Path) -> list[str]:
+def peer_command(workload: str, kind: str, model: Path, seed: int) -> list[str]:
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
     loopback = ["--master-addr=127.0.0.1", f"--master-port={port}"]
-    return [*torchrun, *loopback, str(ROOT / "bench/ddp_peer.py"), workload, kind, str(model)]
+    return [*torchrun, *loopback, str(ROOT / "bench/ddp_peer.py"), workload, kind, str(model), str(seed)]
 
 
-def measure(name: str, side: str) -> tuple[float, float]:
+def measure(name: str, side: str, seed: int) -> tuple[float, float]:
     """Seconds, and how PyTorch judges the saved model."""
     workload, variables = WORKLOADS[name], dict(os.environ)
     with tempfile.TemporaryDirectory() as folder:
         model = Path(folder) / "model.safetensors"
         if side in MODES:
-            command = workload.command(Path(folder), "train.shards=2", f"merge.mode={side}")
+            command = workload.command(
+                Path(folder), "train.shards=2", f"merge.mode={side}", f"train.seed={seed}"
+            )
         else:
-            command = peer_command(name, side, model)
+            command = peer_command(name, side, model, seed)
             variables |= {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo"}
             variables |= {} if side == "stock" else KEEP_FREED_MEMORY
         start = time.perf_counter()
         done = subprocess.run(command, check=True, stdout=subprocess.PIPE, env=variables)
         seconds = time.perf_counter() - start
         outcome = (float(done.stdout), float("nan")) if side == "loop" else (seconds, workload.judge(model))
-    print(f"  {name} {side}: {outcome[0]:.1f} s", file=sys.stderr)
+    print(f"  {name} {side}: {outcome[0]:.1f} s, {outcome[1]:.4g}", file=sys.stderr)
     return outcome
 
 
 def compare(name: str, sides: list[str], repeats: int) -> None:
-    turns = [{side: measure(name, side) for side in sides} for _ in range(repeats)]
+    turns = [{side: measure(name, side, seed) for side in sides} for seed in range(repeats)]
     seconds = {side: statistics.median(turn[side][0] for turn in turns) for side in sides}
     peers = [side for side in sides if side in PEERS]
     quality = "accuracy %" if WORKLOADS[name].valid else "loss"
@@ -83,7 +85,7 @@ def main() -> None:
     )
     parser.add_argument("workloads", nargs="*", choices=WORKLOADS, help="all by default")
     parser.add_argument("--sides", nargs="+", choices=MODES + PEERS, default=MODES + PEERS)
-    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--repeats", type=int, default=3, help="each has a seed of its own")
     arguments = parser.parse_args()
 
     for name in arguments.workloads or WORKLOADS:

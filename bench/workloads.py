@@ -117,7 +117,7 @@ WORKLOADS = {
         settings=("merge.every=120",),
         as_inputs=as_standardized_pictures,
     ),
-    "cnn": Workload(cnn, "fashion-mnist.yaml", epochs=3),
+    "cnn": Workload(cnn, "fashion-mnist.yaml", epochs=3, settings=("merge.every=60",)),
     "cosmoflow": Workload(
         cosmoflow,
         "cosmoflow.yaml",
