@@ -27,6 +27,10 @@ def channels_last(tensor: torch.Tensor) -> torch.Tensor:
     return tensor.to(memory_format=layout)
 
 
+def order_seed(epoch: int) -> int:
+    return 1000 * torch.initial_seed() + epoch
+
+
 class Samples(Dataset[Batch]):
     def __init__(self, workload: Workload, path: Path) -> None:
         self.workload, self.file = workload, h5py.File(path)
@@ -47,7 +51,7 @@ class Stock:
         self.steps = len(self.loader)
 
     def batches(self, epoch: int) -> Iterator[Batch]:
-        self.sampler.set_epoch(epoch)
+        self.sampler.set_epoch(order_seed(epoch))
         yield from self.loader
 
 
@@ -58,7 +62,7 @@ class InMemory:
         self.steps = -(-len(self.targets) // dist.get_world_size() // self.batch_size)
 
     def batches(self, epoch: int) -> Iterator[Batch]:
-        count, generator = len(self.targets), torch.Generator().manual_seed(epoch)
+        count, generator = len(self.targets), torch.Generator().manual_seed(order_seed(epoch))
         order = torch.randperm(count, generator=generator) if self.shuffle else torch.arange(count)
         for rows in torch.split(order[dist.get_rank() :: dist.get_world_size()], self.batch_size):
             yield channels_last(self.inputs[rows]), self.targets[rows]
@@ -114,7 +118,7 @@ def main() -> None:
     parser.add_argument("workload", choices=WORKLOADS)
     parser.add_argument("kind", choices=["stock", "tuned", "loop"])
     parser.add_argument("output", type=Path)
-    parser.add_argument("seed", type=int, help="of the initial weights and dropout")
+    parser.add_argument("seed", type=int)
     arguments = parser.parse_args()
 
     torch.manual_seed(arguments.seed)

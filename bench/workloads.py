@@ -79,9 +79,9 @@ class Workload:
     def as_targets(self, stored: NDArray[Any]) -> torch.Tensor:
         return torch.tensor(stored, dtype=torch.long if self.classifies else torch.float)
 
-    def read(self, path: Path, rows: slice = slice(None)) -> tuple[torch.Tensor, torch.Tensor]:
+    def read(self, path: Path) -> tuple[torch.Tensor, torch.Tensor]:
         with h5py.File(path) as file:
-            inputs, targets = (file[name][rows] for name in self.datasets)
+            inputs, targets = (file[name][:] for name in self.datasets)
         return self.as_inputs(inputs), self.as_targets(targets)
 
     def loss(self, outputs: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
@@ -95,7 +95,7 @@ class Workload:
 
     @torch.no_grad()
     def judge(self, weights: Path) -> float:
-        """Test accuracy in percent or, without test data, the loss on 16 training samples."""
+        """Test accuracy in percent or, without test data, the loss on the training samples."""
         model = self.make_model().eval()
         model.load_state_dict(load_file(weights), strict=True)
         if self.valid:
@@ -105,7 +105,7 @@ class Workload:
         # So few steps leave the running statistics near their start.
         for layer in model:
             layer.train(isinstance(layer, nn.BatchNorm3d))
-        inputs, targets = self.read(self.train, slice(16))
+        inputs, targets = self.read(self.train)
         return float(self.loss(torch.cat([model(batch) for batch in torch.split(inputs, 4)]), targets))
 
 
