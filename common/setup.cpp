@@ -58,6 +58,8 @@ bool Setup::lacks_statistics() const {
 void Setup::keep_choices_of(const Setup& before) {
   if (!config.launch.threads) config.launch.threads = before.config.launch.threads;
   statistics = before.statistics;
+  // Were it to grow with launch.memory, an interrupted round's results would belong to another setup.
+  spare_bytes = std::min(spare_bytes, before.spare_bytes);
   for (DataIndex* split : {&train, &valid}) {
     if (split->holdout && before.train.holdout) split->holdout->runs = before.train.holdout->runs;
   }

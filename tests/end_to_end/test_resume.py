@@ -93,14 +93,15 @@ def test_a_finished_run_starts_no_worker_and_restores_its_outputs(project):
     assert set((project.folder / "work/logs").iterdir()) == logs
 
 
-def test_results_of_an_uncommitted_round_are_not_computed_again(project):
-    project.run("-s", 3)
+@pytest.mark.parametrize("memory", ["1G", "2G"])
+def test_results_of_an_uncommitted_round_are_not_computed_again(project, memory):
+    project.run("-s", 3, "--set", "launch.memory=1G")
     outcome = project.outcome()
     (project.folder / "work/commits/00000002.json").unlink()
     (damaged,) = (project.folder / "work/rounds/00000002").glob("train-1.*.safetensors")
     damaged.write_bytes(damaged.read_bytes()[:-1])
 
-    project.run("-s", 3)
+    project.run("-s", 3, "--set", f"launch.memory={memory}")
     logs = "".join(path.read_text() for path in (project.folder / "work/logs").glob("worker-2-*.log"))
     assert [line.split(" in ")[0] for line in logs.splitlines() if line.startswith("training")] == [
         "training of shard 1"
