@@ -30,15 +30,26 @@ std::optional<std::string> find_slow_host(const History& history) {
   return by_rate.begin()->second;
 }
 
+bool has_used_gpu(const History& history) {
+  for (const auto& [host, devices] : history.devices) {
+    for (const auto& [device, use] : devices) {
+      if (device.starts_with("GPU")) return true;
+    }
+  }
+  return false;
+}
+
 std::string for_compute(const Config& config, const History& history) {
   if (!config.merge.uses_mpi() && history.timeline.lanes < config.train.shards)
     return std::format(
         "There were {} for {}. With more devices, `orchestrate` can run more: raise `launch.at_once`, or use "
         "a cluster's `--launcher`.",
         counted(history.timeline.lanes, "worker"), counted(config.train.shards, "shard"));
-  if (config.launch.device == "cuda" && config.train.precision == Precision::fp32)
+  if (!has_used_gpu(history))
+    return "Only more or faster devices help: raise `train.shards`, or ask for `launch.gpus`.";
+  if (config.train.precision == Precision::fp32 && !config.worker)
     return "Try `train.precision: bf16`, or more `train.shards` for more GPUs.";
-  return "Only more or faster devices help: raise `train.shards`, or ask for `launch.gpus`.";
+  return "Only more or faster GPUs help: raise `train.shards`.";
 }
 
 std::string for_data_wait(const Config& config) {

@@ -94,6 +94,11 @@ TEST_CASE("the advice names the setting that bears on what took the time") {
   CHECK(advice_for(Phase::compute) == Contains("launch.at_once"));
   CHECK(advice_for(Phase::merge_wait) == Contains("a multiple of 2"));
   config.train.shards = 2;
+  CHECK(advice_for(Phase::compute) == Contains("launch.gpus"));
+  history.devices = {{"node", {{"GPU 0", {}}}}};
+  CHECK(advice_for(Phase::compute) == Contains("train.precision: bf16"));
+  config.train.precision = Precision::bf16;
+  CHECK(advice_for(Phase::compute) == Contains("faster GPUs"));
   config.merge.every = 10;
   CHECK(advice_for(Phase::merge_wait) == Contains("merge.every: 20"));
   config.merge.every = 10'000;
