@@ -58,8 +58,10 @@ std::optional<std::string> doubt_merge_interval(const Setup& setup) {
   constexpr int64_t shortest_interval = 15;
   const int shards = setup.config.train.shards;
   const int64_t steps = steps_per_epoch(setup, shards);
-  if (shards < many_shards || setup.config.merge.mode == MergeMode::mpi_gradients ||
-      merges_per_epoch(setup) > 1 || steps < 2 * shortest_interval)
+  const MergeConfig& merge = setup.config.merge;
+  const bool merges_once = merges_per_epoch(setup) == 1 && merge.interval_in(0).value_or(steps) >= steps;
+  if (shards < many_shards || merge.mode == MergeMode::mpi_gradients || !merges_once ||
+      steps < 2 * shortest_interval)
     return std::nullopt;
   return std::format(
       "{} that merge only once an epoch drift apart, which costs accuracy; try --set merge.every={}",

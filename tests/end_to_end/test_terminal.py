@@ -76,6 +76,13 @@ def test_quiet_and_verbose_change_what_is_printed_but_not_what_is_logged(project
     assert "found both" in project.run("--quiet", "--verbose", program=program, status=2).stderr
 
 
+def test_a_workers_log_opens_with_its_command(project):
+    project.run()
+    logs = list((project.folder / "work/logs").glob("worker-*.log"))
+    openings = {tuple(shlex.split(log.read_text().splitlines()[0])[:2]) for log in logs}
+    assert openings == {("#", str(BIN / "shardtrain-worker"))}
+
+
 def test_the_closing_summary(project):
     time, report, model, best = project.run("-e", 3).stdout.splitlines()[-4:]
     shares = re.fullmatch(r"time   [\d.]+ s: (.*)", time)[1]
@@ -138,6 +145,8 @@ def test_tab_completes_in_a_real_bash(project, typed, completed):
         ("-s 8", True),
         ("-s 8 --set merge.every=40", True),
         ("-s 8 --set merge.every=15", False),
+        ("-s 8 --set merge.warmup.every=15", False),
+        ("-s 8 --set merge.warmup.every=40", True),
         ("-s 4", False),
     ],
 )
