@@ -1,6 +1,7 @@
 # Sourced by the other scripts: creates the conda environment when needed and puts it on PATH.
 # Sets $root, the checkout; $build; and $environment, which SHARDTRAIN_ENV moves off a small home quota.
-# A first argument of --cuda chooses the CUDA LibTorch, and is left in $variant.
+# A first argument of --cuda chooses the CUDA LibTorch, and is left in $variant. It has an environment of its own, ending in
+# -cuda, unless the script has set $install_prefix.
 
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 # A script's opening comment is its help.
@@ -13,7 +14,8 @@ if [[ ${1-} == --cuda ]]; then
   variant=$1
   shift
 fi
-environment=$(realpath -m "${SHARDTRAIN_ENV:-$root/.conda${variant:+-cuda}}")
+environment=$(realpath -m "${SHARDTRAIN_ENV:-$root/.conda}")${variant:+-cuda}
+[[ -z ${install_prefix-} ]] || environment=$(realpath -m "$install_prefix")
 build=$root/build${variant:+/cuda}
 
 # provide_environment PREFIX SPECIFICATION: the second is the text of an environment file.
