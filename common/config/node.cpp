@@ -154,14 +154,23 @@ class TreeBuilder : public YAML::EventHandler {
   std::size_t text_bytes_ = 0;
 };
 
-/// The usual reason for a syntax error, which the parser's message seldom names.
-std::string tab_hint(const std::string& text) {
+/// The usual reasons for a syntax error, which are hard to see and which the parser's message does not name.
+std::string_view flaw_in(std::string_view line) {
+  if (line.find('\t') < line.find_first_not_of(" \t"))
+    return "is indented with a tab, where YAML needs spaces";
+  if (line.starts_with("```")) return "is a Markdown fence; remove it";
+  if (line.find('\r') < line.size() - 1)
+    return "ends in a lone carriage return; save the file with LF or CRLF";
+  if (line.substr(0, line.find('#')).find("\u00a0") != std::string_view::npos)
+    return "has a no-break space, where YAML needs a plain one";
+  return "";
+}
+
+std::string syntax_hint(const std::string& text) {
   std::istringstream lines(text);
   int number = 1;
   for (std::string line; std::getline(lines, line); ++number) {
-    if (line.find('\t') < line.find_first_not_of(" \t")) {
-      return std::format("; line {} is indented with a tab, where YAML needs spaces", number);
-    }
+    if (const auto flaw = flaw_in(line); !flaw.empty()) return std::format("; line {} {}", number, flaw);
   }
   return "";
 }
@@ -173,7 +182,8 @@ ConfigNode parse_yaml(const std::string& text, TreeBuilder builder) {
     while (parser.HandleNextDocument(builder)) {
     }
   } catch (const YAML::Exception& error) {
-    throw InputError("{}: invalid YAML: {}{}", builder.origin(error.mark), quote(error.msg), tab_hint(text));
+    throw InputError("{}: invalid YAML: {}{}", builder.origin(error.mark), quote(error.msg),
+                     syntax_hint(text));
   }
   return builder.take_root();
 }

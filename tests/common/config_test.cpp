@@ -77,6 +77,9 @@ TEST_CASE("a mistake is reported with its line, what was expected and what was f
   check_refused(with("  epochs: [3]"), "found a list");
   check_refused(with("  loss: mae"), ":10: duplicate key 'loss', first given at");
   check_refused(with("\tepochs: 3"), "line 10 is indented with a tab");
+  check_refused(with("  epochs:\u00a03\n  shards: 2"), "line 10 has a no-break space");
+  check_refused("```yaml\n" + with("```"), "line 1 is a Markdown fence");
+  check_refused("data:\r  train: a.h5\r  targets: [y]\rtrain:\r", "line 1 ends in a lone carriage return");
   check_refused(with("  optimizer: {name: adam, lr: 0,001}"), "unknown key '001'");
   check_refused(with("  optimizer: {name: adam, lr: .nan}"), "expected a number of at least 0, found '.nan'");
   check_refused(with("  optimizer: {name: adam, momentum: 0.9}"), "unknown key 'momentum'");
