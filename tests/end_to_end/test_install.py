@@ -67,4 +67,4 @@ def test_the_recipe_has_the_version_and_the_libraries_that_are_tested():
     assert run_program("orchestrate", "--version").stdout == f"shardtrain {recipe['package']['version']}\n"
     tested = yaml.safe_load((ROOT / "environment.yml").read_text())["dependencies"]
     for package in recipe["requirements"]["build"] + recipe["requirements"]["host"]:
-        assert package.replace(".*", "").replace(" ", "=") in tested
+        assert package.replace(".*", "").replace(" ==", " ").replace(" ", "=") in tested
