@@ -6,6 +6,7 @@ option(SHARDTRAIN_TESTS "Build the unit tests, which need doctest and RapidCheck
 
 include(cmake/Settings.cmake)
 include(cmake/Dependencies.cmake)
+include(cmake/BuildName.cmake)
 
 add_subdirectory(common)
 add_subdirectory(loader)

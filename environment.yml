@@ -6,9 +6,11 @@ channels:
 dependencies:
   # Toolchain
   - cxx-compiler=2.0 # cuda: cxx-compiler=1.11
+  - sysroot_linux-64=2.28 # the oldest glibc that PyTorch's wheels run on
   - cmake=4.4
   - ninja=1.13
   - ccache=4.14
+  - patchelf=0.17
   # Libraries
   - libtorch=2.14.1=cpu* # cuda: libtorch=2.10.0=cuda129*
   # cuda: cuda-nvcc=12.9
@@ -19,7 +21,6 @@ dependencies:
   - openmpi=5.0
   - libdeflate=1.26
   - liblzf=3.6
-  - libprotobuf # at the version that LibTorch needs
   - nlohmann_json=3.12
   - yaml-cpp=0.8
   - xxhash=0.8

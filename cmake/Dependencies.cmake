@@ -4,7 +4,6 @@ find_package(nlohmann_json 3.12 REQUIRED)
 find_package(yaml-cpp 0.8 REQUIRED)
 find_package(HDF5 1.12 REQUIRED COMPONENTS C)
 find_package(ZLIB REQUIRED)
-find_package(Protobuf CONFIG REQUIRED) # before Torch, which may put a dummy in its place
 find_package(Torch 2.10 REQUIRED)
 set(MPI_CXX_SKIP_MPICXX ON)
 find_package(MPI 3.1 REQUIRED COMPONENTS CXX)

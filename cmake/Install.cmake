@@ -2,6 +2,9 @@ include(CMakePackageConfigHelpers)
 
 set(shared share/shardtrain)
 install(TARGETS orchestrate shardtrain-worker shardtrain-averager)
+install(TARGETS shardtrain-torch DESTINATION lib/shardtrain)
+install(CODE "file(RPATH_CHANGE FILE \"\$ENV{DESTDIR}\${CMAKE_INSTALL_PREFIX}/bin/shardtrain-worker\"
+  OLD_RPATH [[$ORIGIN/../lib/shardtrain:${PROJECT_BINARY_DIR}/lib/shardtrain]] NEW_RPATH [[$ORIGIN/../lib/shardtrain]])")
 install(PROGRAMS scripts/shardtrain-demo TYPE BIN)
 install(FILES LICENSE README.md scripts/idx_to_hdf5.py scripts/synthetic_cosmology.py DESTINATION ${shared})
 install(DIRECTORY configs docs examples include python DESTINATION ${shared} PATTERN __pycache__ EXCLUDE)

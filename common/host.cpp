@@ -13,6 +13,8 @@
 
 #include "common/text.hpp"
 
+extern "C" const char* shardtrain_build_name();  // from cmake/BuildName.cmake
+
 namespace shardtrain {
 namespace {
 
@@ -44,11 +46,7 @@ double host_memory() {
   return static_cast<double>(::sysconf(_SC_PHYS_PAGES)) * static_cast<double>(::sysconf(_SC_PAGESIZE));
 }
 
-std::string build_name() {
-  static const char* const volatile name =
-      SHARDTRAIN_VERSION "+" SHARDTRAIN_BUILD;  // in one piece, for `strings`
-  return name;
-}
+std::string build_name() { return shardtrain_build_name(); }
 
 std::string describe_versions() {
   return std::format("shardtrain {}, {}", build_name(), SHARDTRAIN_LIBRARIES);

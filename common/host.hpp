@@ -18,7 +18,7 @@ std::string node_name();
 double host_memory();
 /// The version, and a hash of the sources and the LibTorch that the programs were built from.
 std::string build_name();
-/// That, and the versions of the libraries.
+/// The build's name, and the versions of the libraries but LibTorch, which only a worker knows.
 std::string describe_versions();
 /// The CPUs that this process may run on.
 std::vector<int> allowed_cpu_list();

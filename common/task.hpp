@@ -106,6 +106,7 @@ struct Result {
   DataFingerprint data_fingerprint;
   std::vector<Statistics> statistics;  ///< If the setup lacked them.
   std::vector<std::string> warnings;
+  std::string libtorch;  ///< Its version, or empty under worker.command.
 
   std::string fault;  ///< Why training gave no weights, under `merge.bad_shards: skip`.
 
@@ -118,6 +119,6 @@ struct Result {
   std::string device;  ///< "CPU", "GPU 2"
 };
 SHARDTRAIN_RECORD(Result, task_id, shard, tally, weights, host, gpus, data_fingerprint, statistics, warnings,
-                  fault, end_step, parts, outer_state, shard_states, device)
+                  fault, end_step, parts, outer_state, shard_states, device, libtorch)
 
 }  // namespace shardtrain

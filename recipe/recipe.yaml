@@ -26,7 +26,6 @@ requirements:
     - openmpi 5.0.*
     - libdeflate 1.26.*
     - liblzf 3.6.*
-    - libprotobuf
     - nlohmann_json 3.12.*
     - yaml-cpp 0.8.*
     - xxhash 0.8.*

@@ -33,8 +33,9 @@ target_precompile_headers(unit-tests PRIVATE ${SHARDTRAIN_HEADERS} <rapidcheck.h
 
 # Apart from the others, which run under sanitizers and so without LibTorch.
 add_executable(device-tests device/device_test.cpp device/simulated_device.cpp)
-target_link_libraries(device-tests PRIVATE shardtrain_training torch doctest::doctest HighFive::HighFive)
-target_include_directories(device-tests SYSTEM PRIVATE ${TORCH_INCLUDE_DIRS})
+target_link_libraries(device-tests PRIVATE
+  shardtrain_training shardtrain_group shardtrain_kernels shardtrain_merge shardtrain_worker_core
+  doctest::doctest HighFive::HighFive)
 target_compile_options(device-tests PRIVATE -O0)
 
 add_executable(large-run history/large_run.cpp)

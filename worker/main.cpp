@@ -9,8 +9,8 @@
 #include "common/text.hpp"
 #include "worker/cosmoflow_command.hpp"
 #include "worker/mpi/leader.hpp"
-#include "worker/predict.hpp"
 #include "worker/serve_options.hpp"
+#include "worker/torch_backend.hpp"
 #include "worker/train_alone.hpp"
 
 namespace shardtrain {
@@ -67,8 +67,10 @@ void serve_pool(const ServeOptions& options, Group& group) {
         build_name(), terms.build);
   }
   Leader leader(group, work, {terms.file_grace, terms.rank_timeout, /*is_served=*/true}, options.slot);
+  // On a slow disk LibTorch takes minutes to load, which within a task would look like a hang.
+  if (terms.needs_libtorch) torch_backend();
   // Failing before the first task gets the job replaced, which helps where only this node's GPU is broken.
-  if (terms.needs_gpu) leader.require_gpu();
+  if (terms.needs_gpu) torch_backend().require_gpu(options.slot);
   serve(work, options.job, options.job_age, terms, std::bind_front(&Leader::run, &leader));
 }
 
@@ -108,7 +110,7 @@ void work(const Arguments& arguments, Group& group) {
           "expected -c CONFIG, --weights FILE and --predict OUT.h5 together; to train from weights, set "
           "model.weights");
     if (run.null_data) throw InputError("--null-data times training, so it does not go with --predict");
-    return predict(run.read_config(), prediction);
+    return torch_backend().predict(run.read_config(), prediction);
   }
   if (given->contains("config")) return train_alone(run, group);
   for (const char* flag : {"shards", "epochs", "work-dir", "set"}) {

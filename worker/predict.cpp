@@ -128,7 +128,7 @@ void predict(const ConfigFile& config, const PredictOptions& options) {
     const at::NoGradGuard no_gradients;
     Predictor(std::move(plan), options, device).run();
   } catch (const c10::Error& error) {
-    throw Error("LibTorch: {}", error.what_without_backtrace());
+    throw model_error(error);
   }
 }
 

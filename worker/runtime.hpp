@@ -4,7 +4,14 @@
 
 #include <string>
 
+#include "common/error.hpp"
+
 namespace shardtrain {
+
+/// The worker outside this library does not know LibTorch's exceptions.
+inline ModelError model_error(const c10::Error& error) {
+  return ModelError("LibTorch: {}", error.what_without_backtrace());
+}
 
 /// Makes malloc keep freed memory. Otherwise each step maps its activations anew, and pays a page fault for
 /// every 4 KiB of them.

@@ -1,7 +1,5 @@
 #include "worker/task_runner.hpp"
 
-#include <ATen/Parallel.h>
-
 #include "averager/merge_parts.hpp"
 #include "common/activity.hpp"
 #include "common/host.hpp"
@@ -11,8 +9,7 @@
 #include "loader/statistics.hpp"
 #include "worker/command/command_learner.hpp"
 #include "worker/mpi/group.hpp"
-#include "worker/runtime.hpp"
-#include "worker/trainer.hpp"
+#include "worker/torch_backend.hpp"
 
 namespace shardtrain {
 namespace {
@@ -46,20 +43,13 @@ Result run_merge(const WorkDir& work, const Task& task, const std::string& outpu
 }  // namespace
 
 TaskRunner::TaskRunner(WorkDir work, int slot, Group& group)
-    : work_(std::move(work)), slot_(slot), group_(&group) {
-  keep_freed_memory();
-}
+    : work_(std::move(work)), slot_(slot), group_(&group) {}
 
 TaskRunner::~TaskRunner() = default;
-
-void TaskRunner::require_gpu() const { choose_device("cuda", slot_); }
 
 Result TaskRunner::run(const Task& task, const std::vector<Stretch>& upcoming, const std::string& output,
                        const OnProgress& on_progress) {
   if (task.merge) return run_merge(work_, task, output, on_progress);
-  const auto fail = [&](const std::string& message) {
-    Failure{task.kind == TaskKind::trial ? FailureKind::input : FailureKind::other, message}.raise();
-  };
   Result result;
   try {
     Learner& learner = learner_for(task, on_progress);
@@ -67,10 +57,8 @@ Result TaskRunner::run(const Task& task, const std::vector<Stretch>& upcoming, c
     task.check(learner.setup());
     result = run_part(learner, task, upcoming, task.yields_weights() ? output : "", on_progress);
     if (result.fault.empty()) setup_name_ = task.setup;
-  } catch (const c10::Error& error) {
-    fail(std::format("LibTorch: {}", error.what_without_backtrace()));
   } catch (const ModelError& error) {
-    fail(error.what());
+    Failure{task.kind == TaskKind::trial ? FailureKind::input : FailureKind::other, error.what()}.raise();
   }
   return result;
 }
@@ -85,12 +73,10 @@ Learner& TaskRunner::learner_for(const Task& task, const OnProgress& on_progress
   if (setup.config.worker) return *(learner_ = std::make_unique<CommandLearner>(std::move(setup), slot_));
 
   require_room_for_buffers(setup, host_memory(), host_name());
-  at::set_num_threads(setup.config.launch.threads.value_or(1));
-  const at::Device device = choose_device(setup.config.launch.device, slot_);
   if (auto& script = setup.config.model.torchscript)
     script = work_ / WorkDir::model_file(setup.model_checksum);
   if (setup.lacks_statistics()) setup.statistics = measure_inputs(setup, [&] { on_progress(0); });
-  return *(learner_ = std::make_unique<Trainer>(std::move(setup), device, *group_));
+  return *(learner_ = torch_backend().make_trainer(std::move(setup), slot_, *group_));
 }
 
 TaskFiles TaskRunner::name_files(const MergeConfig& merge, const Task& task, const std::string& output,
@@ -155,6 +141,7 @@ Result TaskRunner::run_part(Learner& learner, const Task& task, const std::vecto
   if (task.kind == TaskKind::trial) {
     result.statistics = setup.statistics;
     result.warnings = learner.warnings();
+    if (!setup.config.worker) result.libtorch = torch_backend().libtorch_version;
   }
   return result;
 }

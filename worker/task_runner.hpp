@@ -32,7 +32,6 @@ class TaskRunner {
   TaskRunner& operator=(const TaskRunner&) = delete;
   ~TaskRunner();
 
-  void require_gpu() const;
   /// Does a task, or this rank's part of a joint one. If it yields weights and `output` is not empty, they
   /// are written there. That name is absolute, or relative to the work directory.
   Result run(const Task& task, const std::vector<Stretch>& upcoming, const std::string& output,

@@ -51,7 +51,7 @@ std::string Trainer::device() const {
 }
 
 TaskProgress Trainer::run(const Task& task, Stretch samples, const TaskFiles& files,
-                          const std::vector<Stretch>& upcoming, const OnProgress& on_progress) {
+                          const std::vector<Stretch>& upcoming, const OnProgress& on_progress) try {
   const Stopwatch clock;
   const at::OptionalDeviceGuard on_device(device_);
   const Batches batches(samples.stream.size(setup_), setup_.config.train.batch_size);
@@ -89,6 +89,8 @@ TaskProgress Trainer::run(const Task& task, Stretch samples, const TaskFiles& fi
     save_outcome(task, files);
   }
   return progress_of(attempt);
+} catch (const c10::Error& error) {
+  throw model_error(error);
 }
 
 void Trainer::run_steps(Attempt& attempt) {

@@ -33,6 +33,12 @@ void Chronicle::note_start() {
   history_.add(Start{now(), date_and_time(), host_name(), describe_versions()});
 }
 
+void Chronicle::note_libtorch(const std::string& version) {
+  if (!has_started_ || version.empty()) return;
+  std::string& versions = history_.starts.back().versions;
+  versions.insert(versions.find(','), ", LibTorch " + version);
+}
+
 void Chronicle::note_setback(const Task& task, const std::string& host, const std::string& cause) {
   history_.add(Setback{now(), task.describe(), host, cause});
 }

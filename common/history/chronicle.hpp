@@ -29,6 +29,8 @@ class Chronicle {
 
   /// This process begins to have work done.
   void note_start();
+  /// Adds to the last start's versions, unless `version` is empty.
+  void note_libtorch(const std::string& version);
   void note_setback(const Task& task, const std::string& host, const std::string& cause);
   /// The run has reached this commit, or gone back to it.
   void note_commit(const Setup& setup, const Commit& commit);

@@ -11,6 +11,7 @@ namespace shardtrain {
 struct Membership {
   std::string build;          ///< The orchestrator's.
   bool has_doorbell = false;  ///< On standard input.
+  bool needs_libtorch = false;
   bool needs_gpu = false;
   double heartbeat = 10;
   double file_grace = 90;
@@ -20,7 +21,7 @@ struct Membership {
   std::optional<double> time_limit;
   double warning_lead = 0;  ///< What is left of the time limit when a warning signal comes.
 };
-SHARDTRAIN_RECORD(Membership, build, has_doorbell, needs_gpu, heartbeat, file_grace, orphan_timeout,
-                  rank_timeout, save_interval, time_limit, warning_lead)
+SHARDTRAIN_RECORD(Membership, build, has_doorbell, needs_libtorch, needs_gpu, heartbeat, file_grace,
+                  orphan_timeout, rank_timeout, save_interval, time_limit, warning_lead)
 
 }  // namespace shardtrain

@@ -215,6 +215,7 @@ void Run::accept_trial(const Result& trial) {
     refuse(std::format("the data holds other values than before in {}", *place));
   record_changes(work_, last_, std::exchange(changes_, {}), setup_.config.launch);
   write_preprocessing(work_, setup_);
+  chronicle_.note_libtorch(trial.libtorch);
 }
 
 void Run::store_tasks(const std::vector<Task>& tasks) const {

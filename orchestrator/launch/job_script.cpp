@@ -15,6 +15,7 @@ Membership terms_of(const LaunchConfig& launch) {
   const double heartbeat = launch.is_local() ? 0.25 : 2 * launch.poll_interval;
   Membership terms{.build = build_name(),
                    .has_doorbell = has_doorbell(launch),
+                   .needs_libtorch = !launch.runs_command,
                    .needs_gpu = !launch.is_local() && launch.device == "cuda" && !launch.runs_command,
                    .heartbeat = std::min({heartbeat, launch.worker_timeout / 4, launch.orphan_timeout / 4}),
                    .file_grace = launch.file_grace,
@@ -43,8 +44,11 @@ std::string mpi_command(const LaunchConfig& launch) {
 
   // Installing a conda package shortens this path within the program, so its length must not be compiled in.
   static const char* const volatile mpiexec = SHARDTRAIN_MPIEXEC;
+  const fs::path bundled =
+      sibling_program("../lib/shardtrain/mpiexec").lexically_normal();  // by the offline kit
   // Open MPI would bind each rank to one core, which its threads and its reader would have to share.
-  std::vector<std::string> words{mpiexec, "-n", ranks, "--bind-to", "none"};
+  std::vector<std::string> words{fs::exists(bundled) ? bundled.string() : mpiexec, "-n", ranks, "--bind-to",
+                                 "none"};
   if (launch.is_local()) {
     words.insert(words.end(), {"--host", "localhost:" + ranks, "--oversubscribe", "--allow-run-as-root",
                                "--mca", "pml", "ob1", "--mca", "btl", "self,sm"});

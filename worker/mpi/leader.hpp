@@ -19,7 +19,6 @@ class Leader {
   /// `group` must outlive this.
   Leader(Group& group, const WorkDir& work, RankTerms terms, int slot = 0);
 
-  void require_gpu() const { runner_.require_gpu(); }
   /// As TaskRunner::run. A failure's message names the rank.
   Result run(const Task& task, const std::vector<Stretch>& upcoming, const std::string& output,
              const OnProgress& on_progress);
