@@ -32,7 +32,7 @@ target_compile_options(unit-tests PRIVATE -O0) # halves the time to compile; the
 target_precompile_headers(unit-tests PRIVATE ${SHARDTRAIN_HEADERS} <rapidcheck.h>)
 
 # Apart from the others, which run under sanitizers and so without LibTorch.
-add_executable(device-tests device/device_test.cpp device/simulated_device.cpp)
+add_executable(device-tests device/device_test.cpp device/recurrent_test.cpp device/simulated_device.cpp)
 target_link_libraries(device-tests PRIVATE
   shardtrain_training shardtrain_group shardtrain_kernels shardtrain_merge shardtrain_worker_core
   doctest::doctest HighFive::HighFive)

@@ -12,9 +12,10 @@ target_compile_options(shardtrain_kernels PRIVATE -Wno-psabi) # vectors cross no
 
 # The code that needs LibTorch. It leaves its calls into the rest of shardtrain for the worker to resolve.
 set(torch_sources
-  cpu/convolutions.cpp cpu/epilogue.cpp device/arithmetic.cpp device/uploader.cpp
-  models/layer_list.cpp models/model.cpp models/operations.cpp models/plugin_model.cpp models/script_model.cpp
-  models/stage.cpp
+  cpu/convolutions.cpp cpu/epilogue.cpp device/arithmetic.cpp device/device_scope.cpp device/recurrent.cpp
+  device/uploader.cpp
+  models/layer_list.cpp models/model.cpp models/operations.cpp models/plugin_model.cpp models/script_autocast.cpp
+  models/script_model.cpp models/stage.cpp
   mpi/bucket.cpp mpi/gradient_buckets.cpp mpi/joint_exchange.cpp mpi/rank_merge.cpp
   batch_maker.cpp loss_scale.cpp objective.cpp optimizer.cpp predict.cpp runtime.cpp
   score_sums.cpp scorekeeper.cpp tensor_io.cpp torch_entry.cpp trainer.cpp prediction_writer.cpp)

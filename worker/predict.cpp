@@ -16,6 +16,7 @@
 #include "loader/sample_reader.hpp"
 #include "worker/batch_maker.hpp"
 #include "worker/device/arithmetic.hpp"
+#include "worker/device/device_scope.hpp"
 #include "worker/prediction_writer.hpp"
 #include "worker/runtime.hpp"
 
@@ -125,6 +126,7 @@ void predict(const ConfigFile& config, const PredictOptions& options) {
   // The GPUs that training jobs ask for say nothing of this host.
   const at::Device device = choose_device(config.has("launch.device") ? launch.device : "auto", /*slot=*/0);
   try {
+    const DeviceScope device_scope(device);
     const at::NoGradGuard no_gradients;
     Predictor(std::move(plan), options, device).run();
   } catch (const c10::Error& error) {

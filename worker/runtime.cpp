@@ -79,7 +79,8 @@ at::Device choose_device(const std::string& setting, int slot) {
   throw InputError("this run needs CUDA, but LibTorch finds no GPU on {}; is it a CUDA build?", host_name());
 }
 
-void seed_generator(at::Device device, std::uint64_t seed) {
+void seed_generators(at::Device device, std::uint64_t seed) {
+  if (!device.is_cpu()) seed_generators(at::kCPU, seed);
   at::Generator generator = at::globalContext().defaultGenerator(device);
   const std::scoped_lock lock(generator.mutex());
   generator.set_current_seed(seed);

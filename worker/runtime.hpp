@@ -22,7 +22,8 @@ int visible_gpus();
 /// The device for `launch.device`. Workers on one host have different slots, and so take different GPUs.
 at::Device choose_device(const std::string& setting, int slot);
 
-void seed_generator(at::Device device, std::uint64_t seed);
+/// Seeds the device's generator and the CPU's, which a model on a GPU may draw from too.
+void seed_generators(at::Device device, std::uint64_t seed);
 
 /// An uninitialised float tensor, channels-last if it has the axes of images or volumes.
 at::Tensor empty_in_fast_layout(at::IntArrayRef sizes, at::Device device);

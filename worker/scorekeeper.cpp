@@ -9,7 +9,8 @@ namespace shardtrain {
 void Scorekeeper::add(int64_t samples, const at::Tensor& loss, const std::vector<ScoreSums>& scores) {
   constexpr std::size_t steps_per_shipment = 128;
   sizes_.push_back(samples);
-  losses_.push_back(loss.detach());
+  // The mean of mse_loss keeps the memory of all the values that it was taken over, which a copy does not.
+  losses_.push_back(loss.detach().clone());
   scores_.resize(std::max(scores_.size(), scores.size()));
   for (std::size_t i = 0; i < scores.size(); ++i) scores_[i] += scores[i];
   if (sizes_.size() == steps_per_shipment) ship();

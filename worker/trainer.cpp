@@ -31,6 +31,7 @@ bool measures_gradient_norm(int64_t step, Range task_steps) {
 Trainer::Trainer(Setup setup, at::Device device, Group& group)
     : setup_(std::move(setup)),
       device_(device),
+      device_scope_(device),
       model_(make_model(setup_, device)),
       objective_(setup_, *model_, device),
       optimizer_(setup_.config.train, model_->parameters()),
@@ -53,7 +54,6 @@ std::string Trainer::device() const {
 TaskProgress Trainer::run(const Task& task, Stretch samples, const TaskFiles& files,
                           const std::vector<Stretch>& upcoming, const OnProgress& on_progress) try {
   const Stopwatch clock;
-  const at::OptionalDeviceGuard on_device(device_);
   const Batches batches(samples.stream.size(setup_), setup_.config.train.batch_size);
   const Range steps = task.samples.steps(setup_);
   std::optional<PartialResult> partial = open_partial_result(files.partial, task);
@@ -169,7 +169,7 @@ Batch Trainer::next_batch(const Attempt& attempt) {
   };
   const auto& [split, epoch, shards, shard] = attempt.stream;
   const int64_t seed = setup_.config.train.seed;
-  seed_generator(device_, Random(seed, RandomUse::step, {epoch, shard, step}).next());
+  seed_generators(device_, Random(seed, RandomUse::step, {epoch, shard, step}).next());
   try {
     return batch_maker_.make(split, feed_.next(size, while_waiting), size,
                              Random(seed, RandomUse::augment, {epoch, shard, step}));

@@ -5,6 +5,7 @@
 #include "common/clock.hpp"
 #include "loader/feed.hpp"
 #include "worker/batch_maker.hpp"
+#include "worker/device/device_scope.hpp"
 #include "worker/learner.hpp"
 #include "worker/objective.hpp"
 #include "worker/optimizer.hpp"
@@ -13,7 +14,7 @@
 
 namespace shardtrain {
 
-/// Trains and validates one setup on one device, in every merge mode.
+/// Trains and validates one setup on one device, in every merge mode. It belongs to the thread that made it.
 class Trainer : public Learner {
  public:
   /// `group` must outlive this.
@@ -69,6 +70,7 @@ class Trainer : public Learner {
 
   Setup setup_;
   at::Device device_;
+  DeviceScope device_scope_;
   std::unique_ptr<Model> model_;
   Objective objective_;
   Optimizer optimizer_;

@@ -1,15 +1,15 @@
 #define DOCTEST_CONFIG_IMPLEMENT_WITH_MAIN
+#include <ATen/CPUGeneratorImpl.h>
+
 #include <highfive/highfive.hpp>
 
 #include "common/checksum.hpp"
 #include "loader/survey.hpp"
+#include "tests/device/doctest_after_libtorch.hpp"
 #include "tests/device/simulated_device.hpp"
+#include "tests/support/temporary_directory.hpp"
 #include "worker/mpi/group.hpp"
 #include "worker/trainer.hpp"
-// LibTorch has a macro of this name too.
-#undef CHECK
-#include <doctest/doctest.h>
-#include "tests/support/temporary_directory.hpp"
 
 namespace shardtrain {
 namespace {
@@ -66,11 +66,13 @@ struct Epoch {
       return trainer.run(task, task.samples, files, {}, count_stalls).tally;
     };
     training = run(TaskKind::train, Split::train, {.output = output});
+    host_seed = at::detail::getDefaultCPUGenerator().current_seed();
     validation = run(TaskKind::validate, Split::valid, {.weights = output});
     load_tensors(open_verified(output), {{"0.weight", kernel}, {"1.running_var", variances}});
   }
 
   std::map<Split, int> stalls;  ///< After the first two steps, up to the last.
+  std::uint64_t host_seed = 0;  ///< At the last step of training.
   Tally training;
   Tally validation;
   at::Tensor kernel = at::empty({4, 2, 3, 3});
@@ -86,9 +88,13 @@ Epoch simulate(const std::vector<Override>& settings, Precision precision = Prec
   setup.config.train.precision = precision;  // the device has no half-precision kernels, so this only scales
   simulated::timeline().overlapped_uploads = 0;
   simulated::timeline().uploaded_bytes = 0;
+  simulated::timeline().misplaced_allocations = 0;
+  at::manual_seed(1);
   Epoch epoch(setup, device, directory / "device.safetensors");
 
   CHECK(simulated::timeline().races == 0);
+  CHECK(simulated::timeline().misplaced_allocations == 0);
+  CHECK(epoch.host_seed == expected.host_seed);
   CHECK(epoch.kernel.allclose(expected.kernel, /*rtol=*/0, /*atol=*/1e-4));
   CHECK(epoch.variances.allclose(expected.variances, /*rtol=*/0, /*atol=*/1e-4));
   CHECK(epoch.training.samples == steps * batch_size);
@@ -110,6 +116,22 @@ TEST_CASE("on a device, no step waits, and batches arrive in the file's type whi
   const simulated::Timeline& timeline = simulated::timeline();
   CHECK(timeline.overlapped_uploads >= 2 * 2 * (steps - 2));
   CHECK(timeline.uploaded_bytes == timeline.overlapped_uploads / 2 * batch_size * (sample_values + 1));
+}
+
+TEST_CASE(
+    "padded average pooling gets the right gradients from a device whose channels-last kernel is wrong") {
+  const at::Tensor images = at::rand({2, 3, 4, 4}).contiguous(at::MemoryFormat::ChannelsLast);
+  const auto gradient_on = [&](at::Device device) {
+    const at::Tensor input = images.to(device).detach().requires_grad_();
+    at::avg_pool2d(input, 2, 1, 1).square().sum().backward();
+    return input.grad().cpu();
+  };
+  REQUIRE_FALSE(gradient_on(simulated::device()).allclose(gradient_on(at::kCPU)));
+
+  simulate(
+      {{"model.layers",
+        "[conv2d: {out: 4, kernel: 3, bias: no}, batch_norm, avg_pool: {kernel: 2, padding: 1}, flatten, "
+        "linear: 3]"}});
 }
 
 TEST_CASE("gradients reach MPI only once the device has made them") {

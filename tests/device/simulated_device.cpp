@@ -15,18 +15,22 @@
 namespace shardtrain::simulated {
 namespace {
 
-const c10::Device the_device(c10::kPrivateUse1, 0);
+// The second of two, so that work which ignores the choice of device shows.
+const c10::Device the_device(c10::kPrivateUse1, 1);
+c10::Device current_device(c10::kPrivateUse1, 0);
 int current_stream = 0;
 
 c10::Stream stream_of(int number) { return c10::Stream(c10::Stream::UNSAFE, the_device, number); }
 
 struct Streams : c10::impl::DeviceGuardImplInterface {
   [[nodiscard]] c10::DeviceType type() const override { return the_device.type(); }
-  [[nodiscard]] c10::Device exchangeDevice(c10::Device) const override { return the_device; }
-  [[nodiscard]] c10::Device getDevice() const override { return the_device; }
-  void setDevice(c10::Device) const override {}
-  void uncheckedSetDevice(c10::Device) const noexcept override {}
-  [[nodiscard]] c10::DeviceIndex deviceCount() const noexcept override { return 1; }
+  [[nodiscard]] c10::Device exchangeDevice(c10::Device next) const override {
+    return std::exchange(current_device, next);
+  }
+  [[nodiscard]] c10::Device getDevice() const override { return current_device; }
+  void setDevice(c10::Device next) const override { current_device = next; }
+  void uncheckedSetDevice(c10::Device next) const noexcept override { current_device = next; }
+  [[nodiscard]] c10::DeviceIndex deviceCount() const noexcept override { return 2; }
 
   [[nodiscard]] c10::Stream getStream(c10::Device) const override { return stream_of(current_stream); }
   [[nodiscard]] c10::Stream getStreamFromGlobalPool(c10::Device, bool) const override { return stream_of(1); }
@@ -62,6 +66,7 @@ struct Memory : c10::Allocator {
   }
 
   c10::DataPtr allocate(std::size_t size) override {
+    if (current_device != the_device) ++timeline().misplaced_allocations;
     std::vector<Block*>& freed = pool()[{current_stream, size}];
     if (freed.empty()) freed.push_back(new Block{std::vector<std::byte>(size), current_stream});
     Block* const block = freed.back();
@@ -92,7 +97,8 @@ struct Hooks : at::PrivateUse1HooksInterface {
   [[nodiscard]] bool hasPrimaryContext(c10::DeviceIndex) const override { return true; }
   [[nodiscard]] at::Allocator* getPinnedMemoryAllocator() const override { return &pinned_memory; }
   [[nodiscard]] const at::Generator& getDefaultGenerator(c10::DeviceIndex) const override {
-    return at::detail::getDefaultCPUGenerator();
+    static const at::Generator own = at::detail::createCPUGenerator();
+    return own;
   }
 };
 
@@ -196,6 +202,18 @@ void run_on_cpu(const c10::OperatorHandle& operation, torch::jit::Stack* stack) 
     timeline().wait_for(timeline().streams[current_stream]);
 }
 
+/// As in CUDA's kernel, channels-last gradients come out shifted by the padding.
+at::Tensor avg_pool2d_backward(const at::Tensor& gradient, const at::Tensor& input, c10::IntArrayRef kernel,
+                               c10::IntArrayRef stride, c10::IntArrayRef padding, bool ceil_mode,
+                               bool counts_padding, std::optional<int64_t> divisor) {
+  timeline().enqueue(current_stream);
+  at::Tensor result =
+      at::avg_pool2d_backward(on_host(gradient, /*writes=*/false), on_host(input, /*writes=*/false), kernel,
+                              stride, padding, ceil_mode, counts_padding, divisor);
+  if (input.suggest_memory_format() == at::MemoryFormat::ChannelsLast) result = result.roll(padding, {2, 3});
+  return on_device(result);
+}
+
 torch::CppFunction cpu_kernel() { return torch::CppFunction::makeFromBoxedFunction<&run_on_cpu>(); }
 
 }  // namespace
@@ -208,6 +226,7 @@ TORCH_LIBRARY_IMPL(aten, PrivateUse1, library) {
   library.impl("as_strided", at::native::as_strided_tensorimpl);
   library.impl("view", at::native::view);
   library.impl("_reshape_alias", at::native::_reshape_alias);
+  library.impl("avg_pool2d_backward", avg_pool2d_backward);
   library.impl("convolution", cpu_kernel());
   library.impl("convolution_backward", cpu_kernel());
 }

@@ -49,8 +49,9 @@ struct Timeline {
   Clock host{};
   std::list<std::pair<Clock, std::function<void()>>> downloads;  ///< That have not arrived.
 
-  int races = 0;   ///< Uses of memory that the other stream may be at.
-  int stalls = 0;  ///< Waits after which the compute stream has nothing to do.
+  int misplaced_allocations = 0;  ///< Made while another device was the current one.
+  int races = 0;                  ///< Uses of memory that the other stream may be at.
+  int stalls = 0;                 ///< Waits after which the compute stream has nothing to do.
   /// Copies from pinned memory on the copy stream, which could run while the compute stream works.
   int overlapped_uploads = 0;
   int64_t uploaded_bytes = 0;  ///< By those.

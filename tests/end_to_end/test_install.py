@@ -2,6 +2,8 @@
 
 import json
 import os
+import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -12,6 +14,7 @@ import yaml
 from harness import ROOT, run_program
 
 ENVIRONMENT = Path(sys.executable).parent
+PROGRAMS = ["orchestrate", "shardtrain-worker", "shardtrain-averager"]
 
 
 def cmake(*arguments):
@@ -35,6 +38,30 @@ def test_a_moved_prefix_trains_the_demo(prefix, tmp_path):
     first, second = map(json.loads, (work / "metrics.jsonl").read_text().splitlines())
     assert second["train_loss"] < first["train_loss"] < 0.3
     assert "/moved\\ prefix/bin/shardtrain-worker" in (work / "logs/worker-1-1.log").read_text()
+
+
+def test_no_program_looks_for_libraries_in_the_current_directory_or_an_old_build_tree(prefix):
+    for tree in (ROOT / "build", prefix):
+        for file in [
+            *(tree / "bin" / name for name in PROGRAMS),
+            tree / "lib/shardtrain/libshardtrain-torch.so",
+        ]:
+            folders = run_program(ENVIRONMENT / "patchelf", "--print-rpath", file).stdout.strip().split(":")
+            assert all(folder.startswith(("/", "$ORIGIN/")) for folder in folders), (file, folders)
+            assert tree != prefix or not any(
+                Path(folder).is_relative_to(ROOT / "build") for folder in folders
+            )
+
+
+def test_a_worker_names_a_libtorch_library_that_is_missing_or_of_another_build(prefix, project):
+    copied = shutil.copytree(prefix / "bin", project.folder / "bin")
+    said = project.run(program=copied / "shardtrain-worker", status=2).stderr
+    assert re.search(r"cannot load LibTorch on \S+: libshardtrain-torch.so: .*No such file", said)
+
+    library = shutil.copytree(prefix / "lib", project.folder / "lib") / "shardtrain/libshardtrain-torch.so"
+    library.write_bytes(re.sub(rb"0\.1\.0\+\w{10}", b"0.1.0+0123456789", library.read_bytes()))
+    said = project.run(program=copied / "shardtrain-worker", status=2).stderr
+    assert "its libshardtrain-torch.so is 0.1.0+0123456789" in said
 
 
 def test_plugins_build_against_its_cmake_package(prefix, project):

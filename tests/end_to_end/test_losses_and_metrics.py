@@ -1,8 +1,11 @@
 """Class weights, ignored labels, Dice and recall, judged by PyTorch and by counting."""
 
+import sys
+
 import numpy as np
 import pytest
 import torch
+from harness import BIN, run_program
 from reference import assert_same_weights, batches_of, seeded
 from torch import nn
 
@@ -110,3 +113,25 @@ def test_the_monitor_chooses_the_best_model_and_when_to_stop(project):
 )
 def test_settings_that_cannot_work(project, setting, words):
     assert words in project.run("--set", setting, status=2).stderr
+
+
+def test_mse_needs_no_more_memory_than_mae(project):
+    """A batch's output takes 2 MiB here, and more than a hundred losses wait to be added up together."""
+    project.write("train.h5", {"x": np.ones((260, 1), "f4"), "y": np.zeros((260, 2**18), "i1")})
+    project.set(
+        data={"valid": None, "buffer_samples": 16},
+        model={"layers": [{"linear": 2**18}]},
+        train={"epochs": 1, "batch_size": 2, "optimizer": "sgd"},
+    )
+
+    def peak_mib(loss):
+        # A child of this process would start out with its peak, which is higher than the worker's.
+        measure = "import resource as r, subprocess, sys; subprocess.run(sys.argv[1:], check=True); "
+        measure += "print(r.getrusage(r.RUSAGE_CHILDREN).ru_maxrss // 1024)"
+        arguments = project.arguments(["--quiet", "--set", f"train.loss={loss}"], loss)
+        done = run_program(
+            sys.executable, "-c", measure, BIN / "shardtrain-worker", *arguments, cwd=project.folder
+        )
+        return int(done.stdout)
+
+    assert peak_mib("mse") < peak_mib("mae") + 64

@@ -3,46 +3,14 @@
 import numpy as np
 import pytest
 import torch
-from reference import assert_same_weights, batches_of, make_optimizer, seeded
+from mixed_precision import FACTOR, TYPES, PartlyExact, mixed, mixed_loop, perceptron
+from reference import assert_same_weights, seeded
 from safetensors.torch import load_file
 from scripted import save_script
 from torch import nn
 
-TYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
 ADAM = {"name": "adam", "lr": 3e-3}
 DAMPED_SGD = {"name": "sgd", "lr": 1e-3, "momentum": 0.9, "dampening": 0.5}
-FACTOR = 64  # of the loss, which makes the first steps overflow
-
-
-def perceptron():
-    return nn.Sequential(nn.Flatten(), nn.Linear(72, 16), nn.Tanh(), nn.Linear(16, 3))
-
-
-def mixed(project, precision, **train):
-    loss = {"name": "cross_entropy", "factor": FACTOR}
-    return project.set(
-        data={"shuffle": False},
-        model={"layers": ["flatten", {"linear": 16}, "tanh", {"linear": 3}]},
-        train={"precision": precision, "loss": loss, **train},
-    )
-
-
-def mixed_loop(project):
-    """Returns the model and its last loss scale."""
-    train, model = project.config["train"], seeded(perceptron)
-    x, y = (torch.tensor(project.train[name]) for name in "xy")
-    optimizer = make_optimizer(model, train)
-    scaler = torch.amp.GradScaler("cpu", enabled=train["precision"] == "fp16")
-    for batch in train["epochs"] * batches_of(np.arange(len(x)), train["batch_size"]):
-        optimizer.zero_grad()
-        with torch.autocast("cpu", TYPES[train["precision"]]):
-            loss = FACTOR * nn.functional.cross_entropy(model(x[batch]), y[batch])
-        scaler.scale(loss).backward()
-        scaler.unscale_(optimizer)
-        nn.utils.clip_grad_norm_(model.parameters(), train.get("clip_grad_norm", torch.inf))
-        scaler.step(optimizer)
-        scaler.update()
-    return model, scaler.get_scale()
 
 
 def last_scale(project):
@@ -65,6 +33,13 @@ def test_bf16_equals_autocast(project, scripted):
     assert project.metrics()[-1]["valid_loss"] == pytest.approx(FACTOR * valid.item(), rel=1e-5)
     project.run("--set", "train.precision=fp32", work="exact")
     assert (project.weights("exact")["1.weight"] - project.weights()["1.weight"]).abs().max() > 1e-4
+
+
+@pytest.mark.parametrize("precision", ["fp32", "bf16"])
+def test_a_scripted_model_s_own_autocast_blocks_act_as_in_python(project, precision):
+    save_script(mixed(project, precision), seeded(PartlyExact))
+    assert project.run().stderr == ""
+    assert_same_weights(project.weights(), mixed_loop(project, make_model=PartlyExact)[0])
 
 
 @pytest.mark.parametrize(

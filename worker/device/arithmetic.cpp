@@ -21,17 +21,28 @@ void configure_gpu_libraries(const TrainConfig& config) {
   context.setBenchmarkCuDNN(config.cudnn_autotune);
 }
 
-Autocast::Autocast(Precision precision, c10::Device device)
-    : device_type_(device.type()), is_active_(precision != Precision::fp32) {
-  if (!is_active_) return;
-  at::autocast::set_autocast_dtype(device_type_, precision == Precision::bf16 ? at::kBFloat16 : at::kHalf);
-  at::autocast::set_autocast_enabled(device_type_, true);
+Autocast::Autocast(c10::DeviceType device, c10::ScalarType type, bool is_enabled)
+    : device_type_(device),
+      outer_type_(at::autocast::get_autocast_dtype(device)),
+      was_enabled_(at::autocast::is_autocast_enabled(device)) {
+  at::autocast::set_autocast_dtype(device, type);
+  at::autocast::set_autocast_enabled(device, is_enabled);
+  at::autocast::increment_nesting();
 }
 
+// Under fp32 the type stays the default, for a model's own block that names none.
+Autocast::Autocast(Precision precision, c10::Device device)
+    : Autocast(device.type(),
+               precision == Precision::fp32   ? at::autocast::get_autocast_dtype(device.type())
+               : precision == Precision::bf16 ? at::kBFloat16
+                                              : at::kHalf,
+               precision != Precision::fp32) {}
+
 Autocast::~Autocast() {
-  if (!is_active_) return;
-  at::autocast::set_autocast_enabled(device_type_, false);
-  at::autocast::clear_cache();  // of narrowed weights, which the step is about to change
+  // The cache holds narrowed weights, which the step is about to change.
+  if (at::autocast::decrement_nesting() == 0) at::autocast::clear_cache();
+  at::autocast::set_autocast_enabled(device_type_, was_enabled_);
+  at::autocast::set_autocast_dtype(device_type_, outer_type_);
 }
 
 FlushedDenormals::FlushedDenormals() { flush_denormals(true); }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <c10/core/Device.h>
+#include <c10/core/ScalarType.h>
 
 #include "common/config/config.hpp"
 
@@ -13,6 +14,7 @@ void configure_gpu_libraries(const TrainConfig& config);
 /// While it lives, this thread's operations choose their types as under torch.autocast.
 class Autocast {
  public:
+  Autocast(c10::DeviceType device, c10::ScalarType type, bool is_enabled);
   Autocast(Precision precision, c10::Device device);
   Autocast(const Autocast&) = delete;
   Autocast& operator=(const Autocast&) = delete;
@@ -20,7 +22,8 @@ class Autocast {
 
  private:
   c10::DeviceType device_type_;
-  bool is_active_;
+  c10::ScalarType outer_type_;
+  bool was_enabled_;
 };
 
 /// While it lives, the CPU takes floats below 1e-38 for zero. Adam's moments decay to such values wherever

@@ -21,7 +21,7 @@ std::unique_ptr<Model> open_model(const Setup& setup, at::Device device) {
   if (config.is_layer_list()) return std::make_unique<LayerList>(setup.network(), device);
   const std::string file = config.plugin ? config.plugin->file : config.torchscript.value();
   if (checksum_of(file) != setup.model_checksum) throw InputError("{} has changed since the run began", file);
-  seed_generator(at::kCPU, setup.config.train.seed);
+  seed_generators(device, setup.config.train.seed);
   return config.plugin ? open_plugin_model(setup, device) : open_script_model(setup, device);
 }
 

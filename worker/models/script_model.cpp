@@ -11,6 +11,7 @@
 #include <boost/algorithm/string/trim.hpp>
 
 #include "common/text.hpp"
+#include "worker/models/script_autocast.hpp"
 
 namespace shardtrain {
 namespace {
@@ -83,6 +84,7 @@ class ScriptModel : public Model {
           "model.torchscript: expected a file from torch.jit.script(model).save(), but LibTorch says: {}",
           quote(describe_failure(error)));
     }
+    autocast_methods_ = honour_autocast(module_);
     for (const auto& [name, tensor] : module_.named_parameters()) adopt_weight(name, tensor);
     for (const auto& [prefix, owner] : module_.named_modules()) {
       for (const auto& [name, tensor] : owner.named_buffers(/*recurse=*/false)) {
@@ -159,7 +161,9 @@ class ScriptModel : public Model {
       for (const jit::Node* node = nodes.next(); node != nullptr; node = nodes.next()) {
         if (is_stuck_in_one_mode(*node))
           stuck.insert(node->kind() == c10::aten::batch_norm ? "batch_norm" : "dropout");
-        if (node->kind() == c10::prim::SetAttr) assigned.insert(node->s(c10::attr::name));
+        // The objects of `with` blocks are assigned to as well, but last only for a call.
+        if (node->kind() == c10::prim::SetAttr && node->input(0)->type()->is_module())
+          assigned.insert(node->s(c10::attr::name));
       }
     }
     assigns_attributes_ = !assigned.empty();
@@ -179,6 +183,7 @@ class ScriptModel : public Model {
   }
 
   std::vector<std::string> targets_;
+  std::vector<std::unique_ptr<jit::Function>> autocast_methods_;
   jit::Module module_;
   std::optional<bool> is_training_;
   std::vector<std::pair<jit::Module, std::string>> buffer_places_;  ///< In the order of buffers_.
