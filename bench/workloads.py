@@ -29,7 +29,12 @@ def cnn() -> nn.Sequential:
     return nn.Sequential(*block(1, 16), *block(16, 32), *head)
 
 
-def cosmoflow() -> nn.Sequential:
+def cosmoflow(side: int = 64) -> nn.Sequential:
+    """For cubes whose side is a power of two, from 16 on."""
+
+    def pool(halvings: int) -> nn.Module:
+        return nn.AvgPool3d(2 if side >> halvings > 1 else 1)
+
     def normalise(channels: int) -> nn.Module:
         return nn.BatchNorm3d(channels, eps=1e-3, momentum=0.01)
 
@@ -39,9 +44,15 @@ def cosmoflow() -> nn.Sequential:
     model = nn.Sequential(
         normalise(12),
         *[*block(12, 16), nn.AvgPool3d(2), *block(16, 32), nn.AvgPool3d(2), *block(32, 64), nn.AvgPool3d(2)],
-        *[nn.ZeroPad3d((0, 1, 0, 1, 0, 1)), *block(64, 128, stride=2), nn.AvgPool3d(2)],
-        *[*block(128, 256), nn.AvgPool3d(2), *block(256, 256), *block(256, 256)],
-        *[nn.Flatten(), nn.Dropout(0.05), nn.Linear(256, 2048), nn.Dropout(0.05), nn.ReLU()],
+        *[nn.ZeroPad3d((0, 1, 0, 1, 0, 1)), *block(64, 128, stride=2), pool(4)],
+        *[*block(128, 256), pool(5), *block(256, 256), *block(256, 256)],
+        *[
+            nn.Flatten(),
+            nn.Dropout(0.05),
+            nn.Linear(256 * max(side // 64, 1) ** 3, 2048),
+            nn.Dropout(0.05),
+            nn.ReLU(),
+        ],
         *[nn.Linear(2048, 256), nn.Dropout(0.05), nn.ReLU(), nn.Linear(256, 4)],
     )
     for layer in model:

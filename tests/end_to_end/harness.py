@@ -1,8 +1,12 @@
-"""Runs the real programs on small projects in temporary folders."""
+"""Runs the real programs on small projects in temporary folders.
+
+The GPU tests use this on hosts that have neither psutil nor PyYAML, so those are imported where they are needed.
+"""
 
 import copy
 import json
 import os
+import shutil
 import subprocess
 import sys
 import time
@@ -10,9 +14,7 @@ from pathlib import Path
 
 import h5py
 import numpy as np
-import psutil
 import pytest
-import yaml
 from safetensors.torch import load_file
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -22,7 +24,7 @@ TOOLS = Path(sys.prefix) / "envs/tools/bin"
 PATIENCE = 180  # Seconds. It only keeps a hang from stalling the suite.
 
 MPIRUN = [
-    Path(sys.executable).with_name("mpirun"),
+    shutil.which("mpirun", path=f"{BIN}:{Path(sys.executable).parent}:{os.environ['PATH']}"),
     "--allow-run-as-root",
     "--oversubscribe",
     "--bind-to",
@@ -58,6 +60,8 @@ def wait_for(condition, what):
 
 
 def is_running(process):
+    import psutil
+
     try:
         return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:
@@ -65,6 +69,8 @@ def is_running(process):
 
 
 def workers_of(orchestrator):
+    import psutil
+
     def is_worker(child):
         try:
             return "--serve" in child.cmdline()
@@ -129,8 +135,13 @@ class Project:
             self.config[section].update(values)
         return self
 
+    def config_text(self):
+        import yaml
+
+        return yaml.safe_dump(self.config, sort_keys=False)
+
     def arguments(self, arguments, work):
-        (self.folder / "config.yaml").write_text(yaml.safe_dump(self.config, sort_keys=False))
+        (self.folder / "config.yaml").write_text(self.config_text())
         return ["-c", "config.yaml", "-w", work, *map(str, arguments)]
 
     def run(self, *arguments, work="work", program="orchestrate", **options):
