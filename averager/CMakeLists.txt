@@ -8,7 +8,10 @@ add_library(shardtrain_sparse STATIC
   sparse_index.cpp sparse_lines.cpp sparse_merge.cpp sparse_recognition.cpp sparse_selection.cpp)
 target_link_libraries(shardtrain_sparse PUBLIC shardtrain_base PRIVATE ZLIB::ZLIB)
 
-add_executable(shardtrain-averager main.cpp)
-target_link_libraries(shardtrain-averager PRIVATE shardtrain_merge shardtrain_sparse)
+add_library(shardtrain_averager_command STATIC command.cpp)
+target_link_libraries(shardtrain_averager_command PUBLIC shardtrain_merge shardtrain_sparse)
 
-shardtrain_reuse_headers(shardtrain_merge shardtrain_sparse shardtrain-averager)
+add_executable(shardtrain-averager main.cpp)
+target_link_libraries(shardtrain-averager PRIVATE shardtrain_averager_command)
+
+shardtrain_reuse_headers(shardtrain_merge shardtrain_sparse shardtrain_averager_command shardtrain-averager)

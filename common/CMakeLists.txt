@@ -27,7 +27,8 @@ target_link_libraries(shardtrain_common
   PUBLIC shardtrain_base yaml-cpp::yaml-cpp PRIVATE ${CMAKE_DL_LIBS})
 shardtrain_reuse_headers(shardtrain_common)
 
-add_library(shardtrain_process STATIC process.cpp)
+add_library(shardtrain_process STATIC child_process.cpp process.cpp)
+set_target_properties(shardtrain_process PROPERTIES UNITY_BUILD OFF) # the simulator replaces child_process.cpp
 target_link_libraries(shardtrain_process PUBLIC shardtrain_common PRIVATE Boost::process)
 # Many clusters run kernels from before pidfd_open.
 target_compile_definitions(shardtrain_process PRIVATE BOOST_PROCESS_V2_DISABLE_PIDFD_OPEN)

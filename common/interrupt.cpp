@@ -8,7 +8,6 @@
 namespace shardtrain {
 namespace {
 
-std::atomic<int> received_signal{0};
 std::atomic<bool> received_warning{false};
 std::atomic<bool> is_warning_new{false};
 

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <atomic>
+
 #include "common/clock.hpp"
 
 namespace shardtrain {
@@ -8,6 +10,9 @@ namespace shardtrain {
 struct Interrupted {
   int signal;
 };
+
+/// The signal that has interrupted this process, or 0.
+inline std::atomic<int> received_signal{0};
 
 /// From now on SIGINT, SIGTERM and SIGHUP are noted, for throw_if_interrupted, instead of ending the process.
 void catch_interrupts();

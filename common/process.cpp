@@ -1,68 +1,18 @@
 #include "common/process.hpp"
 
-#include <fcntl.h>
 #include <sys/mman.h>
-#include <sys/prctl.h>
-#include <sys/wait.h>
+#include <unistd.h>
 
 #include <boost/algorithm/string/replace.hpp>
 #include <boost/algorithm/string/trim.hpp>
-#include <boost/asio/io_context.hpp>
-#include <boost/process/v2/environment.hpp>
-#include <boost/process/v2/posix/vfork_launcher.hpp>
-#include <boost/process/v2/process.hpp>
-#include <boost/process/v2/start_dir.hpp>
-#include <boost/process/v2/stdio.hpp>
-#include <csignal>
 #include <cstring>
+#include <format>
 #include <thread>
 
-#include "common/error.hpp"
 #include "common/interrupt.hpp"
 
 namespace shardtrain {
 namespace {
-
-namespace bp = boost::process::v2;
-
-/// Runs in the child before its program, and so in the parent's memory.
-struct TiedToParent {
-  int orphan_signal;
-  pid_t parent = ::getpid();
-
-  boost::system::error_code on_exec_setup(bp::posix::default_launcher& /*launcher*/,
-                                          const bp::filesystem::path& /*program*/,
-                                          const char* const*& /*arguments*/) const {
-    ::setpgid(0, 0);
-    ::prctl(PR_SET_PDEATHSIG, orphan_signal);
-    if (::getppid() != parent) ::_exit(1);  // it died before the line above
-    (void)std::signal(SIGPIPE, SIG_DFL);
-    return {};
-  }
-};
-
-bp::process launch(const Command& command, int input, int output, int errors) {
-  static boost::asio::io_context context;  // never run: all waiting is synchronous
-  const std::string& name = command.words.front();
-  const bp::filesystem::path program =
-      name.find('/') == std::string::npos ? bp::environment::find_executable(name) : name;
-  if (program.empty()) throw InputError("cannot run {}: it is not on PATH", name);
-  std::vector<std::string> variables;
-  for (const auto& variable : bp::environment::current()) {
-    if (command.hides_variable == nullptr || !command.hides_variable(variable.key().string()))
-      variables.push_back(variable.string());
-  }
-  try {
-    // Copying the page tables, as fork does, would add milliseconds to every round.
-    return bp::posix::vfork_launcher()(
-        context, program, std::vector(command.words.begin() + 1, command.words.end()),
-        bp::process_stdio{.in = input, .out = output, .err = errors},
-        bp::process_start_dir(command.directory.string()), bp::process_environment(variables),
-        TiedToParent{command.orphan_signal});
-  } catch (const boost::system::system_error& error) {
-    throw Error("cannot run {}: {}", name, error.code().message());
-  }
-}
 
 /// Unlike a pipe, it never makes either side wait.
 Descriptor file_in_memory(std::string_view text) {
@@ -82,55 +32,6 @@ std::string contents(const Descriptor& file) {
 std::string ExitStatus::describe() const {
   if (signal == 0) return std::format("exited with status {}", code);
   return std::format("was killed by signal {} ({})", signal, ::strsignal(signal));
-}
-
-struct ChildProcess::State {
-  bp::process process;
-  int stop_signal;
-  std::optional<ExitStatus> status;
-  std::optional<Stopwatch> since_stop;
-
-  [[nodiscard]] bool is_overdue() const { return since_stop && since_stop->seconds() >= 5; }
-};
-
-ChildProcess::ChildProcess(const Command& command, int input, int output, int errors)
-    : state_(std::make_unique<State>(launch(command, input, output, errors), command.stop_signal)) {}
-
-ChildProcess::ChildProcess(ChildProcess&&) noexcept = default;
-
-ChildProcess::~ChildProcess() {
-  if (!state_ || state_->status) return;
-  boost::system::error_code ignored;
-  kill();
-  while (state_->process.running(ignored) && !state_->is_overdue()) {
-    std::this_thread::sleep_for(std::chrono::milliseconds(1));
-  }
-  ::kill(-pid(), SIGKILL);
-  state_->process.wait(ignored);
-}
-
-int ChildProcess::pid() const { return state_->process.id(); }
-
-std::optional<ExitStatus> ChildProcess::poll() {
-  if (!state_->status && state_->is_overdue()) ::kill(-pid(), SIGKILL);
-  if (state_->status || state_->process.running()) return state_->status;
-  return wait();
-}
-
-ExitStatus ChildProcess::wait() {
-  if (state_->status) return *state_->status;
-  state_->process.wait();
-  ::kill(-pid(), SIGKILL);  // whatever it started and left behind
-  const int native = state_->process.native_exit_code();
-  return state_->status.emplace(WIFEXITED(native) ? WEXITSTATUS(native) : 0,
-                                WIFSIGNALED(native) ? WTERMSIG(native) : 0);
-}
-
-void ChildProcess::kill() {
-  if (state_->status || state_->since_stop) return;
-  state_->since_stop.emplace();
-  ::kill(-pid(), state_->stop_signal);
-  ::kill(-pid(), SIGCONT);  // a stopped process handles no signal
 }
 
 std::string CommandOutcome::words() const {

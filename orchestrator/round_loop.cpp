@@ -45,12 +45,38 @@ void train_on_one_pool(Run& run, Console& console, bool has_successor) {
   }
 }
 
-}  // namespace
-
 void train(Run& run, Console& console, bool has_successor) {
   run.chronicle().note_start();
   train_on_one_pool(run, console, has_successor);
   while (!run.is_finished()) train_on_one_pool(run, console, has_successor);
+}
+
+/// Cancels the jobs of a killed orchestrator that this one will not adopt.
+void cancel_leftover_workers(const WorkDir& work, Console& console) {
+  if (!work.has_array_scripts()) return;
+  try {
+    if (const auto queue = RunQueue::recorded_in(work))
+      queue->cancel_all([](const QueueEntry& entry) { return entry.index > 0; });
+    work.remove_worker_scripts();
+  } catch (const Error& error) {
+    console.warn(std::format("an earlier start may have left jobs in the queue: {}", error.what()));
+  }
+}
+
+}  // namespace
+
+void carry_out(Run& run, const std::string& output, bool has_successor) {
+  Console console(run);
+  console.tell_start();
+  if (!run.has_work() || !run.setup().config.launch.is_batch()) cancel_leftover_workers(run.work(), console);
+  try {
+    if (run.has_work()) train(run, console, has_successor);
+  } catch (const std::exception& error) {
+    run.record_failure(error);
+    throw;
+  }
+  run.export_model_to(output);
+  console.tell_outcome();
 }
 
 }  // namespace shardtrain

@@ -1,12 +1,12 @@
 #pragma once
 
 #include "common/run/run.hpp"
-#include "orchestrator/console.hpp"
 
 namespace shardtrain {
 
-/// Trains `run` to its last epoch on a pool of workers. With `has_successor`, an interrupt leaves the
-/// workers' jobs for the next orchestrator.
-void train(Run& run, Console& console, bool has_successor);
+/// Trains `run` to its end on a pool of workers, telling the user as it goes, and copies the model to
+/// `output` unless that is empty. With `has_successor`, an interrupt leaves the workers' jobs for the next
+/// orchestrator.
+void carry_out(Run& run, const std::string& output, bool has_successor);
 
 }  // namespace shardtrain

@@ -29,8 +29,6 @@ struct RunRequest {
 
 /// Nothing after --help or --version.
 std::optional<RunRequest> read_run_request(const Arguments& arguments, std::string_view usage);
-/// Trains `run` to its end, telling the user as it goes.
-void carry_out(Run& run, const std::string& output, bool has_successor);
 /// Prints what the run will need, and how its jobs would be started.
 void print_dry_run(const RunRequest& request, bool with_orchestrator_job);
 

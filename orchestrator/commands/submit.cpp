@@ -8,6 +8,7 @@
 #include "common/text.hpp"
 #include "orchestrator/commands/commands.hpp"
 #include "orchestrator/launch/run_queue.hpp"
+#include "orchestrator/round_loop.hpp"
 
 // The orchestrator as a batch job. Each such job first queues its successor, to start when it ends. That
 // outlasts a time limit, preemption and a lost node alike, none of which need give any warning.

@@ -6,7 +6,6 @@
 #include "loader/survey.hpp"
 #include "orchestrator/commands/commands.hpp"
 #include "orchestrator/launch/child_launcher.hpp"
-#include "orchestrator/launch/run_queue.hpp"
 #include "orchestrator/round_loop.hpp"
 
 namespace shardtrain {
@@ -28,18 +27,6 @@ Example: eight shards for ten epochs as Slurm jobs, merged every 50 batches
   orchestrate -c config.yaml -s 8 -e 10 --launcher slurm --set merge.every=50
 )";
 
-/// Those of a killed orchestrator, which this one will not adopt.
-void cancel_leftover_workers(const WorkDir& work, Console& console) {
-  if (!work.has_array_scripts()) return;
-  try {
-    if (const auto queue = RunQueue::recorded_in(work))
-      queue->cancel_all([](const QueueEntry& entry) { return entry.index > 0; });
-    work.remove_worker_scripts();
-  } catch (const Error& error) {
-    console.warn(std::format("an earlier start may have left jobs in the queue: {}", error.what()));
-  }
-}
-
 }  // namespace
 
 std::optional<RunRequest> read_run_request(const Arguments& arguments, std::string_view usage) {
@@ -56,20 +43,6 @@ std::optional<RunRequest> read_run_request(const Arguments& arguments, std::stri
   const Setup setup = given.prepare(survey(file));
   for (const std::string& advice : advice_on(file, setup)) print_warning(advice);
   return RunRequest{setup, given.directory(), given.output, given.starts_anew(), is_dry_run};
-}
-
-void carry_out(Run& run, const std::string& output, bool has_successor) {
-  Console console(run);
-  console.tell_start();
-  if (!run.has_work() || !run.setup().config.launch.is_batch()) cancel_leftover_workers(run.work(), console);
-  try {
-    if (run.has_work()) train(run, console, has_successor);
-  } catch (const std::exception& error) {
-    run.record_failure(error);
-    throw;
-  }
-  run.export_model_to(output);
-  console.tell_outcome();
 }
 
 void train_command(const Arguments& arguments) {

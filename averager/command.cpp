@@ -1,0 +1,165 @@
+#include "averager/command.hpp"
+
+#include <boost/algorithm/string/classification.hpp>
+#include <boost/algorithm/string/split.hpp>
+#include <boost/lexical_cast/try_lexical_convert.hpp>
+#include <boost/program_options/value_semantic.hpp>
+#include <cmath>
+#include <iostream>
+
+#include "averager/merge_files.hpp"
+#include "averager/sparse_merge.hpp"
+#include "averager/sparse_recognition.hpp"
+#include "common/error.hpp"
+#include "common/terminal.hpp"
+#include "common/text.hpp"
+
+namespace shardtrain {
+namespace {
+
+constexpr std::string_view usage =
+    R"(Merges safetensors files: their weighted mean, then an optional outer step with momentum.
+Or merges dtrain's sparse text weights, plain or gzipped: the mean of each feature that --select keeps.
+
+Usage: shardtrain-averager -o OUT [--samples 3,1] [--start FILE --outer-state FILE --momentum M] IN...
+       shardtrain-averager -o OUT --select "l2 select_k 100000" [--shards N] IN...
+
+Example: the mean of two models, of which the first saw three times the data
+  shardtrain-averager -o mean.safetensors --samples 3,1 a.safetensors b.safetensors
+)";
+
+std::vector<int64_t> parse_samples(const std::string& list, std::size_t inputs) {
+  std::vector<int64_t> samples(inputs, 1);
+  if (list.empty()) return samples;
+  std::vector<std::string> words;
+  boost::split(words, list, boost::is_any_of(","));
+  if (words.size() != inputs)
+    throw InputError("--samples: expected {} numbers, one per input; found {}", inputs, words.size());
+  for (std::size_t i = 0; i < inputs; ++i) {
+    if (!boost::conversion::try_lexical_convert(words[i], samples[i]) || samples[i] < 0) {
+      throw InputError("--samples: expected whole numbers of at least 0, found {}", quote(words[i]));
+    }
+  }
+  return samples;
+}
+
+std::optional<double> parse_momentum(const std::string& word) {
+  double momentum = 0;
+  if (word == "auto") return std::nullopt;
+  if (boost::conversion::try_lexical_convert(word, momentum) && momentum >= 0 && momentum < 1)
+    return momentum;
+  throw InputError("--momentum: expected 'auto' or a number of at least 0 and below 1, found {}",
+                   quote(word));
+}
+
+void check_output(const fs::path& path) {
+  if (fs::is_directory(path) || !fs::is_directory(fs::absolute(path).parent_path()))
+    throw InputError("cannot write {}: expected a file name in an existing directory", path.string());
+}
+
+void check(const MergeRequest& request) {
+  if (!std::isfinite(request.outer.lr) || request.outer.lr <= 0) {
+    throw InputError("--lr: expected a number above 0, found {}", request.outer.lr);
+  }
+  if (request.shards < 1) throw InputError("--shards: expected at least 1, found {}", request.shards);
+  if (request.outer.momentum != 0.0 && request.outer_state_out.empty()) {
+    throw InputError("--momentum needs --outer-state, the file that carries it from one merge to the next");
+  }
+  if (request.start.empty() && (request.outer.lr != 1 || !request.outer_state_out.empty())) {
+    throw InputError("an outer step needs --start, the weights that the inputs were trained from");
+  }
+  if (!request.outer_state_out.empty()) check_output(request.outer_state_out);
+  const auto is_same = [](const fs::path& a, const fs::path& b) {
+    return !a.empty() && !b.empty() &&
+           fs::weakly_canonical(fs::absolute(a)) == fs::weakly_canonical(fs::absolute(b));
+  };
+  std::vector<std::string> weights = request.inputs;
+  weights.insert(weights.end(), {request.output, request.start});
+  for (const std::string& file : weights) {
+    if (is_same(file, request.outer_state_out) || is_same(file, request.outer_state_in)) {
+      throw InputError("{} cannot be both weights and the outer state", file);
+    }
+  }
+}
+
+void average_sparse(const MergeRequest& request, const Selection& selection, const po::variables_map& given) {
+  for (const auto& [name, value] : given) {
+    if (!value.defaulted() && name != "output" && name != "select" && name != "shards" && name != "quiet")
+      throw InputError("--{} is for safetensors files, but {} is text", name, request.inputs.front());
+  }
+  if (request.shards < std::ssize(request.inputs)) {
+    throw InputError("--shards: expected at least {}, the number of inputs; found {}", request.inputs.size(),
+                     request.shards);
+  }
+  const SparseSummary summary =
+      merge_sparse({request.inputs.begin(), request.inputs.end()}, request.shards, selection, request.output);
+  print_line(std::format("wrote {}: {} of {} from {}, by {}", request.output, with_commas(summary.kept),
+                         counted(summary.features, "feature"), counted(request.shards, "shard"),
+                         selection.describe()));
+}
+
+}  // namespace
+
+void averager_command(const Arguments& arguments) {
+  MergeRequest request;
+  std::string samples;
+  std::string momentum;
+  std::string outer_state;
+  std::string selection = Selection::usual;
+  bool drops_optimizer_state = false;
+  bool as_json = false;
+  po::options_description options("Options", 110);
+  // clang-format off
+  options.add_options()
+      ("output,o", po::value(&request.output)->value_name("FILE"), "the merged file")
+      ("samples", po::value(&samples)->value_name("N,N,..."), "each input's weight (default: equal)")
+      ("start", po::value(&request.start)->value_name("FILE"), "the weights that the inputs were trained from")
+      ("outer-state", po::value(&outer_state)->value_name("FILE"), "carries momentum: read if it exists, then replaced")
+      ("outer-state-out", po::value(&request.outer_state_out)->value_name("FILE"),
+       "write the new outer state here, and leave the old one")
+      ("momentum", po::value(&momentum)->value_name("M"), "a number or auto (default: auto with an outer state, else 0)")
+      ("lr", po::value(&request.outer.lr)->value_name("RATE"), "the outer step's rate (default: 1)")
+      ("shards", po::value(&request.shards)->value_name("N"),
+       "bounds auto momentum, or divides text weights (default: the number of inputs)")
+      ("select", po::value(&selection)->value_name("RULE"),
+       "for text: 'NORM select_k K' or 'NORM cut THRESHOLD', where NORM is l0, l1, l2, linfty, mean or median "
+       "(default: l2 select_k 100000)")
+      ("buffer", po::value(&request.buffer_patterns)->value_name("GLOB"),
+       "tensors that get the mean but no outer step; may be repeated")
+      ("drop-optimizer-state", po::bool_switch(&drops_optimizer_state), "leave out tensors named optimizer/...")
+      ("json", po::bool_switch(&as_json), "print the summary as JSON, with how far the inputs lie apart");
+  // clang-format on
+  add_quiet_option(options);
+  const auto given = parse_arguments(arguments, usage, options, &request.inputs);
+  if (!given) return;
+
+  if (request.output.empty())
+    throw InputError("expected an output file, as in -o mean.safetensors (see --help)");
+  if (request.inputs.empty()) throw InputError("expected at least one input file (see --help)");
+  check_output(request.output);
+  if (!given->contains("shards")) request.shards = static_cast<int>(request.inputs.size());
+  if (are_sparse_text(request.inputs, given->contains("select")))
+    return average_sparse(request, Selection::parse(selection, "--select"), *given);
+  if (given->contains("select"))
+    throw InputError("--select is for text weights, but the inputs are safetensors");
+
+  request.samples = parse_samples(samples, request.inputs.size());
+  request.keeps_optimizer_state = !drops_optimizer_state;
+  // Only a state that is updated in place may be missing: a mistyped name must not silently reset momentum.
+  if (!request.outer_state_out.empty() || fs::exists(outer_state)) request.outer_state_in = outer_state;
+  if (request.outer_state_out.empty()) request.outer_state_out = outer_state;
+  if (momentum.empty()) momentum = request.outer_state_out.empty() ? "0" : "auto";
+  request.outer.momentum = parse_momentum(momentum);
+  check(request);
+
+  const MergeSummary summary = merge_files(request);
+  if (as_json) {
+    std::cout << Json(summary) << "\n";
+    return;
+  }
+  print_line(std::format("wrote {}: {} with {} from {}, momentum {:.4g}", request.output,
+                         counted(summary.tensors, "tensor"), counted(summary.values, "value"),
+                         counted(std::ssize(request.inputs), "input"), summary.momentum));
+}
+
+}  // namespace shardtrain

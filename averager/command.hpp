@@ -1,0 +1,10 @@
+#pragma once
+
+#include "common/program.hpp"
+
+namespace shardtrain {
+
+/// Does what `shardtrain-averager` does with these arguments.
+void averager_command(const Arguments& arguments);
+
+}  // namespace shardtrain
