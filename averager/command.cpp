@@ -10,6 +10,7 @@
 #include "averager/merge_files.hpp"
 #include "averager/sparse_merge.hpp"
 #include "averager/sparse_recognition.hpp"
+#include "common/clock.hpp"
 #include "common/error.hpp"
 #include "common/terminal.hpp"
 #include "common/text.hpp"
@@ -108,6 +109,7 @@ void averager_command(const Arguments& arguments) {
   std::string selection = Selection::usual;
   bool drops_optimizer_state = false;
   bool as_json = false;
+  bool shows_progress = false;
   po::options_description options("Options", 110);
   // clang-format off
   options.add_options()
@@ -127,7 +129,8 @@ void averager_command(const Arguments& arguments) {
       ("buffer", po::value(&request.buffer_patterns)->value_name("GLOB"),
        "tensors that get the mean but no outer step; may be repeated")
       ("drop-optimizer-state", po::bool_switch(&drops_optimizer_state), "leave out tensors named optimizer/...")
-      ("json", po::bool_switch(&as_json), "print the summary as JSON, with how far the inputs lie apart");
+      ("json", po::bool_switch(&as_json), "print the summary as JSON, with how far the inputs lie apart")
+      ("progress", po::bool_switch(&shows_progress), "print an empty line twice a second while the merge advances");
   // clang-format on
   add_quiet_option(options);
   const auto given = parse_arguments(arguments, usage, options, &request.inputs);
@@ -152,7 +155,9 @@ void averager_command(const Arguments& arguments) {
   request.outer.momentum = parse_momentum(momentum);
   check(request);
 
-  const MergeSummary summary = merge_files(request);
+  const MergeSummary summary = merge_files(request, /*base=*/{}, [&, since_line = Stopwatch()]() mutable {
+    if (shows_progress && since_line.lap(0.5)) std::cout << '\n' << std::flush;
+  });
   if (as_json) {
     std::cout << Json(summary) << "\n";
     return;

@@ -40,11 +40,18 @@ void write_all(const Descriptor& file, std::span<const std::byte> bytes, const f
   }
 }
 
-InputFile::InputFile(fs::path path) : path_(std::move(path)), descriptor_(open_file(path_, O_RDONLY)) {}
+void refuse_pipe(const fs::path& path) {
+  if (std::error_code unknown; fs::is_fifo(path, unknown))
+    throw InputError("{} is a pipe; expected a file that can be read more than once", path.string());
+}
+
+InputFile::InputFile(fs::path path)
+    : path_(std::move(path)), descriptor_(open_file(path_, O_RDONLY | O_NONBLOCK)) {}
 
 std::int64_t InputFile::size() const {
   struct stat status{};
   if (::fstat(descriptor_.number(), &status) != 0) throw_file_error("read", path_);
+  if (S_ISFIFO(status.st_mode)) refuse_pipe(path_);
   return status.st_size;
 }
 

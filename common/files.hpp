@@ -41,6 +41,10 @@ Descriptor open_file(const fs::path& path, int flags);
 /// `path` is for the message.
 void write_all(const Descriptor& file, std::span<const std::byte> bytes, const fs::path& path);
 
+/// Throws an InputError for a named pipe, which a library that opens it would wait on for ever.
+void refuse_pipe(const fs::path& path);
+
+/// A file that is read at any offset, and so is no pipe.
 class InputFile {
  public:
   explicit InputFile(fs::path path);

@@ -5,14 +5,15 @@
 #include <boost/algorithm/string/case_conv.hpp>
 
 #include "common/error.hpp"
+#include "common/files.hpp"
 #include "shardtrain/plugin.hpp"
 
 namespace shardtrain {
 
 PluginLibrary::PluginLibrary(std::string path, std::string kind)
-    : path_(std::move(path)),
-      kind_(std::move(kind)),
-      handle_(::dlopen(path_.c_str(), RTLD_NOW | RTLD_LOCAL)) {
+    : path_(std::move(path)), kind_(std::move(kind)) {
+  refuse_pipe(path_);
+  handle_ = ::dlopen(path_.c_str(), RTLD_NOW | RTLD_LOCAL);
   if (handle_ == nullptr) throw InputError("cannot load the {} plugin: {}", kind_, ::dlerror());
   if (const int found = function<int()>("_version")(); found != plugin::version) {
     throw InputError("{} was built for plugin version {}, and this shardtrain takes version {}; rebuild it",

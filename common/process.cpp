@@ -1,6 +1,7 @@
 #include "common/process.hpp"
 
 #include <sys/mman.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <boost/algorithm/string/replace.hpp>
@@ -46,10 +47,14 @@ RunningCommand::RunningCommand(const Command& command, Seconds timeout)
     : output_(file_in_memory("")),
       errors_(file_in_memory("")),
       child_(command, file_in_memory(command.input).number(), output_.number(), errors_.number()),
-      timeout_(timeout) {}
+      timeout_(timeout),
+      prints_progress_(command.prints_progress) {}
 
 std::optional<CommandOutcome> RunningCommand::poll() {
-  const bool timed_out = !child_.poll() && age_.seconds() >= timeout_.count();
+  if (struct stat output{}; prints_progress_ && ::fstat(output_.number(), &output) == 0) {
+    if (std::exchange(printed_bytes_, output.st_size) != output.st_size) since_progress_.restart();
+  }
+  const bool timed_out = !child_.poll() && since_progress_.seconds() >= timeout_.count();
   if (timed_out) child_.kill();
   if (!timed_out && !child_.poll()) return std::nullopt;
   return CommandOutcome{child_.wait(), timed_out, contents(output_), contents(errors_)};
@@ -65,8 +70,8 @@ CommandOutcome RunningCommand::finish(bool heeds_interrupts) {
 
 std::string RunningCommand::errors_so_far() const { return contents(errors_); }
 
-CommandOutcome run_command(const Command& command) {
-  return RunningCommand(command, Seconds::max()).finish(/*heeds_interrupts=*/true);
+CommandOutcome run_command(const Command& command, Seconds timeout) {
+  return RunningCommand(command, timeout).finish(/*heeds_interrupts=*/true);
 }
 
 }  // namespace shardtrain

@@ -17,8 +17,9 @@ struct Command {
   std::string input;
   /// Says which of this process's variables the command does not get.
   bool (*hides_variable)(std::string_view name) = nullptr;
-  int stop_signal = SIGKILL;    ///< Ends it early. SIGKILL follows if it takes more than 5 s.
-  int orphan_signal = SIGKILL;  ///< Ends it when this process dies.
+  int stop_signal = SIGKILL;     ///< Ends it early. SIGKILL follows if it takes more than 5 s.
+  int orphan_signal = SIGKILL;   ///< Ends it when this process dies.
+  bool prints_progress = false;  ///< Its time-out starts anew whenever it writes to standard output.
 };
 
 struct ExitStatus {
@@ -80,9 +81,13 @@ class RunningCommand {
   ChildProcess child_;
   Seconds timeout_;
   Stopwatch age_;
+  bool prints_progress_;
+  std::int64_t printed_bytes_ = 0;
+  Stopwatch since_progress_;
 };
 
-/// Runs a command to its end. If this process is interrupted, kills it and throws Interrupted.
-CommandOutcome run_command(const Command& command);
+/// Runs a command to its end or its time-out. If this process is interrupted, kills it and throws
+/// Interrupted.
+CommandOutcome run_command(const Command& command, Seconds timeout = Seconds::max());
 
 }  // namespace shardtrain

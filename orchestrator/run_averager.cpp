@@ -7,8 +7,10 @@
 
 namespace shardtrain {
 
-MergeSummary run_averager(const WorkDir& work, const MergeRequest& request) {
-  Command command{{sibling_program("shardtrain-averager")}, work.root()};
+MergeSummary run_averager(const WorkDir& work, const MergeRequest& request, double timeout,
+                          const std::function<void(const std::string&)>& warn) {
+  Command command{
+      .words = {sibling_program("shardtrain-averager")}, .directory = work.root(), .prints_progress = true};
   const auto add = [&](const std::string& flag, const std::string& value) {
     if (!value.empty()) command.words.insert(command.words.end(), {flag, value});
   };
@@ -23,16 +25,21 @@ MergeSummary run_averager(const WorkDir& work, const MergeRequest& request) {
   add("--momentum", request.outer.momentum ? std::format("{}", *request.outer.momentum) : "auto");
   add("--outer-state", request.outer_state_in);
   add("--outer-state-out", request.outer_state_out);
-  command.words.emplace_back("--json");
+  command.words.insert(command.words.end(), {"--json", "--progress"});
   if (!request.keeps_optimizer_state) command.words.emplace_back("--drop-optimizer-state");
   command.words.insert(command.words.end(), request.inputs.begin(), request.inputs.end());
 
-  constexpr int most_kills = 10;
-  CommandOutcome outcome = run_command(command);
-  for (int kills = 1; outcome.status.signal != 0 && kills < most_kills; ++kills)
-    outcome = run_command(command);
-  if (!outcome.is_success()) throw Error("the merge in {} failed: {}", work.root().string(), outcome.words());
-  return Json::parse(outcome.output);
+  constexpr int most_attempts = 10;
+  const std::string hang =
+      "the averager has shown no progress for launch.worker_timeout, " + describe_seconds(timeout);
+  for (int attempt = 1;; ++attempt) {
+    const CommandOutcome outcome = run_command(command, Seconds(timeout));
+    if (outcome.is_success()) return Json::parse(outcome.output);
+    if ((outcome.status.signal == 0 && !outcome.timed_out) || attempt == most_attempts)
+      throw Error("the merge in {} failed: {}", work.root().string(),
+                  outcome.timed_out ? hang : outcome.words());
+    if (outcome.timed_out) warn(hang + "; merging again");
+  }
 }
 
 }  // namespace shardtrain

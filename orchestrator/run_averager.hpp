@@ -5,7 +5,9 @@
 
 namespace shardtrain {
 
-/// Has shardtrain-averager carry out a request whose paths are relative to `work`.
-MergeSummary run_averager(const WorkDir& work, const MergeRequest& request);
+/// Has shardtrain-averager carry out a request whose paths are relative to `work`. An averager that is
+/// killed, or makes no progress for `timeout` seconds, is replaced. `warn` is told of one that has hung.
+MergeSummary run_averager(const WorkDir& work, const MergeRequest& request, double timeout,
+                          const std::function<void(const std::string&)>& warn);
 
 }  // namespace shardtrain

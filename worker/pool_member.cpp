@@ -47,8 +47,8 @@ class PoolMember {
         name_(job + "-" + unique_token()),
         job_age_at_start_(job_age),
         orders_(work.orders(name_)),
-        budget_(terms.time_limit, terms.warning_lead),
         reports_(work.reports()),
+        budget_(terms.time_limit, terms.warning_lead),
         report_{.job = job, .host = node_name()},
         watch_(2 * terms.heartbeat) {
     make_directory(work.orders(name_));
@@ -183,17 +183,26 @@ class PoolMember {
     return ask(job_age());
   }
 
-  /// A report that cannot be written now goes out with the next heartbeat.
+  /// A report that cannot be written now goes out with the next heartbeat. The write is outside the mutex, so
+  /// that one thread's stall does not hold up the other.
   void post(const std::function<void(Report&)>& change, bool is_urgent = true) {
-    const std::scoped_lock lock(mutex_);
+    std::unique_lock lock(mutex_);
     change(report_);
     report_.samples_done = samples_done_;
     report_.activity = activity_count;
     report_.seconds_left = budget_.seconds_left(job_age());
+    const Json report = report_;
+    const int64_t serial = ++serial_;
+    lock.unlock();
     try {
-      reports_.post(name_, ++serial_, report_);
+      reports_.write(name_, serial, report);
+      lock.lock();
+      const int64_t outdated =
+          std::min(serial, std::exchange(written_serial_, std::max(serial, written_serial_)));
+      lock.unlock();
+      if (outdated > 0) reports_.erase(name_, outdated);
     } catch (const std::system_error& error) {
-      if (serial_ == 1) throw;
+      if (serial == 1) throw;
       log(error.what());
     }
     if (is_urgent && terms_.has_doorbell) ring_doorbell(STDIN_FILENO);
@@ -223,6 +232,7 @@ class PoolMember {
   double job_age_at_start_;
   Stopwatch since_start_;
   Noticeboard orders_;
+  Noticeboard reports_;
   std::atomic<int64_t> samples_done_ = 0;
   int64_t current_order_ = 0;
   std::atomic<int64_t> latest_order_ = 0;
@@ -231,9 +241,9 @@ class PoolMember {
 
   std::mutex mutex_;  ///< For this group.
   TimeBudget budget_;
-  Noticeboard reports_;
   Report report_;
   int64_t serial_ = 0;
+  int64_t written_serial_ = 0;
 
   // For the heartbeat's thread alone.
   WatchClock watch_;

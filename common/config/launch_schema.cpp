@@ -50,6 +50,18 @@ Rule duration() {
           text_with_unit};
 }
 
+/// A shorter time-out would end what is healthy: `why` says what has to fit within it.
+Rule timeout(int least_seconds, const char* why) {
+  Rule rule = duration();
+  rule.match = [=, any_duration = rule.match](const ConfigNode& node) {
+    const Match seconds = any_duration(node);
+    if (seconds && *seconds < least_seconds)
+      node.fail("expected at least {}s, {}; found {}", least_seconds, why, quote(node.text));
+    return seconds;
+  };
+  return rule;
+}
+
 /// These go into directives, for which no scheduler has reliable quoting.
 Rule site_name() {
   return {"a name of letters, digits and _ . , : @ / + -",
@@ -169,11 +181,11 @@ Rule launch_section() {
       {"mpi_command", shell_code()},
       {"save_interval", duration()},
       {"poll_interval", duration()},
-      {"command_timeout", duration()},
+      {"command_timeout", timeout(1, "for a command to start and answer")},
       {"file_grace", duration()},
-      {"startup_timeout", duration()},
-      {"worker_timeout", duration()},
-      {"orphan_timeout", duration()},
+      {"startup_timeout", timeout(1, "for a worker to start")},
+      {"worker_timeout", timeout(2, "the time that an idle worker may take to see an order")},
+      {"orphan_timeout", timeout(5, "to cover two of the orchestrator's heartbeats")},
       {"script_as_argument", boolean()},
       {"sge", mapping({{"gpu", site_name()},
                        {"memory", site_name()},

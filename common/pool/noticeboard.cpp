@@ -9,9 +9,18 @@ fs::path Noticeboard::path_of(const std::string& author, int64_t serial) const {
 }
 
 void Noticeboard::post(const std::string& author, int64_t serial, const Json& content) {
-  write_json(path_of(author, serial), content, Durability::cached);
+  write(author, serial, content);
   remove(author);
   serials_[author] = serial;
+}
+
+void Noticeboard::write(const std::string& author, int64_t serial, const Json& content) const {
+  write_json(path_of(author, serial), content, Durability::cached);
+}
+
+void Noticeboard::erase(const std::string& author, int64_t serial) const {
+  std::error_code already_gone;
+  fs::remove(path_of(author, serial), already_gone);
 }
 
 std::map<std::string, int64_t> Noticeboard::serials() const {
@@ -39,8 +48,7 @@ std::vector<Noticeboard::Notice> Noticeboard::news() {
 }
 
 void Noticeboard::remove(const std::string& author) {
-  std::error_code already_gone;
-  if (const auto entry = serials_.extract(author)) fs::remove(path_of(author, entry.mapped()), already_gone);
+  if (const auto entry = serials_.extract(author)) erase(author, entry.mapped());
 }
 
 }  // namespace shardtrain

@@ -21,6 +21,9 @@ class Noticeboard {
 
   /// Replaces the author's notice. `serial` must be above that of the author's notices so far.
   void post(const std::string& author, int64_t serial, const Json& content);
+  /// These two are the steps of post(), for an author with several threads. Any thread may call them.
+  void write(const std::string& author, int64_t serial, const Json& content) const;
+  void erase(const std::string& author, int64_t serial) const;
   /// Of each author's current notice. Any thread may ask.
   [[nodiscard]] std::map<std::string, int64_t> serials() const;
   /// The notices that have appeared since the last call.

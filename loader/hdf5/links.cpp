@@ -38,7 +38,7 @@ class LinkAccess {
   static herr_t check_target(const char* parent, const char* /*group*/, const char* target,
                              const char* /*object*/, unsigned* /*flags*/, hid_t access, void* fault) {
     try {
-      find_linked_file(parent, target);
+      refuse_pipe(find_linked_file(parent, target));
       ask_for_plain_reads(access);
       return 0;
     } catch (const std::exception& error) {
@@ -73,6 +73,7 @@ std::string describe_link(hid_t file, const std::string& name) {
 }  // namespace
 
 Hdf5Id open_hdf5(const std::string& path) {
+  refuse_pipe(path);
   register_lzf();
   ErrorTrap trap;
   const Hdf5Id access(H5Pcreate(H5P_FILE_ACCESS));

@@ -19,8 +19,7 @@ Membership terms_of(const LaunchConfig& launch) {
                    .needs_gpu = !launch.is_local() && launch.device == "cuda" && !launch.runs_command,
                    .heartbeat = std::min({heartbeat, launch.worker_timeout / 4, launch.orphan_timeout / 4}),
                    .file_grace = launch.file_grace,
-                   // The orchestrator's own heartbeat must fit in a few times.
-                   .orphan_timeout = std::max(launch.orphan_timeout, 5.0),
+                   .orphan_timeout = launch.orphan_timeout,
                    .rank_timeout = launch.worker_timeout,
                    .save_interval = launch.seconds_between_saves(),
                    .warning_lead = launch.warn_signal ? launch.warn_signal->seconds : 0};

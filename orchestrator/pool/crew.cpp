@@ -253,6 +253,7 @@ void Crew::dismiss(Job& job) {
     send(job, {});
     launcher_->expect_end(job.status.job, /*is_explained=*/true);
   } else {
+    job.is_cancelled = true;
     launcher_->cancel(job.status.job);
   }
 }

@@ -87,7 +87,9 @@ class Crew {
     JobStatus status;
     std::optional<Worker> worker;  ///< From its first report until it is gone.
     bool is_dismissed = false;
+    bool is_cancelled = false;
     double seconds_starting = 0;
+    double seconds_leaving = 0;
     // What is needed to judge its end:
     std::string host;  ///< Empty if no worker has reported.
     std::optional<Task> unfinished;
@@ -105,6 +107,7 @@ class Crew {
   void count_silence(bool heard_anyone);
   void give_up_on(Job& job);
   void watch_start(Job& job, double watched);
+  void watch_exit(Job& job, double watched);
   Job& job_of(const std::string& worker_name) {
     return jobs_.at(worker_name.substr(0, worker_name.rfind('-')));
   }

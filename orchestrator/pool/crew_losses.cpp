@@ -10,6 +10,7 @@ namespace shardtrain {
 namespace {
 
 constexpr int most_false_starts = 5;
+constexpr int most_timeouts_of_silence = 10;
 
 }  // namespace
 
@@ -85,12 +86,16 @@ void Crew::blame(const std::string& host) {
 
 /// Silence alone proves nothing, since the file server may be stalling. A silent worker is only relieved of
 /// its task, and is given up once it has stayed silent for as long again while others were heard, or while
-/// its job kept another from being queued.
+/// its job kept another from being queued. If all are silent, they get several times as long.
 void Crew::count_silence(bool heard_anyone) {
   const double watched = watch_.step();
   const bool is_full = std::ssize(jobs_) >= launch_.max_jobs.value_or(most_shards * 2);
   for (auto& [name, job] : jobs_) {
     if (job.status.state == JobState::suspended) continue;
+    if (job.is_dismissed || job.said_farewell) {
+      watch_exit(job, watched);
+      continue;
+    }
     if (!job.worker) {
       watch_start(job, watched);
       continue;
@@ -101,9 +106,12 @@ void Crew::count_silence(bool heard_anyone) {
     if (!was_stalled && is_stalled(job))
       console_->warn(std::format("{} has shown no progress for {}; its work is offered to others", label(job),
                                  describe_seconds(silence)));
-    if (!was_stalled || !(heard_anyone || is_full)) continue;
-    if (!job.worker->ignored_since) job.worker->ignored_since = silence;
-    if (silence - *job.worker->ignored_since >= launch_.worker_timeout) give_up_on(job);
+    std::optional<double>& ignored_since = job.worker->ignored_since;
+    const bool is_to_blame = was_stalled && (heard_anyone || is_full);
+    if (is_to_blame && !ignored_since) ignored_since = silence;
+    if ((is_to_blame && silence - ignored_since.value() >= launch_.worker_timeout) ||
+        silence > most_timeouts_of_silence * launch_.worker_timeout)
+      give_up_on(job);
   }
 }
 
@@ -124,12 +132,21 @@ void Crew::give_up_on(Job& job) {
 void Crew::watch_start(Job& job, double watched) {
   // A step that waits for its share of the allocation looks no different from one that runs.
   const bool may_wait = !launch_.is_batch() && !launch_.is_local();
-  if (may_wait || job.status.state != JobState::running || job.is_dismissed || !job.host.empty()) return;
+  if (may_wait || job.status.state != JobState::running) return;
   job.seconds_starting += watched;
   if (job.seconds_starting < launch_.startup_timeout) return;
   dismiss(job);
   take_false_start(
       {job.status.job, job.status.id, JobState::ended, "ran out of launch.startup_timeout", Ending::crashed});
+}
+
+/// A worker that hangs on its way out would keep its replacement from being submitted.
+void Crew::watch_exit(Job& job, double watched) {
+  job.seconds_leaving += watched;
+  if (job.is_cancelled || job.seconds_leaving < launch_.worker_timeout) return;
+  console_->note(label(job) + " has not left within launch.worker_timeout, and is cancelled");
+  job.is_dismissed = job.is_cancelled = true;
+  launcher_->cancel(job.status.job);
 }
 
 }  // namespace shardtrain

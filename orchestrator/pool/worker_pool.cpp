@@ -67,7 +67,9 @@ MergeSummary WorkerPool::merge(const MergeRequest& request) {
   const int parts = count_merge_parts(run_->setup().config, bytes_to_merge(run_->work(), request),
                                       static_cast<int>(waiting));
   const std::optional<MergeSummary> joined = parts > 1 ? merge_in_parts(request, parts) : std::nullopt;
-  return joined ? *joined : run_averager(run_->work(), request);
+  return joined ? *joined
+                : run_averager(run_->work(), request, launch_.worker_timeout,
+                               std::bind_front(&WorkerPool::warn, this));
 }
 
 std::optional<MergeSummary> WorkerPool::merge_in_parts(const MergeRequest& request, int parts) {

@@ -146,6 +146,10 @@ TEST_CASE("resources need units, in any usual spelling") {
   CHECK(launch("warn_signal: 5m").warn_signal.value().signal == "USR1");
   CHECK(launch("prefix: [run, a b]").prefix == "run 'a b'");
 
+  check_refused(with("launch: {worker_timeout: 1.9s}"), "launch.worker_timeout: expected at least 2s");
+  check_refused(with("launch: {orphan_timeout: 4s}"), "launch.orphan_timeout: expected at least 5s");
+  check_refused(with("launch: {command_timeout: 0.5s}"), "launch.command_timeout: expected at least 1s");
+  check_refused(with("launch: {startup_timeout: 0.5s}"), "launch.startup_timeout: expected at least 1s");
   check_refused(with("launch: {time: 90}"), "expected a duration with its unit");
   check_refused(with("launch: {time: '4:00'}"), "expected a duration with its unit");
   check_refused(with("launch: {memory: 32000}"), "expected a size with its unit");

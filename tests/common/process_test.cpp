@@ -17,6 +17,15 @@ TEST_CASE("a command's output and its way of ending come back") {
   CHECK_THROWS_WITH(run_command({{"/no/such/program"}}), doctest::Contains("No such file"));
 }
 
+TEST_CASE("a command that prints progress times out only when it stops") {
+  const Command command{
+      .words = {"sh", "-c", "for i in 1 2 3 4 5 6 7 8; do echo $i; sleep 0.2; done; sleep 600"},
+      .prints_progress = true};
+  const CommandOutcome outcome = run_command(command, Seconds(1));
+  CHECK(outcome.timed_out);
+  CHECK(outcome.output.ends_with("8\n"));
+}
+
 TEST_CASE("what a child leaves running ends with it") {
   const int orphan = std::stoi(run_command({{"sh", "-c", "sleep 600 >/dev/null 2>&1 & echo $!"}}).output);
   for (const Stopwatch waited; !process_start_time(orphan).empty() && waited.seconds() < 60;)

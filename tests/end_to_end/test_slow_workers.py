@@ -54,7 +54,7 @@ def test_a_worker_that_hangs_while_its_heartbeat_goes_on_is_replaced(project, un
 
 
 def test_a_worker_that_never_starts_is_a_false_start(project):
-    project.set(launch={"setup": "sleep 600", "startup_timeout": "0.2s"})
+    project.set(launch={"setup": "sleep 600", "startup_timeout": "1s"})
     said = project.run(status=1).stderr
     assert re.search(r"5 jobs in a row .* ran out of launch.startup_timeout", said)
 
