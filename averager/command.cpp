@@ -12,6 +12,7 @@
 #include "averager/sparse_recognition.hpp"
 #include "common/clock.hpp"
 #include "common/error.hpp"
+#include "common/patience.hpp"
 #include "common/terminal.hpp"
 #include "common/text.hpp"
 
@@ -139,7 +140,7 @@ void averager_command(const Arguments& arguments) {
   if (request.output.empty())
     throw InputError("expected an output file, as in -o mean.safetensors (see --help)");
   if (request.inputs.empty()) throw InputError("expected at least one input file (see --help)");
-  check_output(request.output);
+  patiently([&] { check_output(request.output); });
   if (!given->contains("shards")) request.shards = static_cast<int>(request.inputs.size());
   if (are_sparse_text(request.inputs, given->contains("select")))
     return average_sparse(request, Selection::parse(selection, "--select"), *given);
@@ -149,11 +150,11 @@ void averager_command(const Arguments& arguments) {
   request.samples = parse_samples(samples, request.inputs.size());
   request.keeps_optimizer_state = !drops_optimizer_state;
   // Only a state that is updated in place may be missing: a mistyped name must not silently reset momentum.
-  if (!request.outer_state_out.empty() || fs::exists(outer_state)) request.outer_state_in = outer_state;
+  if (!request.outer_state_out.empty() || path_exists(outer_state)) request.outer_state_in = outer_state;
   if (request.outer_state_out.empty()) request.outer_state_out = outer_state;
   if (momentum.empty()) momentum = request.outer_state_out.empty() ? "0" : "auto";
   request.outer.momentum = parse_momentum(momentum);
-  check(request);
+  patiently([&] { check(request); });
 
   const MergeSummary summary = merge_files(request, /*base=*/{}, [&, since_line = Stopwatch()]() mutable {
     if (shows_progress && since_line.lap(0.5)) std::cout << '\n' << std::flush;

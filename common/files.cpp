@@ -200,11 +200,30 @@ Json read_sealed(const fs::path& path) {
   return record;
 }
 
+bool path_exists(const fs::path& path) {
+  return patiently([&] { return fs::exists(path); });
+}
+
+bool is_real_directory(const fs::path& path) {
+  return patiently([&] { return fs::is_directory(fs::symlink_status(path)); });
+}
+
+void remove_path(const fs::path& path) {
+  patiently([&] { fs::remove(path); });
+}
+
+void try_remove_path(const fs::path& path) {
+  try {
+    remove_path(path);
+  } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch): the caller can do without
+  }
+}
+
 bool make_directory(const fs::path& path) {
   return patiently([&] {
     if (::mkdir(path.c_str(), 0755) == 0) return true;
     if (errno != EEXIST) throw_file_error("make", path);
-    if (!fs::is_directory(fs::symlink_status(path)))
+    if (!is_real_directory(path))
       throw InputError("{} is a link or a file, where shardtrain needs a directory of its own",
                        path.string());
     return false;

@@ -110,6 +110,17 @@ void write_json(const fs::path& path, const Json& json, Durability durability = 
 std::string seal(Json record, int indent = 1);
 Json read_sealed(const fs::path& path);
 
+// Like the functions above that take a path, these ride out ESTALE and EIO, which std::filesystem's do not.
+
+/// Throws if the answer is not known, as when a directory on the way cannot be read.
+bool path_exists(const fs::path& path);
+/// Whether `path` is a directory, and no link to one.
+bool is_real_directory(const fs::path& path);
+/// Removes a file, a link or an empty directory, if there is one.
+void remove_path(const fs::path& path);
+/// Does the same for what may as well stay, and so ignores the file system's refusal.
+void try_remove_path(const fs::path& path);
+
 /// Makes a directory that its owner alone can write, and says whether it is new. Refuses a link in its place.
 bool make_directory(const fs::path& path);
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <system_error>
 #include <thread>
 
@@ -8,14 +9,17 @@
 
 namespace shardtrain {
 
-/// Repeats `action`, for up to `seconds`, while it fails with a file server's ESTALE or EIO.
+/// Repeats `action` while it fails with a file server's ESTALE or EIO, for up to `seconds` from the first
+/// failure.
 template <class Action>
 auto patiently(const Action& action, double seconds = 60) {
-  for (const Stopwatch waited;; std::this_thread::sleep_for(polling_pause(waited, Seconds(2)))) {
+  for (std::optional<Stopwatch> waited;;
+       std::this_thread::sleep_for(polling_pause(waited.value(), Seconds(2)))) {
     try {
       return action();
     } catch (const std::system_error& error) {
-      if (Failure::of(error).kind != FailureKind::glitch || waited.seconds() > seconds || was_interrupted())
+      if (!waited) waited.emplace();
+      if (Failure::of(error).kind != FailureKind::glitch || waited->seconds() > seconds || was_interrupted())
         throw;
     }
   }

@@ -67,7 +67,10 @@ TensorEntry parse_entry(const std::string& name, const Json& fields, int64_t dat
 
 }  // namespace
 
-TensorFile::TensorFile(const fs::path& path) : file_(open_input(path)) {
+TensorFile::TensorFile(const fs::path& path) : TensorFile(open_input(path)) {}
+
+TensorFile::TensorFile(InputFile file) : file_(std::move(file)) {
+  const fs::path& path = file_.path();
   try {
     parse_header();
     check_spans();

@@ -27,6 +27,7 @@ using Metadata = std::map<std::string, std::string>;
 class TensorFile {
  public:
   explicit TensorFile(const fs::path& path);
+  explicit TensorFile(InputFile file);
 
   [[nodiscard]] const InputFile& file() const { return file_; }
   /// In the order of their data.

@@ -5,23 +5,32 @@
 #include <regex>
 #include <set>
 
+#include "common/patience.hpp"
 #include "common/text.hpp"
 #include "loader/column.hpp"
 
 namespace shardtrain {
 namespace {
 
+bool is_transient(int error) { return error == ESTALE || error == EIO; }
+
 /// The files that one name or glob stands for; none if it matches nothing.
 std::vector<std::string> expand(const fs::path& directory, const std::string& pattern) {
   const fs::path literal = directory / pattern;
-  if (std::error_code unreadable; fs::exists(literal, unreadable)) return {literal};
+  std::error_code error;
+  if (fs::exists(literal, error)) return {literal};
+  if (is_transient(error.value())) throw std::system_error(error, "cannot find " + literal.string());
 
   // Only the part that the user typed is a pattern.
   const fs::path escaped = std::regex_replace(directory.string(), std::regex(R"([\\*?[\]{}])"), R"(\$&)");
   glob_t matches{};
-  ::glob((escaped / pattern).c_str(), GLOB_NOSORT | GLOB_BRACE, nullptr, &matches);
+  // A directory that is passed over would silently shorten the data.
+  const auto stops = [](const char* /*path*/, int cause) { return is_transient(cause) ? 1 : 0; };
+  const int outcome = ::glob((escaped / pattern).c_str(), GLOB_NOSORT | GLOB_BRACE, stops, &matches);
   std::vector<std::string> paths(matches.gl_pathv, matches.gl_pathv + matches.gl_pathc);
   ::globfree(&matches);
+  if (outcome == GLOB_ABORTED)
+    throw std::system_error(EIO, std::generic_category(), "cannot list " + literal.string());
   sort_naturally(paths);
   return paths;
 }
@@ -38,7 +47,8 @@ class Indexer {
 
   void add(const std::string& path) {
     const ConfigNode* blamed = place_;
-    try {
+    const auto attempt = [&] {
+      blamed = place_;
       const std::unique_ptr<DataFile> file = open_data_file(*data_, path);
       // The first file with samples says what globs stand for.
       if (index_.files.empty()) index_.columns.clear();
@@ -51,6 +61,9 @@ class Indexer {
       }
       blamed = place_;
       add_columns(path, columns);
+    };
+    try {
+      patiently(attempt);
     } catch (const std::exception& error) {
       blamed->fail("{}", error.what());
     }

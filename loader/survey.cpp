@@ -5,6 +5,7 @@
 #include "common/checksum.hpp"
 #include "common/host.hpp"
 #include "common/model_fit.hpp"
+#include "common/patience.hpp"
 #include "common/text.hpp"
 #include "loader/indexer.hpp"
 #include "loader/read_plan.hpp"
@@ -15,7 +16,7 @@ namespace {
 DataIndex index_split(const ConfigFile& file, const SplitConfig& split, const std::string& key) {
   if (split.samples) return {.files = {{.samples = *split.samples}}};
   const std::vector<std::string>& typed = split.files.empty() ? file.config().data.train.files : split.files;
-  return index_files(file, split, key, find_files(file, typed, file.at(key)));
+  return index_files(file, split, key, patiently([&] { return find_files(file, typed, file.at(key)); }));
 }
 
 void hold_out(const ConfigFile& file, double fraction, Setup& setup) {
@@ -63,7 +64,8 @@ std::string checksum_of_model(const ConfigFile& file) {
   const ModelConfig& model = file.config().model;
   if (!model.torchscript && !model.plugin) return "";
   try {
-    return checksum_of(model.plugin ? model.plugin->file : model.torchscript.value());
+    return patiently(
+        [&] { return checksum_of(model.plugin ? model.plugin->file : model.torchscript.value()); });
   } catch (const std::exception& error) {
     file.at(model.plugin ? "model.plugin" : "model.torchscript").fail("{}", error.what());
   }

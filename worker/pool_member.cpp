@@ -213,7 +213,7 @@ class PoolMember {
     try {
       const std::map<std::string, int64_t> serials = orders_.serials();
       if (!serials.empty()) latest_order_ = serials.begin()->second;
-      if (serials.empty() && !fs::exists(work_.orders(name_))) is_disowned_ = true;
+      if (serials.empty() && !path_exists(work_.orders(name_))) is_disowned_ = true;
     } catch (const std::system_error& error) {
       log(error.what());
     }

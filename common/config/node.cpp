@@ -12,6 +12,7 @@
 #include <sstream>
 
 #include "common/files.hpp"
+#include "common/patience.hpp"
 #include "common/text.hpp"
 
 namespace shardtrain {
@@ -249,7 +250,7 @@ Override parse_override(const std::string& assignment) {
 ConfigNode read_config_file(const fs::path& file) {
   std::string text;
   try {
-    if (const std::uintmax_t size = fs::file_size(file); size > largest_file) {
+    if (const std::uintmax_t size = patiently([&] { return fs::file_size(file); }); size > largest_file) {
       throw InputError("{}: expected a YAML config of at most {}, found {}", file.string(),
                        describe_bytes(largest_file), describe_bytes(static_cast<double>(size)));
     }

@@ -18,7 +18,7 @@ void History::add(Setback setback) {
 }
 
 History read_history(const fs::path& file) {
-  return fs::exists(file) ? read_sealed(file).get<History>() : History{};
+  return path_exists(file) ? read_sealed(file).get<History>() : History{};
 }
 
 std::string encode_history(const History& history) { return seal(history, /*indent=*/-1); }

@@ -19,8 +19,7 @@ void Noticeboard::write(const std::string& author, int64_t serial, const Json& c
 }
 
 void Noticeboard::erase(const std::string& author, int64_t serial) const {
-  std::error_code already_gone;
-  fs::remove(path_of(author, serial), already_gone);
+  try_remove_path(path_of(author, serial));
 }
 
 std::map<std::string, int64_t> Noticeboard::serials() const {

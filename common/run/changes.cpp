@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include "common/patience.hpp"
 #include "common/text.hpp"
 
 namespace shardtrain {
@@ -112,14 +113,14 @@ std::vector<SetupChange> compare_setups(const Setup& before, const Setup& after)
 
 std::vector<SetupChange> compare_launches(const WorkDir& work, const LaunchConfig& after) {
   std::vector<SetupChange> changes;
-  if (!fs::exists(work.launch_record())) return changes;
+  if (!path_exists(work.launch_record())) return changes;
   const Json before = Json::parse(read_text(work.launch_record()), nullptr, /*allow_exceptions=*/false);
   if (before.is_object()) collect_changes("launch", before, launch_record(after), changes);
   return changes;
 }
 
 Config with_recorded_launch(const WorkDir& work, const Config& config) {
-  if (!fs::exists(work.launch_record())) return config;
+  if (!path_exists(work.launch_record())) return config;
   Json launch = read_json(work.launch_record());
   for (Json* job : {&launch, &launch["orchestrator"]}) {
     for (const char* code : {"setup", "prefix"}) job->erase(code);
@@ -132,8 +133,9 @@ Config with_recorded_launch(const WorkDir& work, const Config& config) {
 void record_changes(const WorkDir& work, const Commit& last, const std::vector<SetupChange>& changes,
                     const LaunchConfig& launch) {
   if (!changes.empty()) {
-    std::string text =
-        fs::is_regular_file(fs::symlink_status(work.changes())) ? read_text(work.changes()) : "";
+    std::string text = fs::is_regular_file(patiently([&] { return fs::symlink_status(work.changes()); }))
+                           ? read_text(work.changes())
+                           : "";
     for (const SetupChange& change : changes) {
       const nlohmann::ordered_json entry{{"epoch", last.position.epoch + 1},
                                          {"after_round", last.round},

@@ -6,7 +6,7 @@
 
 #include "common/error.hpp"
 #include "common/host.hpp"
-#include "common/interrupt.hpp"
+#include "common/patience.hpp"
 
 namespace shardtrain {
 namespace {
@@ -71,12 +71,15 @@ Claim::Claim(WorkDir work) : work_(std::move(work)), number_(work_.last_claim().
         "with -w",
         work_.root().string(), holder->pid, holder->host);
   }
-  PendingFile file(work_.claim(number_));
-  file.append(
+  const std::string record =
       Json(ClaimHolder{number_, host_name(), ::getpid(), process_space(), process_start_time(::getpid())})
-          .dump());
-  if (!file.publish_if_first())
-    throw InputError("{} has just been claimed by another process", work_.root().string());
+          .dump();
+  patiently([&] {
+    PendingFile file(work_.claim(number_));
+    file.append(record);
+    if (!file.publish_if_first() && read_text(work_.claim(number_)) != record)
+      throw InputError("{} has just been claimed by another process", work_.root().string());
+  });
   beat(/*released=*/false);
   heart_.emplace(beat_interval, [this] { beat(/*released=*/false); });
 }

@@ -9,6 +9,28 @@
 #include "common/text.hpp"
 
 namespace shardtrain {
+namespace {
+
+std::optional<std::string> find_damage_in(const fs::path& path, double grace) {
+  for (std::optional<Stopwatch> missing;; sleep_interruptibly(polling_pause(missing.value(), Seconds(2)))) {
+    try {
+      has_appeared(path);
+      patiently([&] {
+        const TensorFile file{InputFile(path)};
+        Verifier(file).finish(file.file());
+      });
+      return std::nullopt;
+    } catch (const InputError& error) {
+      return error.what();
+    } catch (const std::system_error& error) {
+      if (error.code() != std::errc::no_such_file_or_directory) throw;
+      if (missing && missing->seconds() > grace) return error.what();
+      if (!missing) missing.emplace();
+    }
+  }
+}
+
+}  // namespace
 
 bool Commit::stops_early(const TrainConfig& train) const {
   return train.early_stopping && last_gain && ends_epoch() && position.epoch < train.epochs &&
@@ -39,7 +61,7 @@ void store_failure(const WorkDir& work, int64_t claim, const std::exception& err
 }
 
 std::optional<std::string> last_failure(const WorkDir& work) {
-  if (!fs::exists(work.failure_record())) return std::nullopt;
+  if (!path_exists(work.failure_record())) return std::nullopt;
   const Json failure = Json::parse(read_text(work.failure_record()), nullptr, /*allow_exceptions=*/false);
   if (!failure.is_object() || failure.value("claim", int64_t{0}) != work.last_claim()) return std::nullopt;
   return failure.value("message", "");
@@ -59,15 +81,11 @@ Setup read_setup(const WorkDir& work, const std::string& name) {
   return setup;
 }
 
-std::optional<std::string> find_damage(const WorkDir& work, const std::vector<std::string>& names) {
+std::optional<std::string> find_damage(const WorkDir& work, const std::vector<std::string>& names,
+                                       double grace) {
   for (const std::string& name : std::set(names.begin(), names.end())) {
     if (name.empty()) continue;
-    try {
-      has_appeared(work / name);
-      patiently([&] { open_verified(work / name); });
-    } catch (const InputError& error) {
-      return error.what();
-    }
+    if (std::optional<std::string> damage = find_damage_in(work / name, grace)) return damage;
   }
   return std::nullopt;
 }

@@ -79,7 +79,9 @@ void store_failure(const WorkDir& work, int64_t claim, const std::exception& err
 std::optional<std::string> last_failure(const WorkDir& work);
 /// Throws an Error if the file has been changed.
 Setup read_setup(const WorkDir& work, const std::string& name);
-/// What is wrong with the first of these weights files that is missing or damaged. Empty names are skipped.
-std::optional<std::string> find_damage(const WorkDir& work, const std::vector<std::string>& names);
+/// What is wrong with the first of these weights files that is damaged, or stays missing for `grace` seconds.
+/// A file that cannot be read proves nothing, and is a std::system_error. Empty names are skipped.
+std::optional<std::string> find_damage(const WorkDir& work, const std::vector<std::string>& names,
+                                       double grace);
 
 }  // namespace shardtrain

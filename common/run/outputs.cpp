@@ -36,7 +36,7 @@ std::string_view lines_before(int epoch, std::string_view lines) {
 /// Keeps the lines of earlier epochs, so that writing an epoch twice does not double it.
 void write_metrics(const WorkDir& work, const Setup& setup, const Commit& commit,
                    const std::function<void()>& require_claim) {
-  const std::string text = fs::exists(work.metrics()) ? read_text(work.metrics()) : "";
+  const std::string text = path_exists(work.metrics()) ? read_text(work.metrics()) : "";
   PendingFile file(work.metrics());
   file.append(lines_before(commit.position.epoch, text));
   file.append(line_of(setup, commit).dump() + "\n");
@@ -58,7 +58,7 @@ void write_outputs(const WorkDir& work, const Setup& setup, const Commit& commit
   write_metrics(work, setup, commit, require_claim);
   if (const int kept = setup.config.train.keep_epochs; kept > 0) {
     const fs::path checkpoint = work.checkpoint(commit.position.epoch);
-    fs::remove(checkpoint);
+    remove_path(checkpoint);
     fs::create_hard_link(weights, checkpoint);
     work.prune_checkpoints(commit.position.epoch - kept + 1);
   }

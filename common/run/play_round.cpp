@@ -35,7 +35,12 @@ class Results {
   [[nodiscard]] bool is_intact(const Result& result) const {
     std::vector<std::string> files = result.shard_states;
     files.insert(files.end(), {result.weights, result.outer_state});
-    const std::optional<std::string> damage = find_damage(run_->work(), files);
+    std::optional<std::string> damage;
+    try {
+      damage = find_damage(run_->work(), files, /*grace=*/0);
+    } catch (const std::system_error& error) {
+      damage = error.what();  // Doing a task again deletes nothing, so it needs no proof.
+    }
     if (damage) hands_->warn(*damage + "; its task is done again");
     return !damage;
   }
@@ -75,7 +80,7 @@ class Play {
       return true;
     }
     if (results_.drop_damaged()) return true;
-    const std::optional<std::string> damage = find_damage(run_->work(), merged_);
+    const std::optional<std::string> damage = find_damage(run_->work(), merged_, /*grace=*/0);
     if (damage) hands_->warn(*damage + "; merging again");
     return damage.has_value();
   }

@@ -34,6 +34,7 @@ Run::Run(const fs::path& directory, Setup setup, bool fresh)
     : work_(WorkDir::create(directory)),
       claim_(work_),
       setup_(std::move(setup)),
+      is_fresh_(fresh),
       chronicle_(work_, claim_, [this](std::string warning) { warnings_.push_back(std::move(warning)); }) {
   // This also fences off a frozen earlier holder: whatever it was about to publish is gone.
   work_.remove_temporaries();
@@ -46,10 +47,12 @@ void Run::store_model_file() const {
   const std::optional<std::string>& source = setup_.config.model.torchscript;
   if (!source) return;
   const fs::path copy = work_ / WorkDir::model_file(setup_.model_checksum);
-  if (fs::exists(copy) && checksum_of(copy) == setup_.model_checksum) return;
-  PendingFile file(copy);
-  InputFile(*source).for_each_piece([&](std::span<const std::byte> piece) { file.append(piece); });
-  file.publish();
+  patiently([&] {
+    if (fs::exists(copy) && checksum_of(copy) == setup_.model_checksum) return;
+    PendingFile file(copy);
+    InputFile(*source).for_each_piece([&](std::span<const std::byte> piece) { file.append(piece); });
+    file.publish();
+  });
 }
 
 void Run::store_setup() {
@@ -67,12 +70,15 @@ Commit Run::find_intact_commit() {
       const Commit commit = read_sealed(work_.commit(round));
       std::vector<std::string> files = commit.shard_states;
       files.insert(files.end(), {commit.weights, commit.outer_state});
-      if (const auto damage = find_damage(work_, files)) throw Error("{}", *damage);
+      if (const auto damage = find_damage(work_, files, setup_.config.launch.file_grace))
+        throw Error("{}", *damage);
       if (!faults.empty())
         warnings_.push_back(std::format("{}; going back to round {}", join(faults, "; "), round));
       return commit;
     } catch (const Error& error) {
       faults.emplace_back(error.what());
+    } catch (const std::system_error& error) {
+      throw Error("{}; round {} may well be intact, so it is kept; {}", error.what(), round, how_to_resume);
     }
   }
   throw Error(
@@ -84,7 +90,7 @@ Commit Run::find_intact_commit() {
 void Run::go_on_from(const Commit& commit) {
   claim_.require_held();
   for (const int64_t round : work_.commits()) {
-    if (round > commit.round) fs::remove(work_.commit(round));
+    if (round > commit.round) remove_path(work_.commit(round));
   }
   last_ = commit;
   before_last_.reset();
@@ -165,7 +171,8 @@ void Run::resume() {
   }
   if (is_finished()) {
     resume_notes_.emplace_back("this run is finished already; a larger -e continues it");
-    doubts_data_ = has_newer_data(setup_, fs::last_write_time(work_.commit(last_.round)));
+    doubts_data_ =
+        has_newer_data(setup_, patiently([&] { return fs::last_write_time(work_.commit(last_.round)); }));
   } else {
     resume_notes_.push_back(
         std::format("resuming in epoch {}, after round {}", last_.position.epoch + 1, last_.round));
@@ -204,6 +211,9 @@ Task Run::trial_task() const {
 void Run::accept_trial(const Result& trial) {
   if (last_.weights.empty()) {
     claim_.require_held();
+    if (!is_fresh_ && work_.last_commit())
+      throw Error("{} holds commits that could not be seen at the start; {}", work_.root().string(),
+                  how_to_resume);
     const std::string tried = setup_name_;
     setup_.statistics = trial.statistics;
     store_setup();

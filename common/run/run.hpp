@@ -77,6 +77,7 @@ class Run {
   WorkDir work_;
   Claim claim_;
   Setup setup_;
+  bool is_fresh_;
   std::string setup_name_;
   Commit last_;
   std::optional<Commit> before_last_;  ///< Until tidy_up().

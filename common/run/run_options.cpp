@@ -4,6 +4,7 @@
 
 #include "common/checksum.hpp"
 #include "common/config/json_schema.hpp"
+#include "common/patience.hpp"
 #include "common/weights.hpp"
 
 namespace shardtrain {
@@ -84,9 +85,11 @@ std::string RunOptions::directory() const {
 
 Setup RunOptions::prepare(Setup setup) const {
   if (work.empty()) throw InputError("-w needs a directory");
-  if (null_data) check_null_run(setup);
-  check_start_files(setup);
-  if (!output.empty()) check_output(setup);
+  patiently([&] {
+    if (null_data) check_null_run(setup);
+    check_start_files(setup);
+    if (!output.empty()) check_output(setup);
+  });
   setup.config.data.is_null = null_data;
   return setup;
 }
@@ -146,7 +149,7 @@ void RunOptions::check_output(const Setup& setup) const {
         output);
   }
   try {
-    const PendingFile probe(output);
+    patiently([&] { const PendingFile probe(output); });
   } catch (const std::system_error& error) {
     throw InputError("-o: {}", error.what());
   }

@@ -34,12 +34,15 @@ std::optional<int64_t> highest(const std::set<int64_t>& numbers) {
 
 /// Removes temporary files, and those for whose name `is_ours` holds. Does not look behind a link.
 void remove_files(const fs::path& directory, const std::function<bool(const std::string&)>& is_ours) {
-  std::error_code ignored;  // what stays is tried again at the next commit
-  if (!fs::is_directory(fs::symlink_status(directory, ignored))) return;
-  for (fs::directory_iterator entry(directory, ignored); entry != fs::directory_iterator();
-       entry.increment(ignored)) {
-    const std::string name = entry->path().filename();
-    if (name.ends_with(PendingFile::temporary_suffix) || is_ours(name)) fs::remove(entry->path(), ignored);
+  try {
+    patiently([&] {
+      if (!is_real_directory(directory)) return;
+      for (const fs::directory_entry& entry : fs::directory_iterator(directory)) {
+        const std::string name = entry.path().filename();
+        if (name.ends_with(PendingFile::temporary_suffix) || is_ours(name)) try_remove_path(entry.path());
+      }
+    });
+  } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch): what stays is tried again later
   }
 }
 
@@ -59,8 +62,8 @@ bool is_event_file(const std::string& name) {
 }
 
 void remove_if_empty(const fs::path& directory) {
-  std::error_code not_empty;
-  if (fs::is_directory(fs::symlink_status(directory, not_empty))) fs::remove(directory, not_empty);
+  if (std::error_code unknown; fs::is_directory(fs::symlink_status(directory, unknown)))
+    try_remove_path(directory);
 }
 
 void refuse_if_open_to_all(const fs::path& directory) {
@@ -73,9 +76,16 @@ void refuse_if_open_to_all(const fs::path& directory) {
 
 }  // namespace
 
+WorkDir::WorkDir(const fs::path& root)
+    : root_(patiently([&] { return fs::weakly_canonical(fs::absolute(root) / "x").parent_path(); })) {}
+
 bool WorkDir::exists(const fs::path& root) {
-  std::error_code unreadable;
-  return fs::exists(root / marker, unreadable);
+  try {
+    return path_exists(root / marker);
+  } catch (const std::system_error& error) {
+    if (Failure::of(error).kind == FailureKind::glitch) throw;
+    return false;
+  }
 }
 
 std::vector<fs::path> WorkDir::outputs() const {
@@ -108,7 +118,7 @@ void WorkDir::refuse_links() const {
 }
 
 WorkDir WorkDir::create(const fs::path& root) {
-  try {
+  const auto attempt = [&] {
     const WorkDir planned(root);
     if (!exists(root)) planned.refuse_strangers_files();
     fs::path above;
@@ -126,6 +136,9 @@ WorkDir WorkDir::create(const fs::path& root) {
     work.refuse_links();
     sync_to_disk(work.root());
     return work;
+  };
+  try {
+    return patiently(attempt);
   } catch (const std::system_error& error) {
     throw InputError("cannot use {} as the work directory: {}", root.string(), error.code().message());
   }
@@ -217,7 +230,7 @@ void WorkDir::prune(int64_t first_kept, const std::set<std::string>& spared) con
   static const std::regex round_file(
       R"((merged|outer)-\d+\.safetensors|(trial|train|validate|merge)-\d+\.(task\.json|[-\w]+\.(result\.json|safetensors)))");
   for (const int64_t number : commits()) {
-    if (number < first_kept) patiently([&] { fs::remove(commit(number)); });
+    if (number < first_kept) remove_path(commit(number));
   }
   for (const int64_t number : numbers_in(root_ / "rounds", "")) {
     if (number >= first_kept) break;
@@ -258,7 +271,7 @@ void WorkDir::clear(const std::set<std::string>& spared) const {
   // The commits go first: without them, whatever a crash leaves of the rest is ignored.
   prune(std::numeric_limits<int64_t>::max(), spared);
   prune_checkpoints(std::numeric_limits<int>::max());
-  for (const fs::path& file : outputs()) fs::remove(file);
+  for (const fs::path& file : outputs()) remove_path(file);
   remove_files(root_ / "tensorboard", is_event_file);
   remove_files(root_ / "setups",
                [&, stored = std::regex(R"([0-9a-f]{16}\.(json|pt))")](const std::string& name) {

@@ -111,8 +111,7 @@ class WorkDir {
   [[nodiscard]] bool would_clear(const fs::path& file) const;
 
  private:
-  explicit WorkDir(const fs::path& root)
-      : root_(fs::weakly_canonical(fs::absolute(root) / "x").parent_path()) {}
+  explicit WorkDir(const fs::path& root);
 
   [[nodiscard]] std::vector<fs::path> outputs() const;
   void refuse_strangers_files() const;

@@ -48,7 +48,7 @@ bool add_dtrain_record(const DtrainRecord& record, RunStatus& status) {
 
 /// Likewise.
 bool add_commit(const WorkDir& work, RunStatus& status) {
-  if (const fs::path record = DtrainDir::record_in(work); fs::exists(record))
+  if (const fs::path record = DtrainDir::record_in(work); path_exists(record))
     return add_dtrain_record(read_sealed(record), status);
   const std::optional<Commit> commit = last_readable_commit(work);
   if (!commit) return false;
@@ -112,7 +112,7 @@ RunStatus read_status(const WorkDir& work) {
     status.orchestrator =
         std::format("process {} on {}, which has died or stalled", silent->pid, silent->host);
   if (!holder) status.failure = last_failure(work);
-  status.log = fs::exists(work.orchestrator_log()) ? work.orchestrator_log() : work.run_log();
+  status.log = path_exists(work.orchestrator_log()) ? work.orchestrator_log() : work.run_log();
   try {
     if (const auto queue = RunQueue::recorded_in(work)) add_queue(*queue, status);
   } catch (const Error& error) {

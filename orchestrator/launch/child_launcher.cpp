@@ -11,6 +11,7 @@
 #include <thread>
 
 #include "common/host.hpp"
+#include "common/patience.hpp"
 #include "common/pool/doorbell.hpp"
 #include "common/text.hpp"
 
@@ -118,7 +119,8 @@ int ChildLauncher::free_slot() const {
 
 ChildLauncher::Child ChildLauncher::start(const std::string& job) {
   const int slot = free_slot();
-  Descriptor log = open_file(work_.worker_log(job), O_WRONLY | O_CREAT | O_APPEND | O_NOFOLLOW);
+  Descriptor log =
+      patiently([&] { return open_file(work_.worker_log(job), O_WRONLY | O_CREAT | O_APPEND | O_NOFOLLOW); });
 
   std::array<int, 2> ends{};
   if (::socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0)

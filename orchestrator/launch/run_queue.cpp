@@ -4,6 +4,7 @@
 #include <thread>
 
 #include "common/host.hpp"
+#include "common/patience.hpp"
 #include "common/text.hpp"
 
 namespace shardtrain {
@@ -15,7 +16,7 @@ RunQueue::RunQueue(WorkDir work, const LaunchConfig& launch, JobProgram program)
       scheduler_(make_scheduler(launch)) {}
 
 std::optional<RunQueue> RunQueue::recorded_in(const WorkDir& work) {
-  if (!fs::exists(work.scheduler_record())) return std::nullopt;
+  if (!path_exists(work.scheduler_record())) return std::nullopt;
   return RunQueue(work, Config::from({{"launch", read_json(work.scheduler_record())}}).launch);
 }
 
@@ -68,7 +69,7 @@ void RunQueue::store(const PreparedJob& job) const {
                                         {"command_timeout", launch.command_timeout},
                                         {"poll_interval", launch.poll_interval}});
   write_text(job.script_file, job.script);
-  fs::permissions(job.script_file, fs::perms::owner_exec, fs::perm_options::add);
+  patiently([&] { fs::permissions(job.script_file, fs::perms::owner_exec, fs::perm_options::add); });
 }
 
 std::optional<std::vector<QueueEntry>> RunQueue::read_query(const CommandOutcome& outcome) const {

@@ -300,8 +300,8 @@ std::string Crew::label(const Job& job) const {
 
 std::string Crew::describe_log(const std::string& job_name) const {
   const fs::path log = run_->work().worker_log(job_name);
-  return fs::exists(log) ? std::format("  log: {}\n{}", log.string(), read_tail(log, 8))
-                         : "  it wrote no log at " + log.string();
+  return path_exists(log) ? std::format("  log: {}\n{}", log.string(), read_tail(log, 8))
+                          : "  it wrote no log at " + log.string();
 }
 
 }  // namespace shardtrain

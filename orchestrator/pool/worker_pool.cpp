@@ -89,8 +89,7 @@ std::optional<MergeSummary> WorkerPool::merge_in_parts(const MergeRequest& reque
   } catch (const std::runtime_error& error) {
     trouble = error.what();
   }
-  std::error_code pruned_later;
-  for (const fs::path& file : files) fs::remove(file, pruned_later);
+  for (const fs::path& file : files) try_remove_path(file);
   if (trouble) warn(std::format("the averager takes over the merge of round {}: {}", round, *trouble));
   return summary;
 }

@@ -34,5 +34,23 @@ TEST_CASE("a run that was stored with single validation samples resumes with the
   CHECK(resumed.setup().train.stored_number(50) == stored.train.stored_number(50));
 }
 
+TEST_CASE("a run whose commits were out of sight at its start does not discard them") {
+  const TemporaryDirectory directory;
+  const auto pass_trial = [](Run& run) {
+    WeightsWriter(run.work() / "start.safetensors", {}, {}, Durability::cached).publish();
+    run.accept_trial({.weights = "start.safetensors"});
+  };
+  const fs::path commit = WorkDir::planned(directory / "work").commit(0);
+  {
+    Run first(directory / "work", setup_with({{10}}), /*fresh=*/false);
+    pass_trial(first);
+  }
+  fs::rename(commit, directory / "hidden");
+  Run second(directory / "work", setup_with({{10}}), /*fresh=*/false);
+  fs::rename(directory / "hidden", commit);
+  CHECK_THROWS_WITH_AS(pass_trial(second), doctest::Contains("could not be seen at the start"), Error);
+  CHECK(fs::exists(commit));
+}
+
 }  // namespace
 }  // namespace shardtrain
