@@ -1,5 +1,7 @@
 // Starts and ends child processes. The simulator links its own version of this file.
+#include <fcntl.h>
 #include <sys/prctl.h>
+#include <sys/socket.h>
 #include <sys/wait.h>
 
 #include <boost/asio/io_context.hpp>
@@ -57,6 +59,58 @@ bp::process launch(const Command& command, int input, int output, int errors) {
   }
 }
 
+/// When a process dies, the kernel signals its children, but not what they have started. So a shell outlives
+/// it for a moment, and kills the process groups that it was told of, each once its leader has had time to
+/// go.
+class GroupKiller {
+ public:
+  static GroupKiller& instance() {
+    static GroupKiller killer;
+    return killer;
+  }
+  GroupKiller(const GroupKiller&) = delete;
+  GroupKiller& operator=(const GroupKiller&) = delete;
+  ~GroupKiller() {
+    socket_ = Descriptor();
+    boost::system::error_code ignored;
+    if (shell_) shell_->wait(ignored);
+  }
+
+  void add(int group) const { send(std::format("add {}\n", group)); }
+  void forget(int group) const { send(std::format("forget {}\n", group)); }
+
+ private:
+  static constexpr const char* script = R"sh(trap '' HUP INT TERM USR1 USR2 URG XCPU
+while read -r verb group; do
+  if [[ $verb == add ]]; then groups[group]=$group; else unset "groups[group]"; fi
+done
+for group in "${groups[@]}"; do
+  while ((waits++ < 40)) && kill -0 "$group"; do sleep 0.1; done
+  kill -KILL -- "-$group"
+done)sh";
+
+  GroupKiller() {
+    std::array<int, 2> ends{};
+    if (::socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0)
+      throw_file_error("make a socket for", "/bin/bash");
+    socket_ = Descriptor(ends[0]);
+    const Descriptor input(ends[1]);
+    const Descriptor nowhere = open_file("/dev/null", O_WRONLY);
+    const Command command{.words = {"/bin/bash", "--norc", "-c", script},
+                          .directory = "/",
+                          .hides_variable = [](std::string_view name) { return name != "PATH"; },
+                          .orphan_signal = 0};
+    shell_.emplace(launch(command, input.number(), nowhere.number(), nowhere.number()));
+  }
+
+  void send(const std::string& line) const {
+    (void)::send(socket_.number(), line.data(), line.size(), MSG_NOSIGNAL);
+  }
+
+  Descriptor socket_;
+  std::optional<bp::process> shell_;
+};
+
 }  // namespace
 
 struct ChildProcess::State {
@@ -68,8 +122,11 @@ struct ChildProcess::State {
   [[nodiscard]] bool is_overdue() const { return since_stop && since_stop->seconds() >= 5; }
 };
 
-ChildProcess::ChildProcess(const Command& command, int input, int output, int errors)
-    : state_(std::make_unique<State>(launch(command, input, output, errors), command.stop_signal)) {}
+ChildProcess::ChildProcess(const Command& command, int input, int output, int errors) {
+  const GroupKiller& killer = GroupKiller::instance();
+  state_ = std::make_unique<State>(launch(command, input, output, errors), command.stop_signal);
+  killer.add(pid());
+}
 
 ChildProcess::ChildProcess(ChildProcess&&) noexcept = default;
 
@@ -81,6 +138,7 @@ ChildProcess::~ChildProcess() {
     std::this_thread::sleep_for(std::chrono::milliseconds(1));
   }
   ::kill(-pid(), SIGKILL);
+  GroupKiller::instance().forget(pid());
   state_->process.wait(ignored);
 }
 
@@ -96,6 +154,7 @@ ExitStatus ChildProcess::wait() {
   if (state_->status) return *state_->status;
   state_->process.wait();
   ::kill(-pid(), SIGKILL);  // whatever it started and left behind
+  GroupKiller::instance().forget(pid());
   const int native = state_->process.native_exit_code();
   return state_->status.emplace(WIFEXITED(native) ? WEXITSTATUS(native) : 0,
                                 WIFSIGNALED(native) ? WTERMSIG(native) : 0);

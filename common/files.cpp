@@ -12,6 +12,7 @@
 #include "common/error.hpp"
 #include "common/patience.hpp"
 #include "common/text.hpp"
+#include "common/write_guard.hpp"
 
 namespace shardtrain {
 
@@ -27,6 +28,7 @@ void throw_file_error(std::string_view action, const fs::path& path) {
 }
 
 Descriptor open_file(const fs::path& path, int flags) {
+  if ((flags & O_CREAT) != 0) WriteGuard::permit(path);
   const int number = ::open(path.c_str(), flags | O_CLOEXEC, 0644);
   if (number < 0) throw_file_error("open", path);
   return Descriptor(number);
@@ -130,6 +132,8 @@ void PendingFile::finish_writing() {
     throw_file_error("write", target_);
   }
   if (!descriptor_.close()) throw_file_error("write", target_);
+  // If the directory is replaced after this check, the temporary file goes with it.
+  WriteGuard::permit(target_);
 }
 
 void PendingFile::finish_naming() const {
@@ -209,7 +213,18 @@ bool is_real_directory(const fs::path& path) {
 }
 
 void remove_path(const fs::path& path) {
-  patiently([&] { fs::remove(path); });
+  patiently([&] {
+    // Opening the directory before the check spares one that is made anew after it.
+    const Descriptor directory(::open((path.parent_path() / ".").c_str(), O_PATH | O_CLOEXEC));
+    if (directory.number() < 0 && errno != ENOENT) throw_file_error("remove", path);
+    if (directory.number() < 0) return;
+    WriteGuard::permit(path);
+    const auto unlinks = [&](int flags) {
+      return ::unlinkat(directory.number(), path.filename().c_str(), flags) == 0;
+    };
+    if (!unlinks(0) && (errno != EISDIR || !unlinks(AT_REMOVEDIR)) && errno != ENOENT)
+      throw_file_error("remove", path);
+  });
 }
 
 void try_remove_path(const fs::path& path) {
@@ -221,6 +236,7 @@ void try_remove_path(const fs::path& path) {
 
 bool make_directory(const fs::path& path) {
   return patiently([&] {
+    WriteGuard::permit(path);
     if (::mkdir(path.c_str(), 0755) == 0) return true;
     if (errno != EEXIST) throw_file_error("make", path);
     if (!is_real_directory(path))

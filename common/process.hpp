@@ -31,8 +31,8 @@ struct ExitStatus {
   [[nodiscard]] std::string describe() const;
 };
 
-/// A child in a process group of its own. The whole group ends with this object, and the child also with
-/// this process, however that dies.
+/// A child in a process group of its own. The whole group ends with this object, and with this process,
+/// however that dies.
 class ChildProcess {
  public:
   ChildProcess(const Command& command, int input, int output, int errors);

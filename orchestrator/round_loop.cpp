@@ -72,6 +72,7 @@ void carry_out(Run& run, const std::string& output, bool has_successor) {
   try {
     if (run.has_work()) train(run, console, has_successor);
   } catch (const std::exception& error) {
+    run.claim().require_held();  // Whatever has failed, a lost claim is the cause to name.
     run.record_failure(error);
     throw;
   }

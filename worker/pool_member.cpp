@@ -52,6 +52,7 @@ class PoolMember {
         report_{.job = job, .host = node_name()},
         watch_(2 * terms.heartbeat) {
     make_directory(work.orders(name_));
+    guard_.emplace(work.root(), [this] { require_orders(); });
     post([](Report&) {});
     heart_.emplace(Seconds(terms.heartbeat), [this] { beat(); });
   }
@@ -81,6 +82,13 @@ class PoolMember {
   }
 
  private:
+  /// The orchestrator removes the directory of a worker's orders to disown it, and a new run has none.
+  void require_orders() {
+    if (path_exists(work_.orders(name_))) return;
+    is_disowned_ = true;
+    throw Error("its run no longer knows this worker");
+  }
+
   std::optional<Order> next_order() {
     const std::vector<Noticeboard::Notice> notices = orders_.news();
     return notices.empty() ? std::nullopt : std::optional(notices.back().content.get<Order>());
@@ -201,7 +209,7 @@ class PoolMember {
           std::min(serial, std::exchange(written_serial_, std::max(serial, written_serial_)));
       lock.unlock();
       if (outdated > 0) reports_.erase(name_, outdated);
-    } catch (const std::system_error& error) {
+    } catch (const std::runtime_error& error) {
       if (serial == 1) throw;
       log(error.what());
     }
@@ -238,6 +246,7 @@ class PoolMember {
   std::atomic<int64_t> latest_order_ = 0;
   std::atomic<bool> is_orphaned_ = false;
   std::atomic<bool> is_disowned_ = false;
+  std::optional<WriteGuard> guard_;
 
   std::mutex mutex_;  ///< For this group.
   TimeBudget budget_;

@@ -71,15 +71,16 @@ Claim::Claim(WorkDir work) : work_(std::move(work)), number_(work_.last_claim().
         "with -w",
         work_.root().string(), holder->pid, holder->host);
   }
-  const std::string record =
+  record_ =
       Json(ClaimHolder{number_, host_name(), ::getpid(), process_space(), process_start_time(::getpid())})
           .dump();
   patiently([&] {
     PendingFile file(work_.claim(number_));
-    file.append(record);
-    if (!file.publish_if_first() && read_text(work_.claim(number_)) != record)
+    file.append(record_);
+    if (!file.publish_if_first() && read_text(work_.claim(number_)) != record_)
       throw InputError("{} has just been claimed by another process", work_.root().string());
   });
+  guard_.emplace(work_.root(), [this] { require_held(); });
   beat(/*released=*/false);
   heart_.emplace(beat_interval, [this] { beat(/*released=*/false); });
 }
@@ -89,8 +90,18 @@ Claim::~Claim() {
   beat(/*released=*/true);
 }
 
+bool Claim::is_held() const {
+  try {
+    return work_.last_claim() == number_ && read_text(work_.claim(number_)) == record_;
+  } catch (const std::system_error& error) {
+    if (error.code() != std::errc::no_such_file_or_directory) throw;
+    return false;
+  }
+}
+
 void Claim::require_held() const {
-  if (!is_held()) throw Error("another process has taken over {}", work_.root().string());
+  if (!is_held())
+    throw Error("another process has taken over {}, or it has been removed", work_.root().string());
 }
 
 void Claim::beat(bool released) noexcept {

@@ -5,6 +5,7 @@
 
 #include "common/run/work_dir.hpp"
 #include "common/ticker.hpp"
+#include "common/write_guard.hpp"
 
 namespace shardtrain {
 
@@ -26,7 +27,8 @@ std::optional<ClaimHolder> possible_holder(const WorkDir& work);
 Json read_heartbeat(const WorkDir& work);
 
 /// The right to commit to a work directory. It needs no file locks and no agreeing clocks: the highest
-/// numbered claim holds, and its holder keeps a heartbeat file changing.
+/// numbered claim holds, and its holder keeps a heartbeat file changing. Once a claim is lost, its process
+/// can write nothing more there.
 class Claim {
  public:
   /// Takes over from a holder that has ended. Throws an InputError if the holder lives.
@@ -36,7 +38,7 @@ class Claim {
   ~Claim();
 
   [[nodiscard]] int64_t number() const { return number_; }
-  [[nodiscard]] bool is_held() const { return work_.last_claim() == number_; }
+  [[nodiscard]] bool is_held() const;
   /// As of the last heartbeat, and so without touching the disk.
   [[nodiscard]] bool seems_lost() const { return seems_lost_; }
   /// Throws if another process has taken over, as it may while this one is frozen.
@@ -47,8 +49,10 @@ class Claim {
 
   WorkDir work_;
   int64_t number_;
+  std::string record_;  ///< Tells this claim from one of its number in a directory that was made anew.
   int64_t beats_ = 0;
   std::atomic<bool> seems_lost_ = false;
+  std::optional<WriteGuard> guard_;
   std::optional<Ticker> heart_;
 };
 

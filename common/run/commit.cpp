@@ -56,7 +56,7 @@ void store_failure(const WorkDir& work, int64_t claim, const std::exception& err
   try {
     write_json(work.failure_record(), {{"claim", claim}, {"message", Failure::of(error).message}},
                Durability::cached);
-  } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch): the first error matters more
+  } catch (const std::runtime_error&) {  // NOLINT(bugprone-empty-catch): the first error matters more
   }
 }
 

@@ -1,4 +1,7 @@
 #include "common/run/claim.hpp"
+
+#include <fstream>
+
 #include "common/run/run.hpp"
 #include "tests/support/support.hpp"
 
@@ -47,6 +50,25 @@ TEST_CASE("a process that has been replaced cannot commit") {
   pretend_claim(run.work(), 2);
   CHECK_THROWS_WITH_AS(run.commit({}), doctest::Contains("has taken over"), Error);
   CHECK_FALSE(run.work().last_commit());
+}
+
+TEST_CASE("a process changes nothing in a directory that was made anew") {
+  const TemporaryDirectory directory;
+  const WorkDir work = WorkDir::create(directory / "work");
+  const Claim claim(work);
+  fs::rename(work.root(), directory / "old");
+  fs::copy(directory / "old", work.root(), fs::copy_options::recursive);
+  std::ofstream(work.claim(claim.number())) << R"({"claim": 1, "host": "node7"})";
+  std::ofstream(work.metrics()) << "the new run's";
+  std::this_thread::sleep_for(Seconds(0.3));
+
+  CHECK_FALSE(claim.is_held());
+  const doctest::Contains cause("has taken over");
+  CHECK_THROWS_WITH_AS(write_text(work.metrics(), "the old run's"), cause, Error);
+  CHECK_THROWS_WITH_AS(try_remove_path(work.metrics()), cause, Error);
+  CHECK_THROWS_WITH_AS(make_directory(work / WorkDir::round(1)), cause, Error);
+  CHECK(read_text(work.metrics()) == "the new run's");
+  CHECK(read_text(directory.write("outside", "free")) == "free");
 }
 
 TEST_CASE("a work directory of a later format is refused") {

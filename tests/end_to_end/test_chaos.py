@@ -106,12 +106,8 @@ def test_a_kill_at_each_step_of_the_commit(project, last_round_to_go):
     first = next(index for index, path in enumerate(synced) if path.startswith("/commits/"))
     assert len(synced) - first == 8  # the commit, the model, the best model and the metrics
     faults = [["-e", f"inject=fsync:signal=KILL:when={index + 1}"] for index in range(first, len(synced))]
-    for pruned in (
-        "checkpoints/epoch-2.safetensors",
-        "commits/00000001.json",
-        "rounds/00000001/merged-1.safetensors",
-    ):
-        faults.append(["-P", f"{project.folder}/work/{pruned}", "-e", "inject=unlink,unlinkat:signal=KILL"])
+    for pruned in ("epoch-2.safetensors", "00000001.json", "merged-1.safetensors"):
+        faults.append(["-P", pruned, "-e", "inject=unlinkat:signal=KILL"])
 
     were_committed = set()
     for fault in faults:

@@ -132,8 +132,17 @@ def test_a_setting_that_would_be_ignored_is_refused(one_shot, setting):
 
 
 @pytest.mark.parametrize("signal", [2, 9])
-def test_the_program_ends_with_its_orchestrator(one_shot, signal):
-    one_shot.config["worker"]["command"] = "sleep 1000"
+@pytest.mark.parametrize(
+    ("section", "key", "code"),
+    [
+        ("worker", "command", "sleep 1000"),
+        ("worker", "command", "cd . && sleep 1000 2>&1 | cat; echo done"),
+        ("launch", "setup", "sleep 1000"),
+    ],
+    ids=["one word", "pipeline", "setup"],
+)
+def test_the_program_ends_with_its_orchestrator(one_shot, signal, section, key, code):
+    one_shot.config.setdefault(section, {})[key] = code
     orchestrator = one_shot.start()
 
     def sleepers():
