@@ -72,6 +72,8 @@ void Chronicle::publish(const Setup& setup, const Commit& commit) {
   };
   attempt([&] {
     replace(work_.history(), encode_history(history()));
+    if (WorkDir::is_foreign_report(work_.report()))
+      throw InputError("{} is not shardtrain's, so it is left as it is", work_.report().string());
     replace(work_.report(), report_page(work_, setup, commit, history_));
   });
 }

@@ -164,10 +164,12 @@ void Run::resume() {
   }
   setup_.keep_choices_of(before);
 
-  if (last_.position.epoch > setup_.config.train.epochs) {
+  const bool is_within_epoch = last_.position.step > 0;
+  if (last_.position.epoch + (is_within_epoch ? 1 : 0) > setup_.config.train.epochs) {
     throw InputError(
-        "{} holds a run of {}, more than the {} asked for; raise -e, or choose another directory with -w",
-        work_.root().string(), counted(last_.position.epoch, "epoch"), setup_.config.train.epochs);
+        "{} holds a run of {}{}, more than the {} asked for; raise -e, or choose another directory with -w",
+        work_.root().string(), counted(last_.position.epoch, "epoch"),
+        is_within_epoch ? " and part of another" : "", setup_.config.train.epochs);
   }
   if (is_finished()) {
     resume_notes_.emplace_back("this run is finished already; a larger -e continues it");
@@ -189,7 +191,7 @@ void Run::resume() {
     }
   }
   if (!refused.empty()) refuse(join(refused, "; "));
-  if (last_.position.step > 0 && last_.position.shards != setup_.config.train.shards) {
+  if (is_within_epoch && last_.position.shards != setup_.config.train.shards) {
     resume_notes_.push_back(
         std::format("this epoch ends on {}, as it began", counted(last_.position.shards, "shard")));
   }

@@ -24,6 +24,20 @@ void check_optimizer_state(const std::string& path) {
         "{} holds no optimizer state; -o writes that beside the model, as NAME.optimizer.safetensors", path);
 }
 
+/// A run's records are JSON, which holds only UTF-8.
+void check_encoding(const Setup& setup, const std::string& work) {
+  Json texts = Json{setup.as_json(), setup.config.as_json()}.flatten();
+  // Only these are sent the work directory's path.
+  if (setup.config.worker || setup.config.merge.uses_mpi()) texts["work"] = WorkDir::planned(work).root();
+  for (const Json& text : texts) {
+    try {
+      if (text.is_string()) (void)text.dump();
+    } catch (const Json::type_error&) {
+      throw InputError("{} is not valid UTF-8, so the run cannot record it; rename it", json_text(text));
+    }
+  }
+}
+
 }  // namespace
 
 RunOptions::RunOptions(po::options_description& options) {
@@ -85,6 +99,7 @@ std::string RunOptions::directory() const {
 
 Setup RunOptions::prepare(Setup setup) const {
   if (work.empty()) throw InputError("-w needs a directory");
+  check_encoding(setup, work);
   patiently([&] {
     if (null_data) check_null_run(setup);
     check_start_files(setup);

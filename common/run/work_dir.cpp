@@ -221,6 +221,18 @@ std::string WorkDir::outer_state(int64_t round, int64_t claim) {
   return std::format("{}/outer-{}.safetensors", WorkDir::round(round), claim);
 }
 
+bool WorkDir::is_foreign_report(const fs::path& page) {
+  return patiently([&] {
+    if (!fs::is_regular_file(fs::symlink_status(page))) return false;
+    const InputFile file(page);
+    std::string head(std::min<int64_t>(file.size(), 1024), '\0');
+    file.read(0, std::as_writable_bytes(std::span(head)));
+    // A power cut may leave a report empty, or full of zeros.
+    return head.find_first_not_of('\0') != std::string::npos &&
+           head.find("<title>shardtrain: ") == std::string::npos;
+  });
+}
+
 void WorkDir::await_inputs(const Task& task, double grace) const {
   for (const std::string& file : task.files_read()) await_file(root_ / file, grace);
   await_file(root_ / round(task.round), grace);
@@ -271,7 +283,9 @@ void WorkDir::clear(const std::set<std::string>& spared) const {
   // The commits go first: without them, whatever a crash leaves of the rest is ignored.
   prune(std::numeric_limits<int64_t>::max(), spared);
   prune_checkpoints(std::numeric_limits<int>::max());
-  for (const fs::path& file : outputs()) remove_path(file);
+  for (const fs::path& file : outputs()) {
+    if (file != report() || !is_foreign_report(file)) remove_path(file);
+  }
   remove_files(root_ / "tensorboard", is_event_file);
   remove_files(root_ / "setups",
                [&, stored = std::regex(R"([0-9a-f]{16}\.(json|pt))")](const std::string& name) {

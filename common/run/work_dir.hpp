@@ -90,6 +90,9 @@ class WorkDir {
   static std::string merged(int64_t round, int64_t claim);
   static std::string outer_state(int64_t round, int64_t claim);
 
+  /// Whether `page` is a file that shardtrain has not written, and so must not replace.
+  [[nodiscard]] static bool is_foreign_report(const fs::path& page);
+
   /// Waits until what another host has written for a task can be seen from this one.
   void await_inputs(const Task& task, double grace) const;
 

@@ -52,6 +52,8 @@ void report_command(const Arguments& arguments) {
   end_curves_with(setup, *commit, history);
 
   const fs::path page = output.empty() ? work.report() : fs::path(output);
+  if (output.empty() && WorkDir::is_foreign_report(page))
+    throw InputError("{} is not shardtrain's; move it away, or name another page with -o", page.string());
   write_text(page, report_page(work, setup, *commit, history));
   print_line("wrote " + page.string());
 }
