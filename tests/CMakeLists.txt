@@ -38,6 +38,8 @@ target_link_libraries(device-tests PRIVATE
   doctest::doctest HighFive::HighFive)
 target_compile_options(device-tests PRIVATE -O0)
 
+add_subdirectory(simulation)
+
 add_executable(large-run history/large_run.cpp)
 target_link_libraries(large-run PRIVATE shardtrain_common)
 shardtrain_reuse_headers(large-run)

@@ -1,0 +1,229 @@
+#include "tests/simulation/scenarios.hpp"
+
+#include <source_location>
+
+#include "common/error.hpp"
+
+namespace shardtrain::simulation {
+namespace {
+
+void expect(bool holds, std::source_location place = std::source_location::current()) {
+  if (!holds) fail(std::format("the expectation in line {} of scenarios.cpp does not hold", place.line()));
+}
+
+int times_said(std::string_view text) {
+  int times = 0;
+  for (std::size_t at = 0; (at = transcript.find(text, at)) != std::string::npos; ++at) ++times;
+  return times;
+}
+
+void await_saying(std::string_view text, int times = 1) {
+  while (times_said(text) < times) sleep(0.05);
+}
+
+/// Starts the run, and returns its three workers once all have joined.
+std::vector<Process*> start_pool(History& history) {
+  history.start_orchestrator();
+  await_saying("has joined", 3);
+  return running("shardtrain-worker");
+}
+
+Process& the_orchestrator() { return *running("orchestrate").at(0); }
+
+/// Has the next weights of a task of round 2 reach other hosts `seconds` late.
+void delay_a_result(double seconds) {
+  file_server.observers.emplace_back([seconds](const FileOperation& operation) {
+    const std::string& name = operation.name;
+    const bool is_result = name.starts_with("rounds/00000002/train-") && name.ends_with(".safetensors") &&
+                           name.find("partial") == std::string::npos;
+    if (operation.publishes() && is_result && file_server.late_files.empty())
+      file_server.late_files[name] = {current_process()->host, now() + seconds};
+  });
+}
+
+void a_stall_of_all_is_no_dead_worker(History& history) {
+  for (Process* process : start_pool(history)) process->frozen_until = now() + 100;
+  the_orchestrator().frozen_until = now() + 100;
+  history.run_to_end();
+  expect(times_said("warning") == 0);
+  expect(history.cluster.submitted() == 3);
+}
+
+void a_stall_of_the_nodes_ends_no_job(History& history) {
+  history.setup.config.launch.retries = 0;
+  const std::vector<Process*> workers = start_pool(history);
+  history.cluster.queue_wait = 1000;
+  for (Process* process : workers) process->frozen_until = now() + 30;
+  sleep(29);
+  expect(times_said("has shown no progress") == 3);
+  expect(history.cluster.jobs("PENDING").size() == 3);
+  await_saying("merge 1 ", times_said("merge 1 ") + 1);
+  expect(history.cluster.jobs("PENDING").empty());
+  history.run_to_end();
+  expect(times_said("lost") == 0);
+  expect(times_said("leaving: as ordered") == 3);
+}
+
+void a_worker_that_alone_is_silent_is_given_up(History& history) {
+  history.setup.config.launch.retries = 0;
+  history.setup.config.launch.worker_timeout = 2;
+  start_pool(history).front()->frozen_until = forever;
+  history.run_to_end();
+  expect(times_said("has hung or was lost with its node; log: ") == 1);
+}
+
+void a_pool_that_freezes_twice_is_replaced(History& history) {
+  for (Process* process : start_pool(history)) process->frozen_until = forever;
+  history.cluster.worker_hooks.before_start = [&history] {
+    if (history.cluster.submitted() > 6) return;
+    start_thread([] {
+      sleep(0.1);
+      current_process()->frozen_until = forever;
+    });
+  };
+  history.run_to_end();
+  expect(times_said("has hung") >= 3);
+  expect(history.cluster.submitted() > 6);
+}
+
+void a_worker_that_hangs_on_its_way_out_is_replaced(History& history) {
+  history.setup.config.launch.at_once = 1;
+  history.setup.config.launch.worker_lifetime = WorkerLifetime::epoch;
+  history.cluster.worker_hooks.before_exit = [] { sleep(forever); };
+  history.run_to_end();
+  expect(times_said("has not left within launch.worker_timeout") == 1);
+}
+
+void a_hung_averager_is_replaced(History& history) {
+  file_server.observers.emplace_back([is_first = true](const FileOperation&) mutable {
+    if (current_process()->program == "shardtrain-averager" && std::exchange(is_first, false)) sleep(forever);
+  });
+  history.run_to_end();
+  expect(times_said("warning: the averager has shown no progress for launch.worker_timeout, 8.0 s") == 1);
+}
+
+void a_slow_averager_is_left_to_work(History& history) {
+  double longest = 0;
+  file_server.observers.emplace_back([&, starts = std::map<int, double>()](const FileOperation&) mutable {
+    if (current_process()->program != "shardtrain-averager") return;
+    longest = std::max(longest, now() - starts.try_emplace(current_process()->pid, now()).first->second);
+    sleep(0.13);
+  });
+  history.run_to_end();
+  expect(longest > history.setup.config.launch.worker_timeout);
+  expect(times_said("warning") == 0);
+}
+
+void a_stalled_heartbeat_does_not_stop_training(History& history) {
+  history.setup.config.launch.at_once = 1;
+  int tasks_meanwhile = 0;
+  file_server.faults.emplace_back([&, is_first = true](const FileOperation& operation) mutable {
+    if (current_process()->program != "shardtrain-worker" || is_main_thread() || !operation.publishes())
+      return 0;
+    if (!std::exchange(is_first, false)) return 0;
+    const int before = times_said("training of shard");
+    sleep(6);
+    tasks_meanwhile = times_said("training of shard") - before;
+    return 0;
+  });
+  history.run_to_end();
+  expect(tasks_meanwhile >= 2);
+}
+
+void orphaned_workers_leave(History& history) {
+  start_pool(history);
+  send_signal(the_orchestrator(), SIGKILL);
+  sleep(history.setup.config.launch.orphan_timeout - 5);
+  expect(history.cluster.jobs().size() == 3);
+  sleep(15);
+  expect(history.cluster.jobs().empty());
+  expect(times_said("leaving: its orchestrator is gone") == 3);
+  history.run_to_end();
+}
+
+void one_query_covers_all_jobs_and_backs_off(History& history) {
+  history.cluster.queue_wait = 100;
+  history.start_orchestrator();
+  sleep(90);
+  expect(history.cluster.jobs("PENDING").size() == 3);
+  const std::vector<double> times = history.cluster.query_times;
+  for (std::size_t i = 1; i < times.size(); ++i)
+    expect(times[i] - times[i - 1] > history.setup.config.launch.poll_interval);
+  expect(times.back() - times[times.size() - 2] > 10);
+  history.run_to_end();
+}
+
+void an_idle_worker_is_gentle_on_the_file_server(History& history) {
+  LaunchConfig& launch = history.setup.config.launch;
+  launch = {};  // the default time-outs
+  launch.launcher = "slurm";
+  launch.at_once = 1;
+  history.start_orchestrator();
+  await_saying("merge 1 ");
+  the_orchestrator().frozen_until = now() + 100;
+  sleep(30);
+  int look_ups = 0;
+  file_server.faults.emplace_back([&](const FileOperation& operation) {
+    const bool names_a_file = operation.call != "read" && operation.call != "write";
+    if (current_process()->program == "shardtrain-worker" && names_a_file) ++look_ups;
+    return 0;
+  });
+  sleep(60);
+  expect(look_ups >= 12 && look_ups <= 120);
+  history.run_to_end();
+}
+
+void false_starts_are_replaced_after_growing_pauses(History& history) {
+  LaunchConfig& launch = history.setup.config.launch;
+  launch.at_once = 1;
+  launch.poll_interval = 5;
+  std::vector<double> starts;
+  history.cluster.worker_hooks.before_start = [&] {
+    starts.push_back(now());
+    if (starts.size() < 5) throw Error("no module cuda/99");
+  };
+  history.run_to_end();
+  expect(starts.size() == 5);
+  for (int i = 0; i < 4; ++i) expect(starts[i + 1] - starts[i] > launch.poll_interval * (1 << i));
+}
+
+void files_may_appear_late_on_either_side(History& history) {
+  delay_a_result(6);
+  file_server.observers.emplace_back([](const FileOperation& operation) {
+    if (operation.publishes() && operation.name.starts_with("rounds/00000002/merged"))
+      file_server.late_files[operation.name] = {current_process()->host, now() + 6};
+  });
+  history.run_to_end();
+  expect(file_server.late_files.size() == 2);
+  expect(times_said("warning") == 0);
+}
+
+void a_result_that_outstays_the_grace_is_redone(History& history) {
+  delay_a_result(forever);
+  history.run_to_end();
+  expect(times_said("has not appeared within launch.file_grace, 8.0 s; retry 1 of 3") == 1);
+}
+
+}  // namespace
+
+const std::map<std::string, void (*)(History&)>& scenarios() {
+  static const std::map<std::string, void (*)(History&)> all{
+      {"a_stall_of_all_is_no_dead_worker", a_stall_of_all_is_no_dead_worker},
+      {"a_stall_of_the_nodes_ends_no_job", a_stall_of_the_nodes_ends_no_job},
+      {"a_worker_that_alone_is_silent_is_given_up", a_worker_that_alone_is_silent_is_given_up},
+      {"a_pool_that_freezes_twice_is_replaced", a_pool_that_freezes_twice_is_replaced},
+      {"a_worker_that_hangs_on_its_way_out_is_replaced", a_worker_that_hangs_on_its_way_out_is_replaced},
+      {"a_hung_averager_is_replaced", a_hung_averager_is_replaced},
+      {"a_slow_averager_is_left_to_work", a_slow_averager_is_left_to_work},
+      {"a_stalled_heartbeat_does_not_stop_training", a_stalled_heartbeat_does_not_stop_training},
+      {"orphaned_workers_leave", orphaned_workers_leave},
+      {"one_query_covers_all_jobs_and_backs_off", one_query_covers_all_jobs_and_backs_off},
+      {"an_idle_worker_is_gentle_on_the_file_server", an_idle_worker_is_gentle_on_the_file_server},
+      {"false_starts_are_replaced_after_growing_pauses", false_starts_are_replaced_after_growing_pauses},
+      {"files_may_appear_late_on_either_side", files_may_appear_late_on_either_side},
+      {"a_result_that_outstays_the_grace_is_redone", a_result_that_outstays_the_grace_is_redone},
+  };
+  return all;
+}
+
+}  // namespace shardtrain::simulation

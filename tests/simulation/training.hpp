@@ -1,0 +1,27 @@
+#pragma once
+
+#include "worker/task_runner.hpp"
+
+namespace shardtrain::simulation {
+
+/// Stands in for LibTorch. Its weights depend on the start state and on each sample and their order, and it
+/// reads and writes the files that a real task does.
+class Training {
+ public:
+  Training(WorkDir work, double batch_seconds) : work_(std::move(work)), batch_seconds_(batch_seconds) {}
+
+  Result run(const Task& task, const std::string& output, const OnProgress& on_progress);
+
+ private:
+  Tally run_batches(const Task& task, const std::string& output, const OnProgress& on_progress) const;
+
+  WorkDir work_;
+  double batch_seconds_;
+  std::string setup_name_;
+  Setup setup_;
+};
+
+/// How often each sample went into a tally of this training.
+inline const std::vector<double>& sample_uses(const Tally& tally) { return tally.scores.at(0).hits; }
+
+}  // namespace shardtrain::simulation
