@@ -1,4 +1,4 @@
-cmake_minimum_required(VERSION 3.25)
+cmake_minimum_required(VERSION 3.27)
 project(shardtrain VERSION 0.1.0 LANGUAGES C CXX)
 
 option(SHARDTRAIN_WERROR "Treat compiler warnings as errors" OFF)
@@ -7,9 +7,9 @@ option(SHARDTRAIN_TESTS "Build the unit tests, which need doctest and RapidCheck
 include(cmake/Settings.cmake)
 include(cmake/Dependencies.cmake)
 include(cmake/BuildName.cmake)
+include(cmake/Libraries.cmake)
 
-add_subdirectory(common)
-add_subdirectory(loader)
+add_subdirectory(lib)
 add_subdirectory(averager)
 add_subdirectory(worker)
 add_subdirectory(orchestrator)

@@ -7,14 +7,14 @@
 #include <cmath>
 #include <iostream>
 
-#include "averager/merge_files.hpp"
-#include "averager/sparse_merge.hpp"
-#include "averager/sparse_recognition.hpp"
-#include "common/clock.hpp"
-#include "common/error.hpp"
-#include "common/patience.hpp"
-#include "common/terminal.hpp"
-#include "common/text.hpp"
+#include "averager/dense/merge_files.hpp"
+#include "averager/sparse/merge.hpp"
+#include "averager/sparse/recognition.hpp"
+#include "lib/base/clock.hpp"
+#include "lib/base/error.hpp"
+#include "lib/base/retry.hpp"
+#include "lib/base/terminal.hpp"
+#include "lib/base/text.hpp"
 
 namespace shardtrain {
 namespace {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "common/program.hpp"
+#include "lib/base/program.hpp"
 
 namespace shardtrain {
 

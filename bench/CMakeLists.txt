@@ -1,5 +1,5 @@
 add_executable(stand-in-worker stand_in_worker.cpp)
-target_link_libraries(stand-in-worker PRIVATE shardtrain_worker_core)
+target_link_libraries(stand-in-worker PRIVATE shardtrain_serve)
 shardtrain_reuse_headers(stand-in-worker)
 
 add_executable(read-epochs read_epochs.cpp)

@@ -22,7 +22,7 @@ import h5py
 import numpy as np
 
 ROOT = Path(__file__).resolve().parents[1]
-SANDBOX = ROOT / "tests/clusters/slurm-sandbox"
+SANDBOX = ROOT / "tests/cluster/slurm-sandbox"
 TASK_SECONDS = 0.2  # as in stand_in_worker.cpp
 FILE_CALLS = "%file,getdents64,fsync"
 

@@ -1,7 +1,7 @@
 // Takes all the training batches of a config from a worker's feed, and does nothing with them.
-#include "common/run/run_options.hpp"
-#include "loader/feed.hpp"
-#include "loader/survey.hpp"
+#include "lib/loader/feed.hpp"
+#include "lib/loader/survey.hpp"
+#include "lib/run/run_options.hpp"
 
 namespace shardtrain {
 namespace {

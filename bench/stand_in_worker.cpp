@@ -1,10 +1,11 @@
 // A worker that speaks the real protocol but trains nothing, so that hundreds fit on one machine.
 #include <thread>
 
-#include "common/checksum.hpp"
-#include "common/host.hpp"
-#include "common/interrupt.hpp"
-#include "worker/serve_options.hpp"
+#include "lib/base/host.hpp"
+#include "lib/base/interrupt.hpp"
+#include "lib/plan/setup.hpp"
+#include "lib/weights/checksum.hpp"
+#include "worker/serve/serve_options.hpp"
 
 namespace shardtrain {
 namespace {

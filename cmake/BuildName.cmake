@@ -10,7 +10,7 @@ if(CMAKE_SCRIPT_MODE_FILE)
   return()
 endif()
 
-file(GLOB_RECURSE sources CONFIGURE_DEPENDS averager/*.?pp common/*.?pp loader/*.?pp orchestrator/*.?pp worker/*.?pp)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS averager/*.?pp lib/*.?pp orchestrator/*.?pp worker/*.?pp)
 set(output ${PROJECT_BINARY_DIR}/build_name.cpp)
 add_custom_command(OUTPUT ${output} DEPENDS ${sources} VERBATIM COMMENT "Hashing the sources"
   COMMAND ${CMAKE_COMMAND} "-Dsources=${sources}" -Dsalt=${Torch_VERSION} -Dversion=${PROJECT_VERSION}

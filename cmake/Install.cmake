@@ -2,7 +2,7 @@ include(CMakePackageConfigHelpers)
 
 set(shared share/shardtrain)
 install(TARGETS orchestrate shardtrain-worker shardtrain-averager)
-install(TARGETS shardtrain-torch DESTINATION lib/shardtrain)
+install(TARGETS shardtrain-mpi shardtrain-torch DESTINATION lib/shardtrain)
 install(CODE "file(RPATH_CHANGE FILE \"\$ENV{DESTDIR}\${CMAKE_INSTALL_PREFIX}/bin/shardtrain-worker\"
   OLD_RPATH [[$ORIGIN/../lib/shardtrain:${PROJECT_BINARY_DIR}/lib/shardtrain]] NEW_RPATH [[$ORIGIN/../lib/shardtrain]])")
 install(PROGRAMS scripts/shardtrain-demo TYPE BIN)

@@ -2,7 +2,7 @@
 #include <map>
 #include <ranges>
 
-#include "common/text.hpp"
+#include "lib/base/text.hpp"
 #include "orchestrator/commands/commands.hpp"
 #include "orchestrator/dtrain/command.hpp"
 

@@ -1,51 +1,49 @@
-# What needs no LibTorch, and so is quick to compile and to test.
-add_library(shardtrain_worker_core STATIC
-  command/command_learner.cpp command/conversation.cpp command/draft.cpp
-  device/gpu_list.cpp learning_rate.cpp partial_result.cpp pool_member.cpp time_budget.cpp)
-target_link_libraries(shardtrain_worker_core PUBLIC shardtrain_loader shardtrain_process)
+shardtrain_library(serve worker/serve dense_merge loader report)
+shardtrain_library(cosmoflow worker/cosmoflow serve)
 
-add_library(shardtrain_group STATIC mpi/group.cpp mpi/roll_call.cpp)
-target_link_libraries(shardtrain_group PUBLIC shardtrain_common PRIVATE MPI::MPI_CXX)
+add_library(shardtrain_kernels STATIC kernels/kernels.cpp kernels/tiling.cpp)
+shardtrain_headers(shardtrain_kernels worker/kernels)
+target_link_libraries(shardtrain_kernels PUBLIC shardtrain_base)
+target_compile_options(shardtrain_kernels PRIVATE -Wno-psabi) # no vector is passed between two files
 
-add_library(shardtrain_kernels STATIC cpu/kernels.cpp cpu/tiling.cpp)
-target_compile_options(shardtrain_kernels PRIVATE -Wno-psabi) # vectors cross no function's border
+# The worker loads LibTorch and MPI only when it needs them, each through a module. A module leaves its calls into
+# the rest of shardtrain for the worker to resolve.
+set(module_directory ${PROJECT_BINARY_DIR}/lib/shardtrain)
+function(add_module name)
+  add_library(shardtrain_${name} OBJECT ${ARGN})
+  target_link_libraries(shardtrain_${name} PRIVATE $<COMPILE_ONLY:shardtrain_serve>)
+  target_compile_options(shardtrain_${name} PRIVATE -fno-semantic-interposition)
+  set_target_properties(shardtrain_${name} PROPERTIES POSITION_INDEPENDENT_CODE ON VISIBILITY_INLINES_HIDDEN ON)
+  add_library(shardtrain-${name} MODULE)
+  target_link_libraries(shardtrain-${name} PRIVATE shardtrain_${name} $<LINK_LIBRARY:WHOLE_ARCHIVE,shardtrain_build_name>)
+  set_target_properties(shardtrain-${name} PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${module_directory})
+endfunction()
 
-# The code that needs LibTorch. It leaves its calls into the rest of shardtrain for the worker to resolve.
-set(torch_sources
-  cpu/convolutions.cpp cpu/epilogue.cpp device/arithmetic.cpp device/device_scope.cpp device/recurrent.cpp
-  device/uploader.cpp
-  models/layer_list.cpp models/model.cpp models/operations.cpp models/plugin_model.cpp models/script_autocast.cpp
-  models/script_model.cpp models/stage.cpp
-  mpi/bucket.cpp mpi/gradient_buckets.cpp mpi/joint_exchange.cpp mpi/rank_merge.cpp
-  batch_maker.cpp loss_scale.cpp objective.cpp optimizer.cpp predict.cpp runtime.cpp
-  score_sums.cpp scorekeeper.cpp tensor_io.cpp torch_entry.cpp trainer.cpp prediction_writer.cpp)
-add_library(shardtrain_training OBJECT ${torch_sources})
-target_link_libraries(shardtrain_training
-  PUBLIC torch OpenMP::OpenMP_CXX PRIVATE Boost::headers HDF5::HDF5 nlohmann_json::nlohmann_json)
-target_include_directories(shardtrain_training SYSTEM PUBLIC ${TORCH_INCLUDE_DIRS})
-target_compile_options(shardtrain_training PRIVATE -fno-semantic-interposition)
-target_precompile_headers(shardtrain_training PRIVATE <ATen/ATen.h> ${SHARDTRAIN_HEADERS})
-set_target_properties(shardtrain_training PROPERTIES POSITION_INDEPENDENT_CODE ON VISIBILITY_INLINES_HIDDEN ON)
+add_module(mpi mpi/mpi_group.cpp mpi/rank_watchdog.cpp)
+shardtrain_headers(shardtrain_mpi worker/mpi)
+target_link_libraries(shardtrain_mpi PUBLIC MPI::MPI_CXX)
+
+file(GLOB_RECURSE torch_sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} device/*.cpp models/*.cpp train/*.cpp)
+list(APPEND torch_sources kernels/convolutions.cpp kernels/epilogue.cpp kernels/stage.cpp)
+add_module(torch ${torch_sources})
+shardtrain_headers(shardtrain_torch worker/device worker/kernels worker/models worker/train)
+target_link_libraries(shardtrain_torch PUBLIC torch OpenMP::OpenMP_CXX)
+target_include_directories(shardtrain_torch SYSTEM PUBLIC ${TORCH_INCLUDE_DIRS})
+target_precompile_headers(shardtrain_torch PRIVATE <ATen/ATen.h> ${SHARDTRAIN_HEADERS})
+set_target_properties(shardtrain_torch PROPERTIES UNITY_BUILD_BATCH_SIZE 8)
 # scripts/offline-kit packs these, for the host to compile.
 list(TRANSFORM torch_sources PREPEND worker/)
 file(GENERATE OUTPUT ${PROJECT_BINARY_DIR}/torch-sources.txt CONTENT "$<JOIN:${torch_sources},\n>\n")
 
-set(backend_directory ${PROJECT_BINARY_DIR}/lib/shardtrain)
-add_library(shardtrain-torch MODULE)
-target_link_libraries(shardtrain-torch PRIVATE shardtrain_training $<LINK_LIBRARY:WHOLE_ARCHIVE,shardtrain_build_name>)
-set_target_properties(shardtrain-torch PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${backend_directory})
-
-add_executable(shardtrain-worker
-  cosmoflow_command.cpp main.cpp mpi/leader.cpp task_runner.cpp torch_backend.cpp train_alone.cpp)
-set(offered shardtrain_base shardtrain_common shardtrain_group shardtrain_kernels shardtrain_loader shardtrain_merge
-  shardtrain_worker_core)
-target_link_libraries(shardtrain-worker PRIVATE ${offered} ${CMAKE_DL_LIBS})
+add_executable(shardtrain-worker main.cpp)
+shardtrain_reuse_headers(shardtrain-worker)
+set(offered base weights config plan protocol loader dense_merge kernels serve)
+list(TRANSFORM offered PREPEND shardtrain_)
+target_link_libraries(shardtrain-worker PRIVATE shardtrain_cosmoflow ${offered})
 target_link_options(shardtrain-worker PRIVATE LINKER:--dynamic-list=${CMAKE_CURRENT_SOURCE_DIR}/exports.txt)
 list(JOIN offered , offered)
 set_target_properties(shardtrain-worker PROPERTIES
   LINK_LIBRARY_OVERRIDE WHOLE_ARCHIVE,${offered}
   # The second entry serves a worker that is copied out of the build tree. Installing removes it.
-  INSTALL_RPATH "$ORIGIN/../lib/shardtrain;${backend_directory}")
-add_dependencies(shardtrain-worker shardtrain-torch)
-
-shardtrain_reuse_headers(shardtrain_worker_core shardtrain-worker)
+  INSTALL_RPATH "$ORIGIN/../lib/shardtrain;${module_directory}")
+add_dependencies(shardtrain-worker shardtrain-mpi shardtrain-torch)

@@ -2,16 +2,16 @@
 #include <boost/program_options/value_semantic.hpp>
 #include <iostream>
 
-#include "common/host.hpp"
-#include "common/interrupt.hpp"
-#include "common/program.hpp"
-#include "common/run/run_options.hpp"
-#include "common/text.hpp"
-#include "worker/cosmoflow_command.hpp"
-#include "worker/mpi/leader.hpp"
-#include "worker/serve_options.hpp"
-#include "worker/torch_backend.hpp"
-#include "worker/train_alone.hpp"
+#include "lib/base/host.hpp"
+#include "lib/base/interrupt.hpp"
+#include "lib/base/program.hpp"
+#include "lib/base/text.hpp"
+#include "lib/run/run_options.hpp"
+#include "worker/cosmoflow/command.hpp"
+#include "worker/serve/leader.hpp"
+#include "worker/serve/serve_options.hpp"
+#include "worker/serve/torch_backend.hpp"
+#include "worker/serve/train_alone.hpp"
 
 namespace shardtrain {
 namespace {

@@ -1,14 +1,14 @@
 #include <boost/program_options/value_semantic.hpp>
 #include <iostream>
 
-#include "common/interrupt.hpp"
-#include "common/pool/messages.hpp"
-#include "common/pool/noticeboard.hpp"
-#include "common/run/claim.hpp"
-#include "common/text.hpp"
+#include "lib/base/interrupt.hpp"
+#include "lib/base/text.hpp"
+#include "lib/launch/run_queue.hpp"
+#include "lib/protocol/mailbox.hpp"
+#include "lib/protocol/messages.hpp"
+#include "lib/run/claim.hpp"
 #include "orchestrator/commands/commands.hpp"
 #include "orchestrator/dtrain/dtrain_dir.hpp"
-#include "orchestrator/launch/run_queue.hpp"
 
 namespace shardtrain {
 namespace {

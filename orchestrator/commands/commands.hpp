@@ -2,8 +2,8 @@
 
 #include <optional>
 
-#include "common/program.hpp"
-#include "common/run/run_options.hpp"
+#include "lib/base/program.hpp"
+#include "lib/run/run_options.hpp"
 
 // The subcommands of `orchestrate`. Each takes the arguments that follow its name.
 namespace shardtrain {

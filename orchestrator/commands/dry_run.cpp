@@ -1,11 +1,11 @@
 #include <iostream>
 
-#include "common/run/descriptions.hpp"
-#include "common/text.hpp"
+#include "lib/base/text.hpp"
+#include "lib/launch/child_launcher.hpp"
+#include "lib/launch/run_queue.hpp"
+#include "lib/report/descriptions.hpp"
 #include "orchestrator/commands/commands.hpp"
-#include "orchestrator/launch/child_launcher.hpp"
-#include "orchestrator/launch/run_queue.hpp"
-#include "orchestrator/needs.hpp"
+#include "orchestrator/commands/resource_estimate.hpp"
 #include "orchestrator/pool/pool_size.hpp"
 
 namespace shardtrain {

@@ -1,6 +1,6 @@
 #include <iostream>
 
-#include "common/text.hpp"
+#include "lib/base/text.hpp"
 #include "orchestrator/commands/commands.hpp"
 #include "orchestrator/commands/starter_config.hpp"
 

@@ -1,9 +1,9 @@
 #include <boost/program_options/value_semantic.hpp>
 
-#include "common/history/measure.hpp"
-#include "common/report/page.hpp"
-#include "common/run/changes.hpp"
-#include "common/terminal.hpp"
+#include "lib/base/terminal.hpp"
+#include "lib/report/history/measure.hpp"
+#include "lib/report/html/page.hpp"
+#include "lib/run/changes.hpp"
 #include "orchestrator/commands/commands.hpp"
 #include "orchestrator/dtrain/dtrain_dir.hpp"
 

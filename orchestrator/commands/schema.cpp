@@ -1,6 +1,6 @@
 #include <iostream>
 
-#include "common/config/json_schema.hpp"
+#include "lib/config/json_schema.hpp"
 #include "orchestrator/commands/commands.hpp"
 
 namespace shardtrain {

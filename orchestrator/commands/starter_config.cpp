@@ -5,10 +5,10 @@
 #include <regex>
 #include <set>
 
-#include "common/error.hpp"
-#include "common/setup.hpp"
-#include "common/text.hpp"
-#include "loader/column.hpp"
+#include "lib/base/error.hpp"
+#include "lib/base/text.hpp"
+#include "lib/loader/column.hpp"
+#include "lib/plan/setup.hpp"
 
 namespace shardtrain {
 namespace {

@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "loader/hdf5/contents.hpp"
+#include "lib/loader/hdf5/contents.hpp"
 
 namespace shardtrain {
 

@@ -3,13 +3,13 @@
 #include <cmath>
 #include <iostream>
 
-#include "common/run/claim.hpp"
-#include "common/run/descriptions.hpp"
-#include "common/terminal.hpp"
-#include "common/text.hpp"
+#include "lib/base/terminal.hpp"
+#include "lib/base/text.hpp"
+#include "lib/launch/run_queue.hpp"
+#include "lib/report/descriptions.hpp"
+#include "lib/run/claim.hpp"
 #include "orchestrator/commands/commands.hpp"
 #include "orchestrator/dtrain/dtrain_dir.hpp"
-#include "orchestrator/launch/run_queue.hpp"
 #include "orchestrator/pool/pool_status.hpp"
 
 namespace shardtrain {

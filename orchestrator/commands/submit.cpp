@@ -2,13 +2,13 @@
 #include <cstdlib>
 #include <iostream>
 
-#include "common/interrupt.hpp"
-#include "common/run/descriptions.hpp"
-#include "common/terminal.hpp"
-#include "common/text.hpp"
+#include "lib/base/interrupt.hpp"
+#include "lib/base/terminal.hpp"
+#include "lib/base/text.hpp"
+#include "lib/launch/run_queue.hpp"
+#include "lib/report/descriptions.hpp"
 #include "orchestrator/commands/commands.hpp"
-#include "orchestrator/launch/run_queue.hpp"
-#include "orchestrator/round_loop.hpp"
+#include "orchestrator/pool/round_loop.hpp"
 
 // The orchestrator as a batch job. Each such job first queues its successor, to start when it ends. That
 // outlasts a time limit, preemption and a lost node alike, none of which need give any warning.

@@ -1,12 +1,12 @@
 #include <boost/program_options/value_semantic.hpp>
 
-#include "common/interrupt.hpp"
-#include "common/run/advice.hpp"
-#include "common/terminal.hpp"
-#include "loader/survey.hpp"
+#include "lib/base/interrupt.hpp"
+#include "lib/base/terminal.hpp"
+#include "lib/launch/child_launcher.hpp"
+#include "lib/loader/survey.hpp"
+#include "lib/run/advice.hpp"
 #include "orchestrator/commands/commands.hpp"
-#include "orchestrator/launch/child_launcher.hpp"
-#include "orchestrator/round_loop.hpp"
+#include "orchestrator/pool/round_loop.hpp"
 
 namespace shardtrain {
 namespace {

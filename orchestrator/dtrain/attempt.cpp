@@ -2,9 +2,9 @@
 
 #include <cmath>
 
-#include "common/text.hpp"
+#include "lib/base/text.hpp"
+#include "lib/launch/run_queue.hpp"
 #include "orchestrator/dtrain/dtrain_dir.hpp"
-#include "orchestrator/launch/run_queue.hpp"
 
 namespace shardtrain {
 namespace {

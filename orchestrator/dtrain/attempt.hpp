@@ -1,7 +1,7 @@
 #pragma once
 
+#include "lib/launch/job_script.hpp"
 #include "orchestrator/dtrain/corpus.hpp"
-#include "orchestrator/launch/job_script.hpp"
 
 // A job makes one attempt at one shard. A launcher's jobs all run one script, so each finds what to do in a
 // script of its own, named after it. That one runs the worker and posts an AttemptReport.

@@ -3,13 +3,15 @@
 #include <algorithm>
 #include <iostream>
 
-#include "common/host.hpp"
-#include "common/interrupt.hpp"
-#include "common/text.hpp"
+#include "lib/base/error.hpp"
+#include "lib/base/host.hpp"
+#include "lib/base/interrupt.hpp"
+#include "lib/base/text.hpp"
+#include "lib/launch/child_launcher.hpp"
+#include "lib/launch/run_queue.hpp"
+#include "orchestrator/commands/commands.hpp"
 #include "orchestrator/dtrain/resume.hpp"
 #include "orchestrator/dtrain/shard_pool.hpp"
-#include "orchestrator/launch/child_launcher.hpp"
-#include "orchestrator/launch/run_queue.hpp"
 
 namespace shardtrain {
 namespace {

@@ -5,9 +5,9 @@
 
 #include <boost/algorithm/string/trim.hpp>
 
-#include "averager/sparse_lines.hpp"
-#include "common/error.hpp"
-#include "common/text.hpp"
+#include "averager/sparse/lines.hpp"
+#include "lib/base/error.hpp"
+#include "lib/base/text.hpp"
 
 namespace shardtrain {
 namespace {

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "common/files.hpp"
+#include "lib/base/files.hpp"
 #include "orchestrator/dtrain/options.hpp"
 
 namespace shardtrain {

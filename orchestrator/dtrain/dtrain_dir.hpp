@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "common/run/work_dir.hpp"
+#include "lib/protocol/work_dir.hpp"
 
 namespace shardtrain {
 

@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
-#include "common/failure.hpp"
-#include "common/host.hpp"
-#include "common/run/commit.hpp"
-#include "common/terminal.hpp"
+#include "lib/base/failure.hpp"
+#include "lib/base/host.hpp"
+#include "lib/base/terminal.hpp"
+#include "lib/run/commit.hpp"
 #include "orchestrator/dtrain/attempt.hpp"
 #include "orchestrator/dtrain/resume.hpp"
 #include "orchestrator/dtrain/sharding.hpp"

@@ -2,8 +2,8 @@
 
 #include <fstream>
 
-#include "averager/sparse_merge.hpp"
-#include "common/run/claim.hpp"
+#include "averager/sparse/merge.hpp"
+#include "lib/run/claim.hpp"
 #include "orchestrator/dtrain/corpus.hpp"
 #include "orchestrator/dtrain/dtrain_dir.hpp"
 

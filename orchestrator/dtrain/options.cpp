@@ -9,11 +9,12 @@
 #include <set>
 #include <sstream>
 
-#include "common/config/launch_schema.hpp"
-#include "common/host.hpp"
-#include "common/terminal.hpp"
-#include "common/text.hpp"
-#include "orchestrator/launch/scheduler.hpp"
+#include "lib/base/host.hpp"
+#include "lib/base/terminal.hpp"
+#include "lib/base/text.hpp"
+#include "lib/config/launch_schema.hpp"
+#include "lib/config/train_config.hpp"
+#include "lib/launch/scheduler.hpp"
 
 namespace shardtrain {
 namespace {
@@ -100,7 +101,7 @@ LaunchConfig read_launch(const std::vector<Override>& settings) {
   for (const std::string& key : idle_keys) {
     if (launch.erase(key) > 0) print_warning(std::format("launch.{} has no effect with -i", key));
   }
-  return Config::from({{"launch", launch}}).launch;
+  return LaunchConfig::from(launch);
 }
 
 LaunchConfig launch_of(const po::variables_map& given) {

@@ -4,9 +4,9 @@
 #include <string>
 #include <vector>
 
-#include "averager/sparse_selection.hpp"
-#include "common/config/config.hpp"
-#include "common/program.hpp"
+#include "averager/sparse/selection.hpp"
+#include "lib/base/program.hpp"
+#include "lib/config/launch_config.hpp"
 
 namespace shardtrain {
 

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <set>
 
-#include "common/error.hpp"
-#include "common/text.hpp"
+#include "lib/base/error.hpp"
+#include "lib/base/text.hpp"
 
 namespace shardtrain {
 namespace {

@@ -1,9 +1,9 @@
 #include "orchestrator/dtrain/shard_pool.hpp"
 
-#include "common/interrupt.hpp"
-#include "common/pool/messages.hpp"
-#include "common/text.hpp"
-#include "orchestrator/launch/make_launcher.hpp"
+#include "lib/base/interrupt.hpp"
+#include "lib/base/text.hpp"
+#include "lib/launch/make_launcher.hpp"
+#include "lib/protocol/messages.hpp"
 #include "orchestrator/pool/pool_status.hpp"
 
 namespace shardtrain {

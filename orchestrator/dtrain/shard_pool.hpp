@@ -5,11 +5,11 @@
 #include <memory>
 #include <set>
 
-#include "common/pool/noticeboard.hpp"
+#include "lib/launch/launcher.hpp"
+#include "lib/protocol/mailbox.hpp"
 #include "orchestrator/dtrain/attempt.hpp"
 #include "orchestrator/dtrain/dtrain_run.hpp"
-#include "orchestrator/launch/launcher.hpp"
-#include "orchestrator/pool/host_record.hpp"
+#include "orchestrator/pool/host_health.hpp"
 
 namespace shardtrain {
 

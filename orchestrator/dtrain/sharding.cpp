@@ -3,10 +3,10 @@
 #include <deque>
 #include <fstream>
 
-#include "averager/sparse_lines.hpp"
-#include "common/error.hpp"
-#include "common/interrupt.hpp"
-#include "common/text.hpp"
+#include "averager/sparse/lines.hpp"
+#include "lib/base/error.hpp"
+#include "lib/base/interrupt.hpp"
+#include "lib/base/text.hpp"
 
 namespace shardtrain {
 namespace {

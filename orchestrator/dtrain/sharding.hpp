@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "common/random.hpp"
+#include "lib/plan/random.hpp"
 #include "orchestrator/dtrain/corpus.hpp"
 
 namespace shardtrain {

@@ -4,8 +4,8 @@
 #include <filesystem>
 #include <format>
 
-#include "common/host.hpp"
-#include "common/text.hpp"
+#include "lib/base/host.hpp"
+#include "lib/base/text.hpp"
 
 namespace shardtrain {
 

@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "common/config/config.hpp"
+#include "lib/config/config.hpp"
 
 namespace shardtrain {
 

@@ -4,8 +4,8 @@
 #include <string>
 #include <vector>
 
-#include "common/json.hpp"
-#include "orchestrator/launch/launcher.hpp"
+#include "lib/base/json.hpp"
+#include "lib/launch/launcher.hpp"
 
 namespace shardtrain {
 

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "common/task.hpp"
+#include "lib/protocol/task.hpp"
 
 namespace shardtrain {
 

@@ -2,13 +2,13 @@
 
 #include <algorithm>
 
-#include "averager/merge_parts.hpp"
-#include "common/host.hpp"
-#include "common/patience.hpp"
-#include "common/terminal.hpp"
-#include "common/text.hpp"
-#include "orchestrator/run_averager.hpp"
-#include "orchestrator/split_merge.hpp"
+#include "averager/dense/merge_parts.hpp"
+#include "lib/base/host.hpp"
+#include "lib/base/retry.hpp"
+#include "lib/base/terminal.hpp"
+#include "lib/base/text.hpp"
+#include "orchestrator/pool/run_averager.hpp"
+#include "orchestrator/pool/split_merge.hpp"
 
 namespace shardtrain {
 namespace {

@@ -3,8 +3,8 @@
 #include <memory>
 #include <vector>
 
-#include "common/run/play_round.hpp"
-#include "orchestrator/pool/crew.hpp"
+#include "lib/run/run_round.hpp"
+#include "orchestrator/pool/job_tracker.hpp"
 #include "orchestrator/pool/task_queue.hpp"
 
 namespace shardtrain {

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from harness import BIN, ROOT, WITH_DROPOUT, require, run_program, wait_for
 
-SANDBOXES = ROOT / "tests/clusters"
+SANDBOXES = ROOT / "tests/cluster"
 MPI_ON_ONE_HOST = {
     "OMPI_MCA_pml": "ob1",
     "OMPI_MCA_btl": "self,sm",

@@ -1,6 +1,6 @@
 #include "tests/simulation/checks.hpp"
 
-#include "common/run/commit.hpp"
+#include "lib/run/commit.hpp"
 #include "tests/simulation/kernel.hpp"
 #include "tests/simulation/training.hpp"
 

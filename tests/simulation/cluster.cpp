@@ -4,7 +4,7 @@
 #include <fstream>
 #include <iostream>
 
-#include "common/run/work_dir.hpp"
+#include "lib/protocol/work_dir.hpp"
 #include "tests/simulation/file_server.hpp"
 
 namespace shardtrain::simulation {

@@ -5,7 +5,7 @@
 #include <map>
 #include <string>
 
-#include "common/files.hpp"
+#include "lib/base/files.hpp"
 
 namespace shardtrain::simulation {
 

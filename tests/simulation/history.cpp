@@ -2,8 +2,8 @@
 
 #include <sstream>
 
-#include "common/run/work_dir.hpp"
-#include "common/text.hpp"
+#include "lib/base/text.hpp"
+#include "lib/protocol/work_dir.hpp"
 #include "tests/simulation/programs.hpp"
 
 namespace shardtrain::simulation {

@@ -4,7 +4,7 @@
 #include <set>
 #include <string>
 
-#include "common/setup.hpp"
+#include "lib/plan/setup.hpp"
 #include "tests/simulation/checks.hpp"
 #include "tests/simulation/cluster.hpp"
 

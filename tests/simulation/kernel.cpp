@@ -11,9 +11,9 @@
 #include <deque>
 #include <iostream>
 
-#include "common/activity.hpp"
-#include "common/interrupt.hpp"
-#include "common/xxh3.hpp"
+#include "lib/base/activity.hpp"
+#include "lib/base/interrupt.hpp"
+#include "lib/weights/xxh3.hpp"
 
 namespace shardtrain::simulation {
 namespace {

@@ -6,8 +6,8 @@
 #include <string>
 #include <string_view>
 
-#include "common/process.hpp"
-#include "common/write_guard.hpp"
+#include "lib/base/process.hpp"
+#include "lib/base/write_guard.hpp"
 
 // Simulated time, chance, processes and threads. All threads take turns on one real thread, and a turn ends
 // only when its thread waits, so a seed decides everything.

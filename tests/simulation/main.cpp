@@ -7,9 +7,9 @@
 #include <iostream>
 #include <ranges>
 
-#include "common/error.hpp"
-#include "common/program.hpp"
-#include "common/text.hpp"
+#include "lib/base/error.hpp"
+#include "lib/base/program.hpp"
+#include "lib/base/text.hpp"
 #include "tests/simulation/faults.hpp"
 #include "tests/simulation/scenarios.hpp"
 

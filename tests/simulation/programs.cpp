@@ -6,11 +6,11 @@
 #include <boost/algorithm/string/replace.hpp>
 
 #include "averager/command.hpp"
-#include "common/patience.hpp"
-#include "orchestrator/round_loop.hpp"
+#include "lib/base/retry.hpp"
+#include "orchestrator/pool/round_loop.hpp"
 #include "tests/simulation/file_server.hpp"
 #include "tests/simulation/training.hpp"
-#include "worker/pool_member.hpp"
+#include "worker/serve/pool_member.hpp"
 
 namespace shardtrain {
 namespace simulation {

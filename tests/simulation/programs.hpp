@@ -1,7 +1,7 @@
 #pragma once
 
-#include "common/pool/membership.hpp"
-#include "common/setup.hpp"
+#include "lib/plan/setup.hpp"
+#include "lib/protocol/worker_options.hpp"
 #include "tests/simulation/kernel.hpp"
 
 // Starts the product's programs as simulated processes.

@@ -2,7 +2,7 @@
 
 #include <source_location>
 
-#include "common/error.hpp"
+#include "lib/base/error.hpp"
 
 namespace shardtrain::simulation {
 namespace {

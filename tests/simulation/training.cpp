@@ -1,14 +1,15 @@
 #include "tests/simulation/training.hpp"
 
-#include "averager/merge_parts.hpp"
-#include "common/activity.hpp"
-#include "common/checksum.hpp"
-#include "common/host.hpp"
-#include "common/interrupt.hpp"
-#include "common/run/commit.hpp"
-#include "loader/sample_order.hpp"
+#include "averager/dense/merge_parts.hpp"
+#include "lib/base/activity.hpp"
+#include "lib/base/host.hpp"
+#include "lib/base/interrupt.hpp"
+#include "lib/plan/sample_order.hpp"
+#include "lib/plan/shard_plan.hpp"
+#include "lib/run/commit.hpp"
+#include "lib/weights/checksum.hpp"
 #include "tests/simulation/kernel.hpp"
-#include "worker/partial_result.hpp"
+#include "worker/serve/partial_result.hpp"
 
 namespace shardtrain::simulation {
 namespace {

@@ -1,6 +1,7 @@
 #pragma once
 
-#include "worker/task_runner.hpp"
+#include "lib/plan/setup.hpp"
+#include "worker/serve/task_runner.hpp"
 
 namespace shardtrain::simulation {
 

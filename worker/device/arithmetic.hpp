@@ -3,7 +3,7 @@
 #include <c10/core/Device.h>
 #include <c10/core/ScalarType.h>
 
-#include "common/config/config.hpp"
+#include "lib/config/train_config.hpp"
 
 // Settings of LibTorch that trade bits for speed.
 namespace shardtrain {

@@ -8,7 +8,7 @@
 #include <array>
 #include <set>
 
-#include "worker/tensor_io.hpp"
+#include "worker/device/tensor_io.hpp"
 
 namespace shardtrain {
 namespace {
@@ -84,7 +84,8 @@ void run_recurrent(const c10::OperatorHandle& operation, torch::jit::Stack* stac
 torch::Library override_recurrent_layers(c10::DeviceType device) {
   const c10::DispatchKey backend = c10::computeDispatchKey(std::nullopt, std::nullopt, c10::Device(device));
   torch::Library library(torch::Library::IMPL, "aten",
-                         c10::getAutogradKeyFromBackend(c10::toBackendComponent(backend)), __FILE__, __LINE__);
+                         c10::getAutogradKeyFromBackend(c10::toBackendComponent(backend)), __FILE__,
+                         __LINE__);
   for (const std::string_view name : recurrent_operators) {
     for (const char* overload : {".input", ".data"}) {
       library.impl((std::string(name) + overload).c_str(),

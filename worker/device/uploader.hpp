@@ -3,7 +3,7 @@
 #include <array>
 
 #include "worker/device/stream_mark.hpp"
-#include "worker/tensor_io.hpp"
+#include "worker/device/tensor_io.hpp"
 
 namespace shardtrain {
 

@@ -5,7 +5,7 @@
 
 #include <cmath>
 
-#include "worker/runtime.hpp"
+#include "worker/device/runtime.hpp"
 
 namespace shardtrain {
 namespace {

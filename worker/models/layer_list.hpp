@@ -1,6 +1,6 @@
 #pragma once
 
-#include "common/network.hpp"
+#include "lib/plan/network.hpp"
 #include "worker/models/model.hpp"
 #include "worker/models/operations.hpp"
 

@@ -4,14 +4,15 @@
 
 #include <algorithm>
 
-#include "common/checksum.hpp"
-#include "common/model_fit.hpp"
-#include "common/text.hpp"
-#include "common/weights.hpp"
+#include "lib/base/text.hpp"
+#include "lib/plan/model_fit.hpp"
+#include "lib/plan/start_weights.hpp"
+#include "lib/weights/checksum.hpp"
+#include "lib/weights/weights.hpp"
+#include "worker/device/runtime.hpp"
 #include "worker/models/layer_list.hpp"
 #include "worker/models/plugin_model.hpp"
 #include "worker/models/script_model.hpp"
-#include "worker/runtime.hpp"
 
 namespace shardtrain {
 namespace {

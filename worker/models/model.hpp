@@ -6,9 +6,9 @@
 #include <set>
 #include <vector>
 
-#include "common/setup.hpp"
-#include "common/shard_plan.hpp"
-#include "worker/tensor_io.hpp"
+#include "lib/plan/setup.hpp"
+#include "lib/plan/shard_plan.hpp"
+#include "worker/device/tensor_io.hpp"
 
 namespace shardtrain {
 

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <span>
 
-#include "worker/cpu/convolutions.hpp"
-#include "worker/cpu/epilogue.hpp"
+#include "worker/kernels/convolutions.hpp"
+#include "worker/kernels/epilogue.hpp"
 
 namespace shardtrain {
 namespace {

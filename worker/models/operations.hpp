@@ -3,7 +3,7 @@
 #include <functional>
 #include <vector>
 
-#include "worker/models/stage.hpp"
+#include "worker/kernels/stage.hpp"
 
 namespace shardtrain {
 

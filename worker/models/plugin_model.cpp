@@ -1,6 +1,6 @@
 #include "worker/models/plugin_model.hpp"
 
-#include "common/plugin_library.hpp"
+#include "lib/base/plugin_library.hpp"
 #include "shardtrain/model_plugin.hpp"
 
 namespace shardtrain {

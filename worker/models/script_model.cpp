@@ -10,7 +10,7 @@
 
 #include <boost/algorithm/string/trim.hpp>
 
-#include "common/text.hpp"
+#include "lib/base/text.hpp"
 #include "worker/models/script_autocast.hpp"
 
 namespace shardtrain {

@@ -11,9 +11,9 @@
 #include <limits>
 #include <thread>
 
-#include "common/error.hpp"
-#include "common/host.hpp"
-#include "common/interrupt.hpp"
+#include "lib/base/error.hpp"
+#include "lib/base/host.hpp"
+#include "lib/base/interrupt.hpp"
 
 namespace shardtrain {
 namespace {

@@ -7,7 +7,7 @@
 #include <string>
 #include <string_view>
 
-#include "worker/mpi/roll_call.hpp"
+#include "worker/mpi/rank_watchdog.hpp"
 
 namespace shardtrain {
 

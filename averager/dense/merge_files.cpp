@@ -1,0 +1,59 @@
+#include "averager/dense/merge_files.hpp"
+
+#include <algorithm>
+
+#include "averager/dense/ordered_parallel_for.hpp"
+#include "lib/base/host.hpp"
+#include "lib/base/retry.hpp"
+
+namespace shardtrain {
+namespace {
+
+/// One can compute while the other reads. More would only burden a login node.
+constexpr int most_threads = 2;
+
+MergeSummary try_merge(const MergeRequest& request, const fs::path& base,
+                       const std::function<void()>& on_progress) {
+  on_progress();
+  MergePlan plan(request, base);
+  std::vector<MergeSource>& sources = plan.sources();
+  const MergeOutput output = plan.begin_output();
+
+  const std::size_t output_station = sources.size();
+  Relay relay(std::min(most_threads, allowed_cpus()), output_station + 1);
+  std::array<MergePlan::Workspace, most_threads> rooms;
+  double squared_drift = 0;
+  relay.run(std::ssize(plan.slices()), [&](int thread, int64_t number) {
+    const Slice& slice = plan.slices()[number];
+    const MergedSlice merged = plan.merge(slice, rooms[thread], [&](std::size_t source, auto bytes) {
+      relay.pass(source, number, [&] { sources[source].verify(slice, bytes); });
+    });
+    relay.pass(output_station, number, [&] {
+      output.append(merged);
+      squared_drift += merged.squared_drift;
+      on_progress();
+    });
+  });
+  relay.run(std::ssize(sources), [&](int thread, int64_t source) {
+    sources[source].finish_verifying();
+    if (thread == 0) on_progress();
+  });
+  output.publish();
+  return plan.summary(squared_drift);
+}
+
+}  // namespace
+
+MergeSummary merge_files(const MergeRequest& request, const fs::path& base,
+                         const std::function<void()>& on_progress) {
+  // An output that replaces an input leaves nothing to try again with.
+  const auto is_replaced = [&](const std::string& input) {
+    std::error_code missing;
+    return !input.empty() && fs::equivalent(base / input, base / request.output, missing);
+  };
+  if (is_replaced(request.start) || std::ranges::any_of(request.inputs, is_replaced))
+    return try_merge(request, base, on_progress);
+  return patiently([&] { return try_merge(request, base, on_progress); });
+}
+
+}  // namespace shardtrain

@@ -1,0 +1,31 @@
+#                  name     folder       uses
+shardtrain_library(base     lib/base)
+shardtrain_library(weights  lib/weights  base)
+shardtrain_library(config   lib/config   base)
+shardtrain_library(plan     lib/plan     config weights)
+shardtrain_library(protocol lib/protocol plan)
+shardtrain_library(loader   lib/loader   plan)
+shardtrain_library(run      lib/run      protocol)
+shardtrain_library(report   lib/report   run)
+shardtrain_library(launch   lib/launch   protocol)
+
+target_link_libraries(shardtrain_base
+  PUBLIC Boost::program_options nlohmann_json::nlohmann_json Threads::Threads
+  PRIVATE Boost::process shardtrain_build_name ${CMAKE_DL_LIBS})
+target_precompile_headers(shardtrain_base PRIVATE ${SHARDTRAIN_HEADERS})
+# The simulator replaces this file, and the averager does without it. Many clusters' kernels lack pidfd_open.
+set_source_files_properties(base/child_process.cpp PROPERTIES
+  COMPILE_DEFINITIONS BOOST_PROCESS_V2_DISABLE_PIDFD_OPEN SKIP_PRECOMPILE_HEADERS ON)
+set_source_files_properties(base/process.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+target_compile_definitions(shardtrain_base PRIVATE SHARDTRAIN_LIBRARIES="HDF5 ${HDF5_VERSION}, MPI ${MPI_CXX_VERSION}")
+target_include_directories(shardtrain_base SYSTEM PUBLIC ${XXHASH_INCLUDE_DIR})
+
+set_source_files_properties(weights/xxh3_avx2.cpp PROPERTIES COMPILE_OPTIONS -mavx2 SKIP_PRECOMPILE_HEADERS ON)
+
+target_link_libraries(shardtrain_config PRIVATE yaml-cpp::yaml-cpp)
+
+target_include_directories(shardtrain_loader SYSTEM PRIVATE ${DEFLATE_INCLUDE_DIR} ${LZF_INCLUDE_DIR})
+target_link_libraries(shardtrain_loader PUBLIC HDF5::HDF5 PRIVATE ${DEFLATE_LIBRARY} ${LZF_LIBRARY})
+target_precompile_headers(shardtrain_loader PRIVATE ${SHARDTRAIN_HEADERS})
+
+target_compile_definitions(shardtrain_launch PRIVATE SHARDTRAIN_MPIEXEC="${MPIEXEC_EXECUTABLE}")

@@ -1,0 +1,25 @@
+#pragma once
+
+#include "lib/config/data_config.hpp"
+#include "lib/config/launch_config.hpp"
+#include "lib/config/merge_config.hpp"
+#include "lib/config/model_config.hpp"
+#include "lib/config/train_config.hpp"
+
+namespace shardtrain {
+
+/// The config as the programs use it. In every section a field has its key's name, an initialiser is the
+/// key's default, and an empty optional means "auto" or "not given". docs/config.md explains each key.
+struct Config {
+  DataConfig data;
+  ModelConfig model;
+  TrainConfig train;
+  MergeConfig merge;
+  LaunchConfig launch;
+  std::optional<WorkerConfig> worker;
+
+  [[nodiscard]] Json as_json() const;
+  static Config from(const Json& json);
+};
+
+}  // namespace shardtrain

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <string_view>
+#include <vector>
+
+#include "lib/base/files.hpp"
+#include "lib/config/config.hpp"
+#include "lib/config/cosmoflow_yaml.hpp"
+#include "lib/config/node.hpp"
+
+namespace shardtrain {
+
+/// A user's config, checked as far as is possible without the data. Faults are InputErrors.
+class ConfigFile {
+ public:
+  explicit ConfigFile(const fs::path& path, const std::vector<Override>& overrides = {});
+
+  [[nodiscard]] const Config& config() const { return config_; }
+  /// Present if the file is CosmoFlow's test.yaml.
+  [[nodiscard]] const std::optional<CosmoFlowClaims>& cosmoflow() const { return cosmoflow_; }
+  /// Where the user set `key`, so that later checks can name file and line too.
+  [[nodiscard]] const ConfigNode& at(std::string_view key) const { return root_.closest(key); }
+  [[nodiscard]] bool has(std::string_view key) const {
+    return at(key).key == key && at(key).kind != ConfigNode::Kind::empty;
+  }
+  /// Like at(), for entry `index` of the "inputs" or "targets" that "data.train" or "data.valid" has or
+  /// inherits.
+  [[nodiscard]] const ConfigNode& column(const std::string& split, const std::string& role,
+                                         std::size_t index) const;
+  /// The directory that a path typed in the config starts from, and the rest of that path.
+  [[nodiscard]] std::pair<fs::path, std::string> split_path(const std::string& typed) const;
+
+ private:
+  void complete_splits(Json& data) const;
+  static void complete_orchestrator_job(Json& launch);
+  void complete_losses();
+  void complete_paths();
+
+  fs::path directory_;
+  ConfigNode root_;
+  Config config_;
+  std::optional<CosmoFlowClaims> cosmoflow_;
+};
+
+}  // namespace shardtrain

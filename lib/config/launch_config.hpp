@@ -1,0 +1,81 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "lib/base/json.hpp"
+
+namespace shardtrain {
+
+enum class WorkerLifetime : std::uint8_t { run, epoch, task };
+
+struct Warning {
+  std::string signal = "USR1";
+  double seconds = 120;  ///< Before the time limit.
+};
+
+/// What a job asks its scheduler for, and how it starts its program.
+struct JobConfig {
+  std::optional<int> gpus;
+  std::optional<int> cpus;
+  std::optional<int64_t> memory;  ///< MiB
+  std::optional<double> time;     ///< Seconds, as are all durations.
+  std::optional<std::string> queue;
+  std::optional<std::string> account;
+  std::optional<Warning> warn_signal;
+  std::optional<int> max_jobs;
+  std::vector<std::string> setup;
+  std::string prefix;  ///< Shell code.
+  std::vector<std::string> scheduler_args;
+
+  [[nodiscard]] bool has_gpu_in_scheduler_args() const;
+};
+
+/// Grid Engine leaves these names to each site.
+struct GridEngineNames {
+  std::string gpu = "gpu";
+  std::string memory = "mem_free";
+  std::string parallel_environment = "smp";
+  std::string mpi_environment = "mpi";
+};
+
+struct LaunchConfig : JobConfig {
+  std::string launcher = "local";
+  std::optional<int> at_once;
+  std::optional<int> threads;
+  std::string device = "auto";
+  WorkerLifetime worker_lifetime = WorkerLifetime::run;
+  int retries = 3;
+  JobConfig orchestrator;
+  std::string mpi_command;  ///< Shell code.
+  int ranks = 0;            ///< Not a key. In an MPI mode, the orchestrator sets how many a job has.
+
+  bool runs_command = false;  ///< Not a key. The device is then worker.command's to check.
+
+  double save_interval = 300;
+  double poll_interval = 5;
+  double command_timeout = 60;
+  double file_grace = 90;
+  double startup_timeout = 1800;
+  double worker_timeout = 300;
+  double orphan_timeout = 600;
+  bool script_as_argument = false;
+  GridEngineNames sge;
+
+  /// Well within a job's time limit.
+  [[nodiscard]] double seconds_between_saves() const {
+    return time && *time / 4 < save_interval ? *time / 4 : save_interval;
+  }
+  [[nodiscard]] bool is_local() const { return launcher == "local"; }
+  /// Whether each worker is a job in a queue, and not a child process or a step of this job.
+  [[nodiscard]] bool is_batch() const {
+    return launcher == "slurm" || launcher == "lsf" || launcher == "sge";
+  }
+
+  [[nodiscard]] Json as_json() const;
+  static LaunchConfig from(const Json& json);
+};
+
+}  // namespace shardtrain

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "lib/config/layer.hpp"
+#include "lib/config/plugin_config.hpp"
+
+namespace shardtrain {
+
+struct StartWeights {
+  std::string file;
+  bool strict = true;
+  std::vector<std::string> exclude;
+};
+
+struct ModelConfig {
+  std::vector<Layer> layers;
+  std::optional<std::string> builtin;
+  std::optional<std::string> torchscript;
+  std::optional<PluginConfig> plugin;
+  std::optional<StartWeights> weights;
+  std::optional<std::string> optimizer_state;
+  std::vector<std::string> freeze;
+
+  /// Whether its shapes and tensors are known without running it.
+  [[nodiscard]] bool is_layer_list() const { return !layers.empty() || builtin; }
+};
+
+struct WorkerConfig {
+  std::string command;  ///< Shell code.
+  // Not keys:
+  std::string directory;
+  bool gets_learning_rates = false;
+};
+
+}  // namespace shardtrain

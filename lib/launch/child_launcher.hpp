@@ -1,0 +1,60 @@
+#pragma once
+
+#include <map>
+
+#include "lib/base/process.hpp"
+#include "lib/config/launch_config.hpp"
+#include "lib/launch/job_script.hpp"
+#include "lib/launch/launcher.hpp"
+#include "lib/protocol/work_dir.hpp"
+
+namespace shardtrain {
+
+/// Runs workers as children of this process: on this host, or through srun, jsrun or blaunch as steps of the
+/// job that this process is in.
+class ChildLauncher : public Launcher {
+ public:
+  /// Throws an InputError if steps are asked for outside a job.
+  ChildLauncher(WorkDir work, LaunchConfig launch, int64_t claim, JobProgram program = {});
+  ~ChildLauncher() override;
+
+  std::vector<std::string> submit(int count) override;
+  std::vector<JobStatus> poll() override;
+  void cancel(const std::string& job) override;
+  void avoid(const std::string& host) override;
+  void nudge(const std::string& job) override;
+  void wait() override;
+
+  /// The script of all workers, which takes a job's name and its slot on its host.
+  static std::string script(const WorkDir& work, const LaunchConfig& launch, JobProgram program = {});
+  static fs::path script_file(const WorkDir& work, int64_t claim);
+  /// Starts the worker in `slot` of the whole pool.
+  static Command command(const LaunchConfig& launch, const fs::path& script_file, const std::string& job,
+                         int slot);
+  static void require_allocation(const LaunchConfig& launch);
+
+ private:
+  struct Child {
+    int slot;
+    Descriptor doorbell;
+    Descriptor log;
+    ChildProcess process;
+    Stopwatch age;
+  };
+
+  [[nodiscard]] int free_slot() const;
+  Child start(const std::string& job);
+
+  WorkDir work_;
+  LaunchConfig launch_;
+  int64_t claim_;
+  JobProgram program_;
+  fs::path script_;
+  std::map<std::string, Child> children_;
+  std::vector<JobStatus> changes_;
+  std::vector<std::string> avoided_;
+  std::string exclusion_;
+  Stopwatch since_nudge_;
+};
+
+}  // namespace shardtrain

@@ -1,0 +1,145 @@
+#include "lib/launch/job_script.hpp"
+
+#include <algorithm>
+#include <boost/algorithm/string/replace.hpp>
+#include <fstream>
+
+#include "lib/base/host.hpp"
+#include "lib/base/text.hpp"
+#include "lib/protocol/worker_options.hpp"
+
+namespace shardtrain {
+namespace {
+
+Membership terms_of(const LaunchConfig& launch) {
+  const double heartbeat = launch.is_local() ? 0.25 : 2 * launch.poll_interval;
+  Membership terms{.build = build_name(),
+                   .has_doorbell = has_doorbell(launch),
+                   .needs_libtorch = !launch.runs_command,
+                   .needs_gpu = !launch.is_local() && launch.device == "cuda" && !launch.runs_command,
+                   .heartbeat = std::min({heartbeat, launch.worker_timeout / 4, launch.orphan_timeout / 4}),
+                   .file_grace = launch.file_grace,
+                   .orphan_timeout = launch.orphan_timeout,
+                   .rank_timeout = launch.worker_timeout,
+                   .save_interval = launch.seconds_between_saves(),
+                   .warning_lead = launch.warn_signal ? launch.warn_signal->seconds : 0};
+  if (launch.is_batch()) terms.time_limit = launch.time;
+  return terms;
+}
+
+/// `log`, `command` and `late_arguments` are bash code; the last is expanded after the setup lines have run.
+std::string commands(const WorkDir& work, const JobConfig& job, const std::string& log,
+                     const std::string& command, const std::string& late_arguments) {
+  // With exec, the scheduler's signals reach the program.
+  return script_opening(work, job, log, command) + std::format("exec {}{}\"${{shardtrain_command[@]}}\"{}\n",
+                                                               job.prefix, job.prefix.empty() ? "" : " ",
+                                                               late_arguments);
+}
+
+/// Shell code that starts all ranks of a job.
+std::string mpi_command(const LaunchConfig& launch) {
+  const std::string ranks = std::to_string(launch.ranks);
+  if (!launch.mpi_command.empty()) return boost::replace_all_copy(launch.mpi_command, "{ranks}", ranks);
+
+  // Installing a conda package shortens this path within the program, so its length must not be compiled in.
+  static const char* const volatile mpiexec = SHARDTRAIN_MPIEXEC;
+  const fs::path bundled =
+      sibling_program("../lib/shardtrain/mpiexec").lexically_normal();  // by the offline kit
+  // Open MPI would bind each rank to one core, which its threads and its reader would have to share.
+  std::vector<std::string> words{fs::exists(bundled) ? bundled.string() : mpiexec, "-n", ranks, "--bind-to",
+                                 "none"};
+  if (launch.is_local()) {
+    words.insert(words.end(), {"--host", "localhost:" + ranks, "--oversubscribe", "--allow-run-as-root",
+                               "--mca", "pml", "ob1", "--mca", "btl", "self,sm"});
+  } else if (launch.launcher == "jsrun") {
+    words = {"jsrun",
+             "-n",
+             ranks,
+             "-a",
+             "1",
+             "-c",
+             std::to_string(launch.cpus.value_or(1)),
+             "-g",
+             std::to_string(launch.gpus.value_or(0))};
+  } else if (launch.launcher == "slurm" || launch.launcher == "srun") {
+    words = {"srun", "--mpi=pmix", "--ntasks=" + ranks, "--kill-on-bad-exit=1"};
+    if (launch.cpus) words.push_back(std::format("--cpus-per-task={}", *launch.cpus));
+    if (launch.gpus > 0) words.push_back(std::format("--gpus-per-task={}", launch.gpus.value()));
+  }
+  if (launch.launcher == "srun" || launch.launcher == "jsrun")
+    words.insert(words.end(), launch.scheduler_args.begin(), launch.scheduler_args.end());
+  std::ranges::transform(words, words.begin(), bash_word);
+  return join(words, " ");
+}
+
+bool may_use_ucx(const LaunchConfig& launch) {
+  const bool has_shared_memory_only = launch.is_local() && launch.mpi_command.empty();
+  return launch.runs_command || (launch.ranks > 0 && !has_shared_memory_only);
+}
+
+}  // namespace
+
+std::string bash_word(std::string_view text) {
+  return boost::replace_all_copy(shell_quote(text), "\n", R"('$'\n'')");
+}
+
+std::string script_opening(const WorkDir& work, const JobConfig& job, const std::string& log,
+                           const std::string& command) {
+  std::vector<std::string> lines{
+      std::format("shardtrain_command=({})", command),
+      std::format("exec >>{} 2>&1", log),
+      R"sh(echo "#$(printf ' %q' "${shardtrain_command[@]}")")sh",
+      R"sh(echo "# on ${SLURMD_NODENAME:-$(uname -n)} at $(date -u '+%F %T') UTC")sh",
+      "trap '' USR1 USR2 URG XCPU  # an early warning of the time limit must not kill",
+      std::format("cd {} 2>/dev/null || cd {}", bash_word(fs::current_path().string()),
+                  bash_word(work.root().string())),
+      R"sh(trap 'echo "# failed with status $?: $BASH_COMMAND"' ERR)sh",
+      "set -e",
+  };
+  lines.insert(lines.end(), job.setup.begin(), job.setup.end());
+  return join(lines, "\n") + "\n";
+}
+
+std::string worker_commands(const WorkDir& work, const LaunchConfig& launch, const std::string& job,
+                            const std::string& slot) {
+  const std::string log = work.worker_log("\n");
+  const std::size_t job_in_log = log.rfind('\n');
+  JobConfig start = launch;
+  // Merely loading UCX, which MPI libraries link, spends 0.4 s on hooks for memory that it will never send.
+  if (!may_use_ucx(launch))
+    start.setup.insert(start.setup.begin(), R"(export UCX_MEM_EVENTS="${UCX_MEM_EVENTS:-no}")");
+  if (launch.ranks > 0)
+    start.prefix = mpi_command(launch) + (launch.prefix.empty() ? "" : " " + launch.prefix);
+  return commands(
+      work, start,
+      std::format("{}\"{}\"{}", bash_word(log.substr(0, job_in_log)), job, log.substr(job_in_log + 1)),
+      std::format(R"({} --serve {} --job "{}" --slot "{}" --terms {}{})",
+                  bash_word(sibling_program("shardtrain-worker").string()), bash_word(work.root().string()),
+                  job, slot, bash_word(Json(terms_of(launch)).dump()),
+                  launch.ranks > 0 ? std::format(" --ranks {}", launch.ranks) : ""),
+      R"( --job-age "$SECONDS")");
+}
+
+std::string orchestrator_commands(const WorkDir& work, const JobConfig& job) {
+  return commands(work, job, bash_word(work.orchestrator_log().string()),
+                  std::format("{} run-submitted -w {}", bash_word(sibling_program("orchestrate").string()),
+                              bash_word(work.root().string())),
+                  "");
+}
+
+std::string host_in_log(const fs::path& log) {
+  std::string host;
+  std::ifstream lines(log);
+  // The heading may follow a scheduler's remarks.
+  for (auto [line, count] = std::pair<std::string, int>(); count < 50 && std::getline(lines, line); ++count) {
+    if (line.starts_with("# on ")) host = line.substr(5, line.find(" at ") - 5);
+  }
+  return host;
+}
+
+bool is_plain_path(const fs::path& path) {
+  return shell_quote(path.string()) == path.string() &&
+         path.string().find_first_of(":,@=") == std::string::npos;
+}
+
+}  // namespace shardtrain

@@ -1,0 +1,64 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <vector>
+
+#include "lib/loader/read_plan.hpp"
+#include "lib/loader/sample_reader.hpp"
+#include "lib/plan/sample_order.hpp"
+
+namespace shardtrain {
+
+/// A worker's source of batches. It lives across tasks, so that it can read for the next while one trains.
+class Feed {
+ public:
+  /// `setup` must outlive this.
+  explicit Feed(const Setup& setup);
+
+  void begin(const Stretch& task, const std::vector<Stretch>& upcoming);
+  /// The task's next `count` samples: where each column's start. Valid until the next call of any method.
+  /// They may be given again, so they must not be changed.
+  /// Throws an InputError for a bad value among them. Calls `while_waiting` as Prefetcher::front does.
+  std::vector<std::byte*> next(int64_t count, const std::function<void()>& while_waiting = [] {});
+  /// The first extreme value that the task has been given before `position`; empty for none.
+  [[nodiscard]] std::string extreme_before(int64_t position) const {
+    return extreme_ && extreme_->first < position ? extreme_->second : "";
+  }
+  /// Frees the task's last buffer, if it is used up, for the reader to go on.
+  void end();
+  /// How long next() has waited for reads since begin().
+  [[nodiscard]] double waited_seconds() const { return waited_seconds_; }
+
+ private:
+  SampleBuffer load(const Stretch& stretch, const std::stop_token& stop);
+  SampleBuffer read(const Stretch& stretch, const std::stop_token& stop);
+  /// With --null-data, in place of next().
+  std::vector<std::byte*> repeat(int64_t count);
+  void replan();
+  void release_if_used_up();
+  /// The piece that holds the next sample.
+  const std::pair<Stretch, SampleBuffer>& current(const std::function<void()>& while_waiting);
+  void take_faults(const Stretch& piece, const SampleBuffer& samples, int64_t count);
+
+  const Setup* setup_;
+  ReadPlanner planner_;
+  // Used by load() alone, in the reader thread if there is one.
+  SampleReader train_reader_;
+  SampleReader valid_reader_;
+  std::map<Stream, SampleOrder> orders_;
+  std::vector<std::pair<Stretch, SampleBuffer>> kept_;  ///< Of validation, for later epochs.
+  int64_t room_to_keep_;
+
+  Stretch rest_;  ///< Of the task.
+  std::vector<Stretch> upcoming_;
+  std::size_t pieces_since_plan_ = 0;
+  std::optional<std::pair<Stretch, SampleBuffer>> current_;
+  std::vector<std::vector<std::byte>> joined_;  ///< A batch that spans pieces.
+  std::map<Split, SampleBuffer> repeated_;
+  double waited_seconds_ = 0;
+  std::optional<std::pair<int64_t, std::string>> extreme_;
+  Prefetcher prefetcher_;
+};
+
+}  // namespace shardtrain

@@ -1,0 +1,88 @@
+#include "lib/loader/hdf5/contiguous_rows.hpp"
+
+#include <fcntl.h>
+#include <sys/uio.h>
+#include <unistd.h>
+
+#include <climits>
+
+#include "lib/base/error.hpp"
+#include "lib/loader/hdf5/links.hpp"
+
+namespace shardtrain {
+namespace {
+
+constexpr int64_t smallest_sample_bytes = 1024;
+constexpr int64_t read_bytes = 512 << 10;  // stays in a CPU's cache until it has been inspected
+constexpr std::size_t reads_ahead = 32;    // that the system is told of before they are made
+static_assert(read_bytes / smallest_sample_bytes <= IOV_MAX);
+
+}  // namespace
+
+std::shared_ptr<const ContiguousRows> ContiguousRows::of(const Hdf5Array& array, ElementType type,
+                                                         int64_t sample_bytes) {
+  ErrorTrap trap;
+  if (sample_bytes < smallest_sample_bytes || H5Tequal(array.type(), native_type(type)) <= 0) return nullptr;
+  const Hdf5Id storage(H5Dget_create_plist(array.id()));
+  if (H5Pget_layout(storage) != H5D_CONTIGUOUS || H5Pget_external_count(storage) != 0 ||
+      std::cmp_not_equal(H5Dget_storage_size(array.id()), element_count(array.shape()) * size_of(type)))
+    return nullptr;
+  const haddr_t start = H5Dget_offset(array.id());
+  if (start == HADDR_UNDEF) return nullptr;
+  // Behind a link, the dataset is in another file than the one that was opened.
+  Descriptor file(::fcntl(descriptor_of(Hdf5Id(H5Iget_file_id(array.id()))), F_DUPFD_CLOEXEC, 0));
+  if (file.number() < 0) return nullptr;
+  return std::make_shared<ContiguousRows>(array.label(), std::move(file), start, sample_bytes);
+}
+
+void ContiguousRows::fetch(Destination destination, Decoders& decoders) const {
+  const std::span<const Pick>& rest = destination.picks;
+  const auto joins = [&](std::size_t i) {
+    const int64_t gap = (rest[i].row - rest[i - 1].row - 1) * sample_bytes_;
+    return gap >= 0 && gap <= largest_gap_bytes &&
+           (rest[i].row + 1 - rest.front().row) * sample_bytes_ <= read_bytes;
+  };
+  while (!rest.empty() && !decoders.is_stopped()) {
+    std::size_t count = 1;
+    while (count < rest.size() && joins(count)) ++count;
+    const Destination run = destination.take(count);
+    for (int64_t first = 0; first < sample_bytes_; first += read_bytes) {
+      const Range part{first, std::min(sample_bytes_, first + read_bytes)};
+      const Range stored{start_ + run.picks.front().row * sample_bytes_ + part.first,
+                         start_ + run.picks.back().row * sample_bytes_ + part.last};
+      // The system's own reading ahead cannot foresee the jump to the next block.
+      ::posix_fadvise(file_.number(), stored.first, stored.size(), POSIX_FADV_WILLNEED);
+      decoders.add([self = shared_from_this(), run, part,
+                    stored](Scratch& scratch) { self->read(run, part, stored, scratch); },
+                   reads_ahead);
+    }
+  }
+}
+
+void ContiguousRows::read(const Destination& run, Range part, Range stored, Scratch& scratch) const {
+  std::byte* const unwanted = scratch.anew(largest_gap_bytes).data();
+  const auto part_bytes = static_cast<std::size_t>(part.size());
+  std::vector<iovec> places;
+  int64_t next_row = run.picks.front().row;
+  for (const Pick& pick : run.picks) {
+    if (pick.row > next_row)
+      places.push_back({unwanted, static_cast<std::size_t>((pick.row - next_row) * sample_bytes_)});
+    places.push_back({run.place_of(pick) + part.first, part_bytes});
+    next_row = pick.row + 1;
+  }
+
+  for (std::span<iovec> rest = places; !rest.empty();) {
+    ssize_t count = TEMP_FAILURE_RETRY(
+        ::preadv(file_.number(), rest.data(), static_cast<int>(rest.size()), stored.first));
+    if (count < 0) throw_file_error("read", label_);
+    if (count == 0) throw InputError("{} has been cut short while it was being read", label_);
+    stored.first += count;
+    for (; !rest.empty() && std::cmp_greater_equal(count, rest.front().iov_len); rest = rest.subspan(1))
+      count -= static_cast<ssize_t>(rest.front().iov_len);
+    if (count > 0)
+      rest.front() = {static_cast<std::byte*>(rest.front().iov_base) + count, rest.front().iov_len - count};
+  }
+  for (const Pick& pick : run.picks) run.inspect({run.place_of(pick) + part.first, part_bytes});
+}
+
+}  // namespace shardtrain

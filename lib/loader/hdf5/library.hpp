@@ -1,0 +1,66 @@
+#pragma once
+
+#include <hdf5.h>
+
+#include <string>
+#include <utility>
+
+#include "lib/weights/element_type.hpp"
+
+namespace shardtrain {
+
+/// Owns an HDF5 identifier of any kind; a negative one stands for a call that has failed.
+class Hdf5Id {
+ public:
+  explicit Hdf5Id(hid_t id = H5I_INVALID_HID) : id_(id) {}
+  Hdf5Id(const Hdf5Id& other) : id_(other.id_) {
+    if (is_valid()) H5Iinc_ref(id_);
+  }
+  Hdf5Id& operator=(Hdf5Id other) noexcept {
+    std::swap(id_, other.id_);
+    return *this;
+  }
+  ~Hdf5Id() {
+    if (is_valid()) H5Idec_ref(id_);
+  }
+
+  [[nodiscard]] bool is_valid() const { return id_ >= 0; }
+  operator hid_t() const { return id_; }
+
+ private:
+  hid_t id_;
+};
+
+/// While it lives, HDF5 prints no error stack, but notes the innermost entry: the one that names the cause.
+class ErrorTrap {
+ public:
+  ErrorTrap();
+  ErrorTrap(const ErrorTrap&) = delete;
+  ErrorTrap& operator=(const ErrorTrap&) = delete;
+  ~ErrorTrap();
+
+  /// Only a failed system call may go better at another try; all else is in the file.
+  void throw_if_system_failed(const std::string& what) const;
+  /// Throws that, or else an InputError.
+  [[noreturn]] void fail(const std::string& what) const;
+
+ private:
+  H5E_auto2_t earlier_handler_ = nullptr;
+  void* earlier_data_ = nullptr;
+  std::string cause_;
+};
+
+hid_t native_type(ElementType type);
+
+/// Calls one of HDF5's functions that fill in a name and return its length.
+template <class Fill>
+std::string name_from(const Fill& fill) {
+  std::string name(std::max<ssize_t>(fill(nullptr, 0), 0), '\0');
+  fill(name.data(), name.size() + 1);
+  return name;
+}
+
+/// Lets HDF5 decode lzf, which h5py has built in.
+void register_lzf();
+
+}  // namespace shardtrain

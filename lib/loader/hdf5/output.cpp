@@ -1,0 +1,60 @@
+#include "lib/loader/hdf5/output.hpp"
+
+#include <format>
+
+#include "lib/base/text.hpp"
+
+namespace shardtrain {
+
+Hdf5Output::Hdf5Output(fs::path path, int64_t rows)
+    : path_(std::move(path)),
+      temporary_(std::format("{}.{}{}", path_.string(), unique_token(), PendingFile::temporary_suffix)),
+      rows_(rows) {
+  ErrorTrap trap;
+  const Hdf5Id access(H5Pcreate(H5P_FILE_ACCESS));
+  H5Pset_file_locking(access, /*use_file_locking=*/false, /*ignore_when_disabled=*/true);
+  file_ = Hdf5Id(H5Fcreate(temporary_.c_str(), H5F_ACC_EXCL, H5P_DEFAULT, access));
+  if (!file_.is_valid()) trap.fail("cannot write " + path_.string());
+}
+
+Hdf5Output::~Hdf5Output() {
+  ErrorTrap unwanted;
+  datasets_.clear();
+  file_ = Hdf5Id();
+  std::error_code published;
+  fs::remove(temporary_, published);
+}
+
+void Hdf5Output::append(const std::string& name, ElementType type, const Shape& shape, const void* values) {
+  ErrorTrap trap;
+  const auto rank = static_cast<int>(shape.size());
+  const std::vector<hsize_t> count(shape.begin(), shape.end());
+  std::vector<hsize_t> whole = count;
+  whole.front() = rows_;
+  const Hdf5Id stored(H5Screate_simple(rank, whole.data(), nullptr));
+  Dataset& dataset = datasets_[name];
+  if (!dataset.id.is_valid()) {
+    const Hdf5Id with_groups(H5Pcreate(H5P_LINK_CREATE));
+    H5Pset_create_intermediate_group(with_groups, 1);
+    dataset.id = Hdf5Id(
+        H5Dcreate2(file_, name.c_str(), native_type(type), stored, with_groups, H5P_DEFAULT, H5P_DEFAULT));
+  }
+  std::vector<hsize_t> start(rank);
+  start.front() = std::exchange(dataset.written, dataset.written + shape.front());
+  if (!dataset.id.is_valid() ||
+      H5Sselect_hyperslab(stored, H5S_SELECT_SET, start.data(), nullptr, count.data(), nullptr) < 0 ||
+      H5Dwrite(dataset.id, native_type(type), Hdf5Id(H5Screate_simple(rank, count.data(), nullptr)), stored,
+               H5P_DEFAULT, values) < 0)
+    trap.fail(std::format("cannot write {} to {}", quote(name), path_.string()));
+}
+
+void Hdf5Output::publish() {
+  ErrorTrap trap;
+  if (H5Fflush(file_, H5F_SCOPE_LOCAL) < 0) trap.fail("cannot write " + path_.string());
+  datasets_.clear();
+  file_ = Hdf5Id();
+  sync_to_disk(temporary_);
+  fs::rename(temporary_, path_);
+}
+
+}  // namespace shardtrain

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <map>
+#include <string>
+
+#include "lib/base/files.hpp"
+#include "lib/base/shape.hpp"
+#include "lib/loader/hdf5/library.hpp"
+
+namespace shardtrain {
+
+/// An HDF5 file that is written in order, and appears whole under its name or not at all.
+class Hdf5Output {
+ public:
+  /// Each dataset will have `rows`.
+  Hdf5Output(fs::path path, int64_t rows);
+  Hdf5Output(const Hdf5Output&) = delete;
+  Hdf5Output& operator=(const Hdf5Output&) = delete;
+  ~Hdf5Output();
+
+  /// The first axis of `shape` counts rows. The first call for a name makes the dataset, and its groups.
+  void append(const std::string& name, ElementType type, const Shape& shape, const void* values);
+  void publish();
+
+ private:
+  struct Dataset {
+    Hdf5Id id;
+    int64_t written = 0;
+  };
+
+  fs::path path_;
+  fs::path temporary_;
+  int64_t rows_;
+  Hdf5Id file_;
+  std::map<std::string, Dataset> datasets_;
+};
+
+}  // namespace shardtrain

@@ -1,0 +1,39 @@
+#pragma once
+
+#include "lib/loader/hdf5/fields.hpp"
+#include "lib/loader/hdf5/packing.hpp"
+
+namespace shardtrain {
+
+class GzipChunks;
+
+/// A dataset, or some of its fields, as samples. A sample has a cell for each element of the dataset's other
+/// axes.
+class Hdf5Samples : public Samples {
+ public:
+  Hdf5Samples(Hdf5Array array, const std::vector<std::string>& fields, const std::string& sample_axis);
+
+  void read(Range rows, ElementType type, std::byte* out) override;
+  void scatter(Destination destination, Decoders& decoders) override;
+  void check_storage() override { array_.check_storage(); }
+
+ private:
+  void choose_fields(const std::vector<std::string>& names);
+  /// Whether HDF5 can convert whole elements.
+  [[nodiscard]] bool holds_plain_numbers() const;
+  [[nodiscard]] bool is_reversed() const { return axis_ > 0; }
+  void scatter_chunks(const GzipChunks& chunks, Destination destination, Decoders& decoders);
+  void read_fields(Range rows, ElementType type, std::byte* out);
+  /// Moves the values of one field, `width` to a cell, from the order of the file to that of the samples.
+  void arrange(int64_t rows, int64_t width, ElementType type, std::byte* out) const;
+
+  Hdf5Array array_;
+  std::optional<std::size_t> axis_;
+  Shape cells_;  ///< As stored.
+  std::vector<Field> fields_;
+  Packing packing_;
+  std::vector<std::byte> elements_;
+  std::vector<std::byte> values_;
+};
+
+}  // namespace shardtrain

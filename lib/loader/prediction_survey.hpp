@@ -1,0 +1,22 @@
+#pragma once
+
+#include "lib/config/config_file.hpp"
+#include "lib/plan/setup.hpp"
+#include "lib/weights/safetensors.hpp"
+
+namespace shardtrain {
+
+enum class TargetKnowledge : std::uint8_t { none, layout, values };
+
+/// A setup in which both splits are the data to predict.
+struct PredictionSetup {
+  Setup setup;
+  TargetKnowledge targets;  ///< The layout alone comes from the training data.
+};
+
+/// `files` are names or globs; if there are none, the config's validation files serve, or else its training
+/// files.
+PredictionSetup survey_for_prediction(const ConfigFile& file, const std::vector<std::string>& files,
+                                      const TensorFile& weights);
+
+}  // namespace shardtrain

@@ -1,0 +1,176 @@
+#include "lib/loader/read_plan.hpp"
+
+#include <algorithm>
+#include <map>
+#include <set>
+
+#include "lib/base/text.hpp"
+#include "lib/plan/sample_order.hpp"
+#include "lib/plan/shard_plan.hpp"
+
+namespace shardtrain {
+namespace {
+
+using Piece = Prefetcher::Piece;
+
+const Piece* find_piece(const std::vector<Piece>& pieces, const Stream& stream, int64_t position) {
+  const auto found = std::ranges::find_if(pieces, [&](const Piece& piece) {
+    return piece.stretch.stream == stream && piece.stretch.positions.contains(position);
+  });
+  return found == pieces.end() ? nullptr : &*found;
+}
+
+}  // namespace
+
+class ReadPlanner::Draft {
+ public:
+  /// With `frees_used`, a known piece loses the samples that come before those to be covered.
+  Draft(const ReadPlanner& planner, const std::vector<Piece>& known, bool frees_used)
+      : planner_(&planner), known_(&known), frees_used_(frees_used) {}
+
+  /// Adds pieces until `stretch` is covered. A new piece goes on for `reach` samples, even past the stretch.
+  void cover(const Stretch& stretch, int64_t reach) {
+    const Stream& stream = stretch.stream;
+    for (int64_t position = stretch.positions.first;
+         position < stretch.positions.last && pieces_.size() < most_planned_pieces;) {
+      const Piece* planned = find_piece(pieces_, stream, position);
+      if (planned == nullptr) {
+        const Range positions = cut(stretch, position, reach);
+        planned =
+            &pieces_.emplace_back(Stretch{stream, positions},
+                                  positions.size() * planner_->setup_->index(stream.split).sample_bytes());
+      }
+      position = planned->stretch.positions.last;
+    }
+  }
+
+  std::vector<Piece> take() { return std::move(pieces_); }
+
+ private:
+  [[nodiscard]] Range cut(const Stretch& stretch, int64_t position, int64_t reach) const {
+    if (const Piece* known = find_piece(*known_, stretch.stream, position)) {
+      const auto [first, last] = known->stretch.positions;
+      // Validation samples may be kept for the next epoch.
+      return {frees_used_ && stretch.stream.split == Split::train ? position : first, last};
+    }
+    const int64_t buffer_end = planner_->buffer_at(stretch.stream, position).last;
+    return {position, std::min(buffer_end, std::max(stretch.positions.last, position + reach))};
+  }
+
+  const ReadPlanner* planner_;
+  const std::vector<Piece>* known_;
+  bool frees_used_;
+  std::vector<Piece> pieces_;
+};
+
+ReadPlanner::ReadPlanner(const Setup& setup)
+    : setup_(&setup),
+      train_capacity_(buffer_samples(setup.train, setup.config.data)),
+      valid_capacity_(setup.valid.files.empty() ? 0 : buffer_samples(setup.valid, setup.config.data)) {}
+
+Range ReadPlanner::buffer_at(const Stream& stream, int64_t position) const {
+  return buffer_holding(stream.size(*setup_),
+                        stream.split == Split::train ? train_capacity_ : valid_capacity_, position);
+}
+
+int64_t ReadPlanner::bytes_for_turns(int64_t shards) const {
+  const int64_t most_bytes = setup_->spare_bytes;
+  const MergeConfig& merge = setup_->config.merge;
+  if (merge.uses_mpi() || !(merge.every || merge.warmup)) return 0;
+  return std::min(most_bytes,
+                  (shards - 1) * std::min(most_bytes, buffer_size() * setup_->train.sample_bytes()));
+}
+
+int64_t ReadPlanner::budget(int64_t shards) const {
+  return (setup_->config.data.prefetch + 1) * train_capacity_ * setup_->train.sample_bytes() +
+         bytes_for_turns(shards);
+}
+
+/// Whole buffers wherever they fit: any part of one is spread over all its chunks.
+int64_t ReadPlanner::reach_for(int64_t shards) const {
+  const int64_t samples = budget(shards) / setup_->train.sample_bytes();
+  return samples >= shards * buffer_size() ? train_capacity_
+                                           : samples / (setup_->config.data.prefetch + shards);
+}
+
+Prefetcher::Plan ReadPlanner::plan(const Stretch& task, const std::vector<Stretch>& upcoming,
+                                   const Prefetcher::Plan& known) const {
+  if (task.positions.size() == 0) return known;  // a rank with nothing to read
+
+  std::set<int> shards{task.stream.shard};
+  for (const Stretch& stretch : upcoming) shards.insert(stretch.stream.shard);
+  const int64_t reach = reach_for(std::ssize(shards));
+
+  // A task that is taken over in the middle of a buffer, or has no successor here, reads only its own
+  // samples.
+  const bool opens_buffer = buffer_at(task.stream, task.positions.first).first == task.positions.first;
+  const bool is_known = std::ranges::any_of(
+      known.pieces, [&](const Piece& piece) { return piece.stretch.stream == task.stream; });
+  // Shards that take turns all need their next buffers in the same round, so what they have used must make
+  // room for those.
+  Draft draft(*this, known.pieces, /*frees_used=*/shards.size() > 1);
+  draft.cover(task, !upcoming.empty() && (opens_buffer || is_known) ? reach : 0);
+  for (const Stretch& stretch : upcoming) draft.cover(stretch, reach);
+  look_past(task, upcoming, reach, draft);
+  return {draft.take(), budget(std::ssize(shards))};
+}
+
+/// Tasks can be far shorter than a buffer takes to read. The order is the same whichever shard's turn it is,
+/// or else pieces would drop out of the budget, and be read again.
+void ReadPlanner::look_past(const Stretch& task, const std::vector<Stretch>& upcoming, int64_t reach,
+                            Draft& draft) const {
+  std::map<int, Stretch> latest;  // by shard
+  for (const Stretch& stretch : upcoming) {
+    if (stretch.stream.split == Split::train) latest[stretch.stream.shard] = stretch;
+  }
+  const int prefetch = setup_->config.data.prefetch;
+  for (int depth = 1; depth <= prefetch; ++depth) {
+    for (const auto& [shard, stretch] : latest) {
+      const int64_t end = stretch.positions.last;
+      draft.cover({stretch.stream, {end, std::min(stretch.stream.size(*setup_), end + depth * reach)}},
+                  reach);
+    }
+  }
+
+  std::erase_if(latest, [&](const auto& entry) {
+    const auto& [stream, positions] = entry.second;
+    return stream.epoch != task.stream.epoch || positions.last + prefetch * reach <= stream.size(*setup_);
+  });
+  for (const auto& [shard, stretch] : latest) {
+    const Stream validation{Split::valid, 0, stretch.stream.shards, shard};
+    draft.cover({validation, {0, validation.size(*setup_)}}, reach);
+  }
+  for (const auto& [shard, stretch] : latest) {
+    if (Stream next = stretch.stream; ++next.epoch < setup_->config.train.epochs)
+      draft.cover({next, {0, 1}}, reach);
+  }
+}
+
+/// A fraction shares its chunks with the training samples, so reading it means reading those again.
+int64_t kept_validation_bytes(const Setup& setup) {
+  const int64_t most_bytes = setup.spare_bytes / 4;
+  return setup.valid.holdout ? std::min(most_bytes, setup.valid.samples() * setup.valid.sample_bytes()) : 0;
+}
+
+int64_t buffer_budget(const Setup& setup) {
+  return ReadPlanner(setup).budget(setup.config.train.shards) + kept_validation_bytes(setup);
+}
+
+double needed_buffer_bytes(const Setup& setup) {
+  const TrainConfig& train = setup.config.train;
+  const int64_t shard = Stream{.shards = train.shards}.size(setup);
+  const int64_t samples = std::min((setup.config.data.prefetch + 1) * ReadPlanner(setup).buffer_size(),
+                                   shard * std::min(train.epochs, 2));
+  return static_cast<double>(samples) * static_cast<double>(setup.train.sample_bytes());
+}
+
+void require_room_for_buffers(const Setup& setup, double memory, std::string_view whose) {
+  const double bytes = needed_buffer_bytes(setup);
+  if (bytes <= memory) return;
+  throw InputError(
+      "a worker's buffers of {} take {}, but {} has {}; lower data.buffer_samples or data.prefetch",
+      counted(ReadPlanner(setup).buffer_size(), "sample"), describe_bytes(bytes), whose,
+      describe_bytes(memory));
+}
+
+}  // namespace shardtrain

@@ -1,0 +1,103 @@
+#include "lib/loader/statistics.hpp"
+
+#include <cmath>
+#include <numeric>
+
+#include "lib/loader/sample_reader.hpp"
+#include "lib/plan/preprocessing.hpp"
+#include "lib/weights/visit_element_type.hpp"
+
+namespace shardtrain {
+namespace {
+
+constexpr int64_t most_values = int64_t{1} << 28;
+constexpr int64_t values_per_read = int64_t{1} << 21;
+
+/// Sums differences from the first value, which keeps the variance of values far from 0.
+class Moments {
+ public:
+  void add(double value) {
+    if (!std::isfinite(value)) return;
+    if (count_++ == 0) first_ = value;
+    sum_ += value - first_;
+    squares_ += (value - first_) * (value - first_);
+  }
+
+  [[nodiscard]] double mean() const { return count_ == 0 ? 0 : first_ + sum_ / count_; }
+  /// 1 for a constant, which then becomes 0.
+  [[nodiscard]] double deviation() const {
+    const double deviation = std::sqrt((squares_ - sum_ * sum_ / count_) / count_);
+    return std::isnormal(static_cast<float>(deviation)) ? deviation : 1;
+  }
+
+ private:
+  double count_ = 0;
+  double first_ = 0;
+  double sum_ = 0;
+  double squares_ = 0;
+};
+
+void add_samples(const ColumnConfig& config, const StoredColumn& stored, const std::byte* samples,
+                 int64_t count, std::vector<Moments>& channels) {
+  const int64_t values = element_count(stored.shape);
+  const int64_t per_channel = values / std::ssize(channels);
+  const int64_t interleaved = config.channels == "last" && !stored.shape.empty() ? stored.shape.back() : 1;
+  const bool takes_logarithm = config.transform == "log1p";
+  visit_element_type(stored.type, [&]<class T>(T) {
+    if constexpr (std::is_arithmetic_v<T>) {
+      const auto* next = reinterpret_cast<const T*>(samples);
+      for (int64_t cell = 0; cell < count * values / interleaved; ++cell) {
+        for (int64_t place = cell % (values / interleaved); place < values; place += values / interleaved) {
+          const auto value = static_cast<double>(*next++);
+          channels[place / per_channel].add((takes_logarithm ? std::log1p(value) : value) * config.scale +
+                                            config.offset);
+        }
+      }
+    }
+  });
+}
+
+Statistics measure(const Setup& setup, int64_t input, const std::function<void()>& between_reads) {
+  const StoredColumn& stored = setup.train.columns[input];
+  const Shape shape = setup.arranged_shape(Split::train, input);
+  const int64_t samples = setup.train.samples();
+  const int64_t per_read = std::max<int64_t>(1, values_per_read / element_count(shape));
+  const int64_t affordable = std::max<int64_t>(16, most_values / element_count(shape));
+  const int64_t reads = divide_up(std::min(samples, affordable), per_read);
+
+  std::vector<Moments> channels(channel_count(shape));
+  SampleReader reader(setup, Split::train, Range{input, input + 1});
+  for (int64_t read = 0; read < reads; ++read) {
+    const Range part = even_part(samples, reads, read);
+    std::vector<int64_t> numbers(std::min(part.size(), per_read));
+    std::iota(numbers.begin(), numbers.end(), part.first);
+    add_samples(setup.column(Split::train, input), stored, reader.read(numbers).at(0, 0), std::ssize(numbers),
+                channels);
+    between_reads();
+  }
+  Statistics statistics;
+  for (const Moments& channel : channels) {
+    statistics.mean.push_back(channel.mean());
+    statistics.std.push_back(channel.deviation());
+  }
+  return statistics;
+}
+
+}  // namespace
+
+std::vector<Statistics> measure_inputs(const Setup& setup, const std::function<void()>& between_reads) {
+  const std::optional<StartWeights>& start = setup.config.model.weights;
+  const std::vector<ColumnFacts> earlier =
+      start ? column_facts_in(TensorFile(start->file)) : std::vector<ColumnFacts>{};
+  std::vector<Statistics> statistics(setup.inputs());
+  for (int64_t input = 0; input < std::ssize(statistics); ++input) {
+    if (!setup.column(Split::train, input).standardize) continue;
+    const Shape shape = setup.arranged_shape(Split::train, input);
+    const bool is_known =
+        input < std::ssize(earlier) && std::ssize(earlier[input].statistics.mean) == (channel_count(shape));
+    statistics[input] = is_known ? earlier[input].statistics : measure(setup, input, between_reads);
+  }
+  return statistics;
+}
+
+}  // namespace shardtrain

@@ -1,0 +1,124 @@
+#include "lib/loader/value_check.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <format>
+#include <limits>
+
+#include "lib/weights/visit_element_type.hpp"
+
+namespace shardtrain {
+namespace {
+
+constexpr double largest = std::numeric_limits<float>::max();
+constexpr double extreme = 1e10;  // such as a fill value, and beyond any 32-bit integer
+
+/// Without an early exit, so that it vectorises. NaN is in no range.
+template <class T>
+bool all_within(const T* values, int64_t count, float above, float most) {
+  unsigned outside = 0;
+  for (int64_t i = 0; i < count; ++i) {
+    const auto value = static_cast<float>(values[i]);
+    outside |= static_cast<unsigned>(!(value > above)) | static_cast<unsigned>(!(value <= most));
+  }
+  return outside == 0;
+}
+
+}  // namespace
+
+ValueCheck::ValueCheck(const Setup& setup, Split split, std::size_t column)
+    : config_(setup.column(split, column)),
+      type_(setup.index(split).columns[column].type),
+      values_(element_count(setup.index(split).columns[column].shape)),
+      classes_(setup.classes(column)),
+      is_integer_(setup.is_integer(column)) {
+  const bool takes_logarithm = config_.transform == "log1p";
+  highest_usual_ = static_cast<float>(
+      takes_logarithm ? largest
+                      : std::min(largest, (extreme + std::abs(config_.offset)) / std::abs(config_.scale)));
+  lowest_usual_ = takes_logarithm ? -1 : -highest_usual_;
+  if (const LossConfig* loss = setup.loss_of(column)) {
+    holds_probabilities_ = !classes_ && loss->classifies();
+    ignored_class_ = loss->ignore_index;
+  }
+}
+
+template <class T>
+bool ValueCheck::are_plainly_fine(const T* values, int64_t count) const {
+  if (!is_integer_ && !holds_probabilities_) {
+    const bool cannot_be_wrong =
+        std::is_unsigned_v<T> || (std::is_integral_v<T> && config_.transform != "log1p");
+    return cannot_be_wrong || all_within(values, count, lowest_usual_, highest_usual_);
+  }
+  const float highest = is_integer_ && !classes_ ? largest : static_cast<float>(classes_.value_or(2) - 1);
+  return std::is_integral_v<T> && config_.keeps_values() && all_within(values, count, -1, highest);
+}
+
+template <class T>
+std::optional<ValueFault> ValueCheck::worst_fault_in(const T* values) const {
+  std::optional<ValueFault> extreme_value;
+  for (int64_t i = 0; i < values_; ++i) {
+    auto value = static_cast<double>(values[i]);
+    if (std::isnan(value) && config_.missing == "mean") continue;
+    if (std::isnan(value) && config_.missing.is_number()) value = config_.missing;
+    if (auto fault = fault_in_value(value)) return fault;
+    if (!extreme_value && std::abs(value) > highest_usual_)
+      extreme_value = {ValueFault::Kind::extreme, std::format("holds {:g}", value)};
+  }
+  return extreme_value;
+}
+
+bool ValueCheck::are_plainly_fine(std::span<const std::byte> values) const {
+  bool are_fine = true;
+  visit_element_type(type_, [&]<class T>(T) {
+    if constexpr (std::is_arithmetic_v<T>)
+      are_fine = are_plainly_fine(reinterpret_cast<const T*>(values.data()), values.size() / sizeof(T));
+  });
+  return are_fine;
+}
+
+std::optional<ValueFault> ValueCheck::fault_in(const std::byte* sample) const {
+  std::optional<ValueFault> worst;
+  visit_element_type(type_, [&]<class T>(T) {
+    if constexpr (std::is_arithmetic_v<T>) {
+      const auto* values = reinterpret_cast<const T*>(sample);
+      if (!are_plainly_fine(values, values_)) worst = worst_fault_in(values);
+    }
+  });
+  return worst;
+}
+
+std::optional<ValueFault> ValueCheck::fault_in_value(double value) const {
+  using Kind = ValueFault::Kind;
+  if (std::isnan(value))
+    return ValueFault{
+        Kind::non_finite,
+        "expected finite numbers, found nan or a _FillValue; `missing` can name a number for those"};
+  if (!(std::abs(value) <= largest))
+    return ValueFault{Kind::non_finite,
+                      std::format("expected finite numbers that fit 32-bit floats, found {}", value)};
+  const bool takes_logarithm = config_.transform == "log1p";
+  if (takes_logarithm && value <= -1)
+    return ValueFault{Kind::non_finite, std::format("log1p needs values above -1, found {}", value)};
+  const double label = (takes_logarithm ? std::log1p(value) : value) * config_.scale + config_.offset;
+  constexpr double rounding = 1e-3;  // of a scale such as 0.0039216
+  if (holds_probabilities_ && (label < -rounding || label > 1 + rounding)) {
+    return ValueFault{
+        Kind::label,
+        std::format(
+            "this loss needs targets from 0 to 1, found {}; the target's `scale` and `offset` can map them",
+            label)};
+  }
+  if (is_integer_ && !classes_ && std::trunc(label) != label)
+    return ValueFault{Kind::label, std::format("expected whole numbers for int64, found {}", label)};
+  if (!classes_ || label == ignored_class_) return std::nullopt;
+  const auto classes = static_cast<double>(*classes_);
+  if (label >= 0 && label < classes && std::trunc(label) == label) return std::nullopt;
+  return ValueFault{
+      Kind::label,
+      std::format("expected a class number from 0 to {}, as the model has {} outputs; found {}{}",
+                  *classes_ - 1, *classes_, label,
+                  label == classes ? ". For labels counted from 1, give the target `offset: -1`" : "")};
+}
+
+}  // namespace shardtrain

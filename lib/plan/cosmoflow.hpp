@@ -1,0 +1,14 @@
+#pragma once
+
+#include <vector>
+
+#include "lib/config/layer.hpp"
+
+namespace shardtrain {
+
+/// The asynchronous-I/O CosmoFlow network for samples of [channels, depth, height, width].
+std::vector<Layer> cosmoflow_layers(const Shape& input, int64_t outputs);
+/// MLPerf HPC's variant of it.
+std::vector<Layer> mlperf_cosmoflow_layers(const Shape& input, int64_t outputs);
+
+}  // namespace shardtrain

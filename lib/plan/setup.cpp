@@ -1,0 +1,83 @@
+#include "lib/plan/setup.hpp"
+
+#include <algorithm>
+
+#include "lib/plan/augmentation.hpp"
+
+namespace shardtrain {
+
+const SplitConfig& Setup::columns(Split split) const {
+  return split == Split::valid && config.data.valid ? *config.data.valid : config.data.train;
+}
+
+const ColumnConfig& Setup::column(Split split, std::size_t number) const {
+  return number < inputs() ? columns(split).inputs.at(number) : columns(split).targets.at(number - inputs());
+}
+
+Shape Setup::arranged_shape(Split split, std::size_t column) const {
+  const ColumnConfig& options = this->column(split, column);
+  Shape stored = index(split).columns.at(column).shape;
+  if (options.shape) return *options.shape;
+  if (options.channels == "last" && !stored.empty()) std::ranges::rotate(stored, stored.end() - 1);
+  return stored;
+}
+
+Shape Setup::shape_for_model(Split split, std::size_t column) const {
+  return Augmentation(*this).cropped(arranged_shape(split, column), split, column);
+}
+
+Network Setup::network(Split split) const {
+  return plan_network(config.model, shape_for_model(split, 0), shape_for_model(split, inputs()));
+}
+
+const LossConfig* Setup::loss_of(std::size_t column) const {
+  return column < inputs() || config.train.has_own_loss() ? nullptr
+                                                          : &config.train.loss.at(column - inputs());
+}
+
+std::optional<int64_t> Setup::classes(std::size_t column) const {
+  const LossConfig* loss = loss_of(column);
+  if (loss == nullptr || loss->name != Loss::cross_entropy) return std::nullopt;
+  const Shape& output = outputs.at(column - inputs());
+  if (squeezed(output) == squeezed(shape_for_model(Split::train, column)))
+    return std::nullopt;  // one probability per class
+  return output.front();
+}
+
+bool Setup::is_integer(std::size_t column) const {
+  if (loss_of(column) != nullptr) return classes(column).has_value();
+  const ColumnConfig& options = this->column(Split::train, column);
+  if (options.dtype != "auto") return options.dtype == "int64";
+  return column >= inputs() && options.keeps_values() && !is_floating(train.columns.at(column).type);
+}
+
+bool Setup::lacks_statistics() const {
+  return statistics.empty() && std::ranges::any_of(config.data.train.inputs, &ColumnConfig::standardize);
+}
+
+void Setup::keep_choices_of(const Setup& before) {
+  if (!config.launch.threads) config.launch.threads = before.config.launch.threads;
+  statistics = before.statistics;
+  // Were it to grow with launch.memory, an interrupted round's results would belong to another setup.
+  spare_bytes = std::min(spare_bytes, before.spare_bytes);
+  for (DataIndex* split : {&train, &valid}) {
+    if (split->holdout && before.train.holdout) split->holdout->runs = before.train.holdout->runs;
+  }
+}
+
+Json Setup::as_json() const {
+  Config stored = config;
+  stored.launch = {};
+  stored.launch.threads = config.launch.threads;
+  stored.launch.device = config.launch.device;
+  return {{"config", stored.as_json()},       {"train", train},           {"valid", valid},
+          {"model_checksum", model_checksum}, {"statistics", statistics}, {"spare_bytes", spare_bytes}};
+}
+
+Setup Setup::from(const Json& json) {
+  return {
+      Config::from(json.at("config")), json.at("train"),      json.at("valid"),
+      json.at("model_checksum"),       json.at("statistics"), json.value("spare_bytes", most_spare_bytes)};
+}
+
+}  // namespace shardtrain

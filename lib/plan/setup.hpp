@@ -1,0 +1,57 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "lib/config/config.hpp"
+#include "lib/plan/data_index.hpp"
+#include "lib/plan/network.hpp"
+#include "lib/plan/stream.hpp"
+
+namespace shardtrain {
+
+/// The config and the data index: all that a task depends on besides its weights. It is stored with the run,
+/// so that workers never read the user's config or scan the data. A column is an input or a target, numbered
+/// in that order.
+struct Setup {
+  static constexpr int64_t most_spare_bytes = 1 << 30;
+
+  Config config;
+  DataIndex train;
+  DataIndex valid;                         ///< Empty without validation data.
+  std::string model_checksum;              ///< Of the TorchScript file or the plugin.
+  std::vector<Statistics> statistics;      ///< For each input, once a run's first trial has measured them.
+  int64_t spare_bytes = most_spare_bytes;  ///< What a worker may hold beyond its buffers, to read less.
+  /// The shapes of the model's outputs for one training sample. Not stored: a worker finds them.
+  std::vector<Shape> outputs;
+
+  [[nodiscard]] const DataIndex& index(Split split) const { return split == Split::train ? train : valid; }
+  [[nodiscard]] const SplitConfig& columns(Split split) const;
+  [[nodiscard]] std::size_t inputs() const { return config.data.train.inputs.size(); }
+  [[nodiscard]] std::size_t targets() const { return config.data.train.targets.size(); }
+  [[nodiscard]] const ColumnConfig& column(Split split, std::size_t number) const;
+
+  /// The shape of one sample after the column's `channels` and `shape`.
+  [[nodiscard]] Shape arranged_shape(Split split, std::size_t column) const;
+  /// And after any crop.
+  [[nodiscard]] Shape shape_for_model(Split split, std::size_t column) const;
+  /// Of a model that is a layer list.
+  [[nodiscard]] Network network(Split split = Split::train) const;
+  /// The loss of a column that is a target, unless the model has its own.
+  [[nodiscard]] const LossConfig* loss_of(std::size_t column) const;
+  /// The number of classes, if the column holds class numbers rather than values to match. Needs `outputs`.
+  [[nodiscard]] std::optional<int64_t> classes(std::size_t column) const;
+  /// Whether the model or the loss gets the column as int64 rather than float32.
+  [[nodiscard]] bool is_integer(std::size_t column) const;
+  [[nodiscard]] bool lacks_statistics() const;
+
+  /// Takes over what is settled once for a run.
+  void keep_choices_of(const Setup& before);
+
+  /// Leaves out the launch settings that change no result.
+  [[nodiscard]] Json as_json() const;
+  static Setup from(const Json& json);
+};
+
+}  // namespace shardtrain

@@ -1,0 +1,43 @@
+#pragma once
+
+#include "lib/base/json.hpp"
+#include "lib/base/range.hpp"
+
+namespace shardtrain {
+
+struct Setup;
+
+enum class Split : std::uint8_t { train, valid };
+NLOHMANN_JSON_SERIALIZE_ENUM(Split, {{Split::train, "train"}, {Split::valid, "valid"}})
+
+SHARDTRAIN_RECORD(Range, first, last)
+
+/// One shard's samples of one epoch, in the order of their use.
+struct Stream {
+  Split split = Split::train;
+  int epoch = 0;  ///< From 0. Validation has one order, that of epoch 0.
+  int shards = 1;
+  int shard = 0;
+
+  [[nodiscard]] int64_t size(const Setup& setup) const;
+  auto operator<=>(const Stream&) const = default;
+};
+SHARDTRAIN_RECORD(Stream, split, epoch, shards, shard)
+
+/// Some consecutive positions of a stream.
+struct Stretch {
+  Stream stream;
+  Range positions;
+
+  /// The same batches of another shard, which may have fewer or none. This must be of the largest shard.
+  [[nodiscard]] Stretch of_shard(const Setup& setup, int shard) const;
+  /// The numbers of its batches.
+  [[nodiscard]] Range steps(const Setup& setup) const;
+  bool operator==(const Stretch&) const = default;
+};
+SHARDTRAIN_RECORD(Stretch, stream, positions)
+
+/// The most stretches that a worker is told to expect after its task.
+constexpr std::size_t most_upcoming = 32;
+
+}  // namespace shardtrain

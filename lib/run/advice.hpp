@@ -1,0 +1,14 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "lib/config/config_file.hpp"
+#include "lib/plan/setup.hpp"
+
+namespace shardtrain {
+
+/// Things about a valid setup that will make it slower or worse than its user expects.
+std::vector<std::string> advice_on(const ConfigFile& config, const Setup& setup);
+
+}  // namespace shardtrain

@@ -1,0 +1,17 @@
+#pragma once
+
+#include <functional>
+
+#include "lib/protocol/work_dir.hpp"
+#include "lib/run/commit.hpp"
+
+// The files that users read. All follow from the last commit, so a resumed run can write them again.
+namespace shardtrain {
+
+/// Writes the model and, at the end of an epoch, its metrics and perhaps the best model.
+/// `require_claim` throws if another process has taken over.
+void write_outputs(const WorkDir& work, const Setup& setup, const Commit& commit,
+                   const std::function<void()>& require_claim);
+void write_preprocessing(const WorkDir& work, const Setup& setup);
+
+}  // namespace shardtrain

@@ -1,0 +1,72 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "lib/protocol/merge_request.hpp"
+#include "lib/run/commit.hpp"
+
+namespace shardtrain {
+
+/// What has to happen between one commit and the next. Decides everything and does nothing.
+class Round {
+ public:
+  /// `setup`, stored as `setup_name`, must outlive the round.
+  Round(const Setup& setup, std::string setup_name, Commit previous, int64_t claim);
+
+  [[nodiscard]] int64_t number() const { return previous_.round + 1; }
+  [[nodiscard]] const Position& start() const { return start_; }
+  [[nodiscard]] bool ends_epoch() const { return end_.step == 0; }
+
+  /// In shard order. A shard with no batch left has no task. In an MPI mode there is one joint task.
+  [[nodiscard]] std::vector<Task> training_tasks() const;
+  /// Takes the results of training_tasks(), in their order. A joint task may have ended the round early.
+  /// Returns warnings about bad shards, and throws if no other is left.
+  std::vector<std::string> take_results(const std::vector<Result>& trained);
+  /// The files that the round's results and merge have yielded.
+  [[nodiscard]] std::vector<std::string> merged_files() const {
+    return {merged_weights(), merged_outer_state()};
+  }
+  /// Nothing if the results are merged already.
+  [[nodiscard]] std::optional<MergeRequest> merge_request() const;
+  void take_merge(const MergeSummary& summary) { squared_drift_ = summary.squared_drift; }
+  /// None, unless the round ends an epoch and there is validation data.
+  [[nodiscard]] std::vector<Task> validation_tasks() const;
+  [[nodiscard]] Commit commit(const std::vector<Result>& validated, double seconds, int retries) const;
+
+  /// What the tasks after those of `kind` will read, in order, for workers to read ahead.
+  [[nodiscard]] std::vector<Stretch> reads_after(TaskKind kind) const;
+
+ private:
+  [[nodiscard]] Position begin_round(Position position) const;
+  [[nodiscard]] Position end_round(Position start) const;
+  [[nodiscard]] Position position_at(Position start, int64_t step) const;
+  [[nodiscard]] std::vector<Stretch> training_reads(const Position& start) const;
+  [[nodiscard]] std::vector<Stretch> validation_reads() const;
+  [[nodiscard]] bool is_joint() const { return setup_->config.merge.uses_mpi(); }
+  [[nodiscard]] int tasks_for(int shards) const { return is_joint() ? 1 : shards; }
+  [[nodiscard]] std::string optimizer_state_of(int shard) const;
+  [[nodiscard]] std::string merged_weights() const;
+  [[nodiscard]] std::string merged_outer_state() const;
+  [[nodiscard]] std::vector<std::string> shard_states() const;
+
+  const Setup* setup_;
+  std::string setup_name_;
+  Commit previous_;
+  int64_t claim_;
+  Position start_;
+  Position end_;
+  std::vector<Result> trained_;  ///< Those that are merged.
+  int left_out_ = 0;
+  std::map<int, double> losses_;
+  double squared_drift_ = 0;  ///< Ranks tally their own.
+};
+
+/// The batches of the largest shard.
+int64_t steps_per_epoch(const Setup& setup, int shards);
+/// Of weights files, or of weights over MPI; after any warm-up.
+int64_t merges_per_epoch(const Setup& setup);
+
+}  // namespace shardtrain

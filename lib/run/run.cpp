@@ -1,0 +1,288 @@
+#include "lib/run/run.hpp"
+
+#include <ranges>
+
+#include "lib/base/host.hpp"
+#include "lib/base/retry.hpp"
+#include "lib/base/text.hpp"
+#include "lib/plan/preprocessing.hpp"
+#include "lib/plan/shard_plan.hpp"
+#include "lib/run/outputs.hpp"
+#include "lib/weights/checksum.hpp"
+#include "lib/weights/weights.hpp"
+
+namespace shardtrain {
+namespace {
+
+int automatic_threads(const Config& config) {
+  // A login node's CPUs say nothing about a job's.
+  return config.launch.cpus.value_or(
+      config.launch.is_local() ? std::max(1, allowed_cpus() / config.train.shards) : 1);
+}
+
+/// Only a reason to look at the values, so clocks need not agree.
+bool has_newer_data(const Setup& setup, fs::file_time_type than) {
+  const auto is_newer = [&](const IndexedFile& file) {
+    std::error_code no_file;  // a plugin's source need not be one
+    return fs::last_write_time(file.path, no_file) > than;
+  };
+  return std::ranges::any_of(setup.train.files, is_newer) || std::ranges::any_of(setup.valid.files, is_newer);
+}
+
+}  // namespace
+
+Run::Run(const fs::path& directory, Setup setup, bool fresh)
+    : work_(WorkDir::create(directory)),
+      claim_(work_),
+      setup_(std::move(setup)),
+      is_fresh_(fresh),
+      chronicle_(work_, claim_, [this](std::string warning) { warnings_.push_back(std::move(warning)); }) {
+  // This also fences off a frozen earlier holder: whatever it was about to publish is gone.
+  work_.remove_temporaries();
+  if (work_.last_commit() && !fresh) resume();
+  store_setup();
+  store_model_file();
+}
+
+void Run::store_model_file() const {
+  const std::optional<std::string>& source = setup_.config.model.torchscript;
+  if (!source) return;
+  const fs::path copy = work_ / WorkDir::model_file(setup_.model_checksum);
+  patiently([&] {
+    if (fs::exists(copy) && checksum_of(copy) == setup_.model_checksum) return;
+    PendingFile file(copy);
+    InputFile(*source).for_each_piece([&](std::span<const std::byte> piece) { file.append(piece); });
+    file.publish();
+  });
+}
+
+void Run::store_setup() {
+  if (!setup_.config.launch.threads) setup_.config.launch.threads = automatic_threads(setup_.config);
+  const std::string stored = setup_.as_json().dump(1);
+  setup_name_ = WorkDir::setup(fingerprint(stored));
+  write_text(work_ / setup_name_, stored);
+}
+
+Commit Run::find_intact_commit() {
+  std::vector<std::string> faults;
+  const std::set<int64_t> rounds = work_.commits();
+  for (const int64_t round : std::views::reverse(rounds)) {
+    try {
+      const Commit commit = read_sealed(work_.commit(round));
+      std::vector<std::string> files = commit.shard_states;
+      files.insert(files.end(), {commit.weights, commit.outer_state});
+      if (const auto damage = find_damage(work_, files, setup_.config.launch.file_grace))
+        throw Error("{}", *damage);
+      if (!faults.empty())
+        warnings_.push_back(std::format("{}; going back to round {}", join(faults, "; "), round));
+      return commit;
+    } catch (const Error& error) {
+      faults.emplace_back(error.what());
+    } catch (const std::system_error& error) {
+      throw Error("{}; round {} may well be intact, so it is kept; {}", error.what(), round, how_to_resume);
+    }
+  }
+  throw Error(
+      "no commit in {} is intact: {}. Restore it, or start anew with --fresh, perhaps from a copy of {} as "
+      "model.weights",
+      work_.root().string(), join(faults, "; "), work_.model().filename().string());
+}
+
+void Run::go_on_from(const Commit& commit) {
+  claim_.require_held();
+  for (const int64_t round : work_.commits()) {
+    if (round > commit.round) remove_path(work_.commit(round));
+  }
+  last_ = commit;
+  before_last_.reset();
+  publish_outputs();  // the last process may have died right after its commit
+  if (!last_.best || last_.best->weights == last_.weights) return;
+  try {
+    patiently([&] {
+      export_model(work_ / last_.best->weights, work_.best_model(), Durability::synced,
+                   [&] { claim_.require_held(); });
+    });
+  } catch (const InputError& error) {
+    warnings_.push_back(std::format("{} is left as it is: {}", work_.best_model().string(), error.what()));
+  }
+}
+
+bool Run::recover() {
+  if (last_.weights.empty() || !claim_.is_held()) return false;
+  const Commit intact = find_intact_commit();
+  if (intact.round == last_.round) return false;
+  go_on_from(intact);
+  return true;
+}
+
+Run::~Run() {
+  try {
+    if (!claim_.is_held()) return;
+    if (setup_.config.data.is_null) {
+      work_.clear({});
+    } else if (!last_.weights.empty()) {
+      if (before_last_) chronicle_.note_commit(setup_, last_);
+      chronicle_.close(setup_, last_);
+    }
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the next start makes up for either
+  }
+}
+
+void Run::publish_outputs() {
+  if (setup_.config.data.is_null) return;
+  patiently([&] { write_outputs(work_, setup_, last_, [&] { claim_.require_held(); }); });
+  chronicle_.note_commit(setup_, last_);
+}
+
+void Run::refresh_report() {
+  if (!setup_.config.data.is_null && !last_.weights.empty()) chronicle_.refresh(setup_, last_);
+}
+
+void Run::refuse(const std::string& changes) const {
+  throw InputError(
+      "{} holds a run that cannot go on with these changes: {}. Undo them, choose another directory with -w, "
+      "or discard that run with --fresh",
+      work_.root().string(), changes);
+}
+
+void Run::resume() {
+  constexpr std::size_t most_shown = 8;
+  last_ = find_intact_commit();
+  Setup before;
+  try {
+    before = read_setup(work_, last_.setup);
+  } catch (const std::exception& error) {
+    if (setup_.lacks_statistics()) {
+      for (const ColumnFacts& facts : column_facts_in(TensorFile(work_ / last_.weights)))
+        setup_.statistics.push_back(facts.statistics);
+      setup_.statistics.resize(setup_.inputs());
+    }
+    store_setup();  // which restores it, if nothing has changed
+    if (setup_name_ != last_.setup)
+      throw Error("{}; the command that last ran here, unchanged, restores it", error.what());
+    warnings_.push_back(std::format("{}; restored it", error.what()));
+    before = setup_;
+  }
+  setup_.keep_choices_of(before);
+
+  const bool is_within_epoch = last_.position.step > 0;
+  if (last_.position.epoch + (is_within_epoch ? 1 : 0) > setup_.config.train.epochs) {
+    throw InputError(
+        "{} holds a run of {}{}, more than the {} asked for; raise -e, or choose another directory with -w",
+        work_.root().string(), counted(last_.position.epoch, "epoch"),
+        is_within_epoch ? " and part of another" : "", setup_.config.train.epochs);
+  }
+  if (is_finished()) {
+    resume_notes_.emplace_back("this run is finished already; a larger -e continues it");
+    doubts_data_ =
+        has_newer_data(setup_, patiently([&] { return fs::last_write_time(work_.commit(last_.round)); }));
+  } else {
+    resume_notes_.push_back(
+        std::format("resuming in epoch {}, after round {}", last_.position.epoch + 1, last_.round));
+  }
+  std::vector<std::string> refused;
+  changes_ = compare_setups(before, setup_);
+  std::ranges::copy(compare_launches(work_, setup_.config.launch), std::back_inserter(changes_));
+  for (const SetupChange& change : changes_) {
+    doubts_data_ = doubts_data_ || change.key == data_files_key;
+    if (change.allows_resume) {
+      resume_notes_.push_back("changed " + change.description);
+    } else if (refused.size() < most_shown) {
+      refused.push_back(change.description);
+    }
+  }
+  if (!refused.empty()) refuse(join(refused, "; "));
+  if (is_within_epoch && last_.position.shards != setup_.config.train.shards) {
+    resume_notes_.push_back(
+        std::format("this epoch ends on {}, as it began", counted(last_.position.shards, "shard")));
+  }
+  chronicle_.resume();
+  go_on_from(Commit(last_));
+}
+
+Task Run::trial_task() const {
+  Task task = next_round().training_tasks().front();
+  task.kind = TaskKind::trial;
+  if (last_.weights.empty()) task.round = 0;
+  Range& positions = task.samples.positions;
+  const int64_t batch_size = setup_.config.train.batch_size;
+  positions.last =
+      Batches(task.samples.stream.size(setup_), batch_size).start(positions.first / batch_size + 1);
+  return task;
+}
+
+void Run::accept_trial(const Result& trial) {
+  if (last_.weights.empty()) {
+    claim_.require_held();
+    if (!is_fresh_ && work_.last_commit())
+      throw Error("{} holds commits that could not be seen at the start; {}", work_.root().string(),
+                  how_to_resume);
+    const std::string tried = setup_name_;
+    setup_.statistics = trial.statistics;
+    store_setup();
+    work_.clear({tried, setup_name_, WorkDir::model_file(setup_.model_checksum), trial.weights,
+                 WorkDir::task(trial_task())});
+    commit({.setup = setup_name_, .data_fingerprint = trial.data_fingerprint, .weights = trial.weights});
+  }
+  if (const auto place = reconcile(last_.data_fingerprint, trial.data_fingerprint, setup_))
+    refuse(std::format("the data holds other values than before in {}", *place));
+  record_changes(work_, last_, std::exchange(changes_, {}), setup_.config.launch);
+  write_preprocessing(work_, setup_);
+  chronicle_.note_libtorch(trial.libtorch);
+}
+
+void Run::store_tasks(const std::vector<Task>& tasks) const {
+  if (tasks.empty()) return;
+  const fs::path directory = work_ / WorkDir::round(tasks.front().round);
+  if (make_directory(directory)) sync_to_disk(directory.parent_path());
+  for (const Task& task : tasks) write_json(work_ / WorkDir::task(task), task, Durability::cached);
+}
+
+std::vector<Result> Run::stored_results() const {
+  const fs::path directory = work_ / WorkDir::round(last_.round + 1);
+  std::vector<Result> results;
+  for (const std::string& name : list_names(directory)) {
+    if (!WorkDir::is_training_result(name)) continue;
+    try {
+      results.push_back(read_sealed(directory / name));
+    } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): a damaged result's task runs again
+    }
+  }
+  return results;
+}
+
+void Run::commit(Commit next) {
+  tidy_up();  // a round whose results were all there has had no moment for it
+  next.is_disposable = is_disposable_;
+  const std::string record = seal(next);
+  patiently([&] {
+    PendingFile file(work_.commit(next.round));
+    file.append(record);
+    claim_.require_held();  // only now: a process that takes over from here on removes the pending file
+    if (!file.publish_if_first() && read_text(work_.commit(next.round)) != record)
+      throw Error("another process has committed round {} in {}", next.round, work_.root().string());
+  });
+  before_last_ = std::exchange(last_, next);
+  if (last_.position.step == 0) tidy_up();
+}
+
+void Run::tidy_up() {
+  if (!before_last_) return;
+  const Commit previous = std::exchange(before_last_, std::nullopt).value();
+  publish_outputs();
+
+  // The round before stays: it holds the start of this round's tasks.
+  std::set<std::string> spared(previous.shard_states.begin(), previous.shard_states.end());
+  if (previous.best) spared.insert(previous.best->weights);
+  work_.prune(previous.round, spared);
+}
+
+void Run::export_model_to(const fs::path& output) const {
+  if (output.empty()) return;
+  patiently([&] { export_model(work_ / last_.weights, output, Durability::synced, [] {}); });
+  const std::string& state = last_.shard_states.empty() ? last_.weights : last_.shard_states.front();
+  if (!state.empty())
+    patiently([&] { export_optimizer_state(work_ / state, optimizer_file_beside(output)); });
+}
+
+}  // namespace shardtrain

@@ -1,0 +1,53 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "lib/base/program.hpp"
+#include "lib/config/config_file.hpp"
+#include "lib/run/run.hpp"
+
+namespace shardtrain {
+
+/// The flags that `orchestrate` and a worker that trains alone have in common.
+class RunOptions {
+ public:
+  /// Adds the flags to `options`; parsing then fills this object.
+  explicit RunOptions(po::options_description& options);
+  RunOptions(const RunOptions&) = delete;
+  RunOptions& operator=(const RunOptions&) = delete;
+
+  /// Adds a flag, such as "epochs,e", that sets a config key.
+  void add_setting(po::options_description& options, const std::string& flag, const char* value_name,
+                   const std::string& key);
+
+  /// For completion: the keys of --set, and the words that a key takes. Valid as long as this is.
+  [[nodiscard]] ValueHints hints() const;
+
+  /// `forced` settings win over the user's.
+  [[nodiscard]] ConfigFile read_config(const std::vector<Override>& forced = {}) const;
+  /// The setup to run. Checks what only a new run needs, and that -o can be written, before any training is
+  /// spent.
+  [[nodiscard]] Setup prepare(Setup setup) const;
+  /// A run on null data has a directory of its own, and always starts anew.
+  [[nodiscard]] std::string directory() const;
+  [[nodiscard]] bool starts_anew() const { return fresh || null_data; }
+
+  std::string config;
+  std::string work = "work";
+  std::string output;
+  bool fresh = false;
+  bool null_data = false;
+  std::vector<Override> presets;  ///< These win over the file alone.
+  std::vector<std::string> assignments;
+
+ private:
+  void check_null_run(const Setup& setup) const;
+  void check_start_files(const Setup& setup) const;
+  void check_output(const Setup& setup) const;
+
+  std::map<std::string, std::string> keys_by_flag_;
+  std::vector<Override> flag_settings_;
+};
+
+}  // namespace shardtrain

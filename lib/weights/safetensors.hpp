@@ -1,0 +1,60 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "lib/base/files.hpp"
+#include "lib/base/shape.hpp"
+#include "lib/weights/element_type.hpp"
+
+namespace shardtrain {
+
+struct TensorEntry {
+  std::string name;
+  ElementType type = ElementType::f32;
+  Shape shape;
+  int64_t offset = 0;  ///< From the start of the file; set by the reader.
+
+  [[nodiscard]] int64_t bytes() const { return element_count(shape) * size_of(type); }
+  bool operator==(const TensorEntry&) const = default;
+};
+
+using Metadata = std::map<std::string, std::string>;
+
+/// A safetensors file whose header has been checked against its size. Faults are InputErrors.
+class TensorFile {
+ public:
+  explicit TensorFile(const fs::path& path);
+  explicit TensorFile(InputFile file);
+
+  [[nodiscard]] const InputFile& file() const { return file_; }
+  /// In the order of their data.
+  [[nodiscard]] const std::vector<TensorEntry>& tensors() const { return tensors_; }
+  [[nodiscard]] const Metadata& metadata() const { return metadata_; }
+  /// Everything before the data, as stored.
+  [[nodiscard]] const std::string& header() const { return header_; }
+
+  [[nodiscard]] const TensorEntry* find(const std::string& name) const;
+  /// The tensor of `wanted`'s name, which must have its shape, as the model or file `whose` has.
+  [[nodiscard]] const TensorEntry& require(const TensorEntry& wanted, std::string_view whose) const;
+  /// Where the data of each of `wanted` starts. Their types must agree as well.
+  [[nodiscard]] std::vector<int64_t> locate(const std::vector<TensorEntry>& wanted,
+                                            const std::string& whose) const;
+
+ private:
+  void parse_header();
+  void check_spans() const;
+
+  InputFile file_;
+  std::string header_;
+  std::vector<TensorEntry> tensors_;
+  std::map<std::string, std::size_t> positions_;
+  Metadata metadata_;
+};
+
+/// The header of a file in which the data of `tensors` follows in their order.
+std::string encode_header(const std::vector<TensorEntry>& tensors, const Metadata& metadata);
+
+}  // namespace shardtrain

@@ -1,9 +1,0 @@
-#pragma once
-
-#include "loader/data_file.hpp"
-
-namespace shardtrain {
-
-std::unique_ptr<DataFile> open_hdf5_data(const std::string& path);
-
-}  // namespace shardtrain

@@ -1,9 +1,0 @@
-#pragma once
-
-#include "loader/data_file.hpp"
-
-namespace shardtrain {
-
-std::unique_ptr<DataFile> open_with_plugin(const PluginConfig& config, const std::string& path);
-
-}  // namespace shardtrain

@@ -1,0 +1,99 @@
+#include "orchestrator/commands/resource_estimate.hpp"
+
+#include "lib/base/text.hpp"
+#include "lib/loader/read_plan.hpp"
+#include "lib/run/round.hpp"
+
+namespace shardtrain {
+namespace {
+
+constexpr double float_bytes = 4;
+constexpr double libtorch_bytes = 300 << 20;
+
+/// How many values an optimizer keeps for each parameter.
+int state_per_parameter(const OptimizerConfig& optimizer) {
+  if (optimizer.name == OptimizerName::sgd) return optimizer.momentum != 0 ? 1 : 0;
+  return optimizer.amsgrad ? 3 : 2;
+}
+
+/// The backward pass needs every layer's output, and beside them a few gradients and copies of the largest.
+double activation_bytes(const Network& network, int64_t batch_size) {
+  auto values = static_cast<double>(element_count(network.layers.front().input));
+  double largest = values;
+  for (const PlacedLayer& layer : network.layers) {
+    values += static_cast<double>(element_count(layer.output));
+    largest = std::max(largest, static_cast<double>(element_count(layer.output)));
+  }
+  return (values + 3 * largest) * float_bytes * static_cast<double>(batch_size);
+}
+
+struct ModelSize {
+  double parameters = 0;
+  double weights = 0;
+  double activations = 0;
+};
+
+/// Of a model other than a layer list, only files can tell anything before it runs.
+ModelSize measure_model(const Setup& setup) {
+  const ModelConfig& model = setup.config.model;
+  if (!model.is_layer_list()) {
+    std::error_code missing;
+    const std::uintmax_t bytes =
+        fs::file_size(model.torchscript.value_or(model.weights ? model.weights->file : ""), missing);
+    return missing ? ModelSize{} : ModelSize{static_cast<double>(bytes), static_cast<double>(bytes)};
+  }
+  const Network network = setup.network();
+  ModelSize size{.parameters = float_bytes * static_cast<double>(network.parameter_count()),
+                 .activations = activation_bytes(network, setup.config.train.batch_size)};
+  for (const TensorEntry& tensor : network.tensors()) size.weights += static_cast<double>(tensor.bytes());
+  return size;
+}
+
+}  // namespace
+
+Needs estimate_needs(const Setup& setup) {
+  const Config& config = setup.config;
+  const auto [parameters, weights, activations] = measure_model(setup);
+  const double state = parameters * state_per_parameter(config.train.optimizer);
+
+  const MergeConfig& merge = config.merge;
+  const double merged = weights + (merge.shares_optimizer_state() ? state : 0);
+  const double kept =
+      !merge.shares_optimizer_state() && merge.optimizer_state == OptimizerStateRule::keep ? state : 0;
+  const double result = kept + (merge.uses_mpi() ? 0 : merged);  // what a shard writes
+  const double outer = merge.has_momentum(config.train.shards) ? parameters : 0;
+  const auto shards = static_cast<double>(std::min<int64_t>(config.train.shards, setup.train.samples()));
+  const double round = shards * result + merged + outer;
+  const double exchange =
+      merge.mode == MergeMode::mpi_gradients ? parameters : 2 * merged + (merged + outer) / shards;
+
+  const auto rounds_per_epoch = static_cast<double>(merge.uses_mpi() ? 1 : merges_per_epoch(setup));
+  return {.buffers = config.worker ? 0 : static_cast<double>(buffer_budget(setup)),
+          .model = weights + parameters + state + (merge.uses_mpi() ? exchange : 0),
+          .activations = activations,
+          .program = libtorch_bytes,
+          // Two rounds are kept while a third is written.
+          .disk = 3 * round + 2 * weights + (config.train.keep_epochs + (config.data.valid ? 1 : 0)) * merged,
+          .written_per_round = round + weights,
+          .read_per_round = shards * (result + merged) + outer + parameters + weights,
+          .data_per_round =
+              static_cast<double>(setup.train.samples() * setup.train.sample_bytes()) / rounds_per_epoch};
+}
+
+std::string describe(const Needs& needs) {
+  constexpr const char* unknown = "the model's size, and so the disk that it takes, shows only when it runs";
+  if (needs.model == 0 && needs.buffers == 0)
+    return std::format("memory depends on worker.command; {}", unknown);
+  if (needs.model == 0)
+    return std::format("memory {} a worker for buffers; {}", describe_bytes(needs.buffers), unknown);
+  return std::format(
+      "memory about {} a worker: buffers {}, model and optimizer {}, activations {}, LibTorch {}\n"
+      "disk   {} in the work directory, and logs\n"
+      "round  writes {} and reads {} of weights, and reads {} of data",
+      describe_bytes(needs.worker_memory()), describe_bytes(needs.buffers), describe_bytes(needs.model),
+      needs.activations > 0 ? describe_bytes(needs.activations) : "not included",
+      describe_bytes(needs.program), describe_bytes(needs.disk), describe_bytes(needs.written_per_round),
+      describe_bytes(needs.read_per_round), describe_bytes(needs.data_per_round));
+}
+
+}  // namespace shardtrain

@@ -1,0 +1,139 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <optional>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "lib/launch/launcher.hpp"
+#include "lib/protocol/mailbox.hpp"
+#include "lib/protocol/messages.hpp"
+#include "lib/run/run.hpp"
+#include "orchestrator/pool/console.hpp"
+#include "orchestrator/pool/host_health.hpp"
+#include "orchestrator/pool/pool_status.hpp"
+#include "orchestrator/pool/task_queue.hpp"
+
+namespace shardtrain {
+
+/// An attempt at a task that gave no result, perhaps through the task's own fault.
+struct Mishap {
+  std::string task_id;
+  std::string job;
+  std::string host;
+  Failure failure;
+  bool is_unexplained = false;  ///< It may as well have been preemption.
+};
+
+/// The jobs and the workers in them: who is there, who is busy, and who has to be replaced.
+class Crew {
+ public:
+  struct News {
+    std::vector<Result> results;
+    std::vector<Mishap> mishaps;
+    std::vector<std::string> departures;  ///< Workers that are gone.
+  };
+
+  /// `run` and `console` must outlive the crew.
+  Crew(Run& run, std::unique_ptr<Launcher> launcher, Console& console);
+
+  /// Waits a moment, and takes in what jobs and workers have done. Throws if workers keep failing to start.
+  News gather_news();
+  /// The workers that can be relied on, each with its task if it has one.
+  [[nodiscard]] std::vector<TaskQueue::Worker> workers() const;
+  void order(const std::string& worker_name, const Task& task, const std::vector<Stretch>& upcoming);
+  /// Has a worker drop a task that is no longer needed.
+  void recall(const std::string& worker_name);
+  /// For a failure that was the host's, and not the task's.
+  void blame(const std::string& host);
+  /// Submits or dismisses jobs to have `size` of them, but submits only while fewer than `needed` will stay.
+  void keep_size(int size, int needed);
+  /// Sends away the workers there are. Jobs that have yet to start keep their place in the queue.
+  void dismiss_workers();
+  /// Ends all jobs, giving workers a moment to leave by themselves.
+  void disband();
+  void leave_jobs() {
+    if (launcher_) launcher_->leave_jobs();
+  }
+
+  [[nodiscard]] std::vector<JobView> view() const;
+  /// "  log: PATH", and its last lines.
+  [[nodiscard]] std::string describe_log(const std::string& job_name) const;
+
+ private:
+  struct Worker {
+    std::string name;
+    Noticeboard orders;
+    Report report;
+    int64_t last_order = 0;
+    std::optional<Task> task;
+    std::string task_id;
+    bool is_recalled = false;  ///< Until it has answered that.
+    // Seconds for which it has been watched:
+    double task_age = 0;
+    double silence = 0;  ///< Not heard, or not getting on with its task.
+    std::optional<double>
+        ignored_since;  ///< The silence, past the timeout, at which it could first be blamed.
+
+    void assign(const std::optional<Task>& next) {
+      task = next;
+      task_age = 0;
+      task_id = next ? next->id() : "";
+    }
+  };
+  struct Job {
+    JobStatus status;
+    std::optional<Worker> worker;  ///< From its first report until it is gone.
+    bool is_dismissed = false;
+    bool is_cancelled = false;
+    double seconds_starting = 0;
+    double seconds_leaving = 0;
+    // What is needed to judge its end:
+    std::string host;  ///< Empty if no worker has reported.
+    std::optional<Task> unfinished;
+    bool said_farewell = false;
+    bool has_trained = false;
+  };
+
+  void take_report(const std::string& worker_name, const Report& report);
+  void welcome(Job& job, const std::string& worker_name, const Report& report);
+  void take_outcome(Job& job);
+  void take_state(const JobStatus& status);
+  void take_end(const JobStatus& status);
+  void take_false_start(const JobStatus& status);
+  void fail_if_nothing_starts() const;
+  void count_silence(bool heard_anyone);
+  void give_up_on(Job& job);
+  void watch_start(Job& job, double watched);
+  void watch_exit(Job& job, double watched);
+  Job& job_of(const std::string& worker_name) {
+    return jobs_.at(worker_name.substr(0, worker_name.rfind('-')));
+  }
+  /// Tells the run's history what the job does now.
+  void keep_time(const Job& job) const;
+  void note_setback(const Job& job, const std::string& cause) const;
+  void retire_worker(Job& job);
+  void disown(const std::string& worker_name);
+  void send(Job& job, Order order);
+  void dismiss(Job& job);
+  [[nodiscard]] bool is_stalled(const Job& job) const;
+  [[nodiscard]] std::string label(const Job& job) const;
+
+  Run* run_;
+  LaunchConfig launch_;
+  Console* console_;
+  std::unique_ptr<Launcher> launcher_;
+  Noticeboard reports_;
+  std::map<std::string, Job> jobs_;
+  std::set<std::string> disowned_;
+  News news_;
+  WatchClock watch_{/*longest_step=*/2 * longest_wait.count()};
+  int false_starts_ = 0;  ///< Jobs in a row that failed before their worker reported.
+  Stopwatch since_false_start_;
+  JobStatus last_false_start_;
+  HostRecord hosts_;
+};
+
+}  // namespace shardtrain

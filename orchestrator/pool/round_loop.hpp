@@ -1,0 +1,12 @@
+#pragma once
+
+#include "lib/run/run.hpp"
+
+namespace shardtrain {
+
+/// Trains `run` to its end on a pool of workers, telling the user as it goes, and copies the model to
+/// `output` unless that is empty. With `has_successor`, an interrupt leaves the workers' jobs for the next
+/// orchestrator.
+void carry_out(Run& run, const std::string& output, bool has_successor);
+
+}  // namespace shardtrain

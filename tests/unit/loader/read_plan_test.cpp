@@ -1,0 +1,87 @@
+#include "lib/loader/read_plan.hpp"
+#include "tests/unit/support/support.hpp"
+
+namespace shardtrain {
+namespace {
+
+using Plan = Prefetcher::Plan;
+
+Setup with_buffers_of_100() {
+  Setup setup = setup_with({{2000}});
+  setup.config.data.buffer_samples = 100;
+  return setup;
+}
+
+Stretch stretch(int64_t first, int64_t last, int epoch = 0) {
+  return {{.epoch = epoch, .shards = 2}, {first, last}};
+}
+
+Plan plan_reads(const Setup& setup, const Stretch& task, const std::vector<Stretch>& upcoming,
+                const Plan& known) {
+  return ReadPlanner(setup).plan(task, upcoming, known);
+}
+
+std::vector<Stretch> stretches(const Plan& plan) {
+  std::vector<Stretch> all;
+  all.reserve(plan.pieces.size());
+  for (const Prefetcher::Piece& piece : plan.pieces) all.push_back(piece.stretch);
+  return all;
+}
+
+TEST_CASE("a worker that keeps its shard reads whole buffers, well past its next task") {
+  const Plan first = plan_reads(with_buffers_of_100(), stretch(0, 10), {stretch(10, 20)}, {});
+  CHECK(stretches(first) == std::vector{stretch(0, 100), stretch(100, 200), stretch(200, 300)});
+  CHECK(stretches(plan_reads(with_buffers_of_100(), stretch(10, 20), {stretch(20, 30)}, first)) ==
+        stretches(first));
+}
+
+TEST_CASE("a worker that takes a shard over starts on its task's own samples") {
+  CHECK(plan_reads(with_buffers_of_100(), stretch(30, 40), {stretch(40, 50)}, {}).pieces.front().stretch ==
+        stretch(30, 40));
+}
+
+TEST_CASE("a worker with no next task reads nothing more") {
+  CHECK(stretches(plan_reads(with_buffers_of_100(), stretch(0, 110), {}, {})) ==
+        std::vector{stretch(0, 100), stretch(100, 110)});
+}
+
+TEST_CASE("reading goes on into the next epoch, if there is one") {
+  Setup setup = with_buffers_of_100();
+  CHECK(plan_reads(setup, stretch(900, 910), {stretch(910, 920)}, {}).pieces.back().stretch ==
+        stretch(0, 100, 1));
+  setup.config.train.epochs = 1;
+  CHECK(plan_reads(setup, stretch(900, 910), {stretch(910, 920)}, {}).pieces.size() == 1);
+}
+
+TEST_CASE(
+    "shards that take turns keep whole buffers, less what they have used, and look ahead in one order") {
+  Setup setup = with_buffers_of_100();
+  setup.config.merge.every = 1;
+  setup.config.data.prefetch = 1;
+  const auto other = [](int64_t first, int64_t last) {
+    return Stretch{{.shards = 2, .shard = 1}, {first, last}};
+  };
+  const Plan first = plan_reads(setup, stretch(0, 10), {other(0, 10), stretch(10, 20), other(10, 20)}, {});
+  CHECK(stretches(first) == std::vector{stretch(0, 100), other(0, 100), stretch(100, 200), other(100, 200)});
+  CHECK(first.budget_bytes == 300 * setup.train.sample_bytes());
+  CHECK(stretches(plan_reads(setup, other(0, 10), {stretch(10, 20), other(10, 20)}, first)) ==
+        std::vector{other(0, 100), stretch(10, 100), stretch(100, 200), other(100, 200)});
+}
+
+TEST_CASE("taking turns costs at most a gibibyte, and nothing without frequent merges") {
+  Setup setup = setup_with({{1'000'000'000}}, 1023);
+  setup.config.train.shards = 64;
+  CHECK(buffer_budget(setup) == 768 << 20);
+  setup.config.merge.every = 10;
+  CHECK(buffer_budget(setup) == (768 + 1024) << 20);
+}
+
+TEST_CASE("validation is read ahead before the next epoch") {
+  Setup setup = with_buffers_of_100();
+  setup.valid = setup_with({{60}}).train;
+  CHECK(stretches(plan_reads(setup, stretch(900, 910), {stretch(910, 920)}, {})) ==
+        std::vector{stretch(900, 1000), Stretch{{Split::valid, 0, 2, 0}, {0, 30}}, stretch(0, 100, 1)});
+}
+
+}  // namespace
+}  // namespace shardtrain

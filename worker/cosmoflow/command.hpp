@@ -1,0 +1,15 @@
+#pragma once
+
+#include "lib/base/program.hpp"
+#include "worker/mpi/group.hpp"
+
+// The command line of asynchronous-I/O CosmoFlow's main.py.
+namespace shardtrain {
+
+/// Whether the config that these arguments name, by the original's flag or default, is the original's kind.
+bool is_cosmoflow_command(const Arguments& arguments);
+void run_cosmoflow_command(const Arguments& arguments, Group& group);
+/// For --help.
+std::string describe_cosmoflow_flags();
+
+}  // namespace shardtrain

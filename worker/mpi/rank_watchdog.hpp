@@ -1,0 +1,63 @@
+#pragma once
+
+#include <list>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "lib/base/clock.hpp"
+#include "lib/base/failure.hpp"
+#include "lib/plan/shard_plan.hpp"
+
+namespace shardtrain {
+
+/// Another rank has failed or is silent. The message names it.
+struct RankTrouble {
+  Failure failure;
+};
+
+/// Keeps ranks from waiting for one that will never come. Rank 0 watches all others, and they watch rank 0,
+/// through small messages beside the collectives. Its methods throw RankTrouble.
+class RollCall {
+ public:
+  RollCall(int rank, int size);
+  RollCall(const RollCall&) = delete;
+  RollCall& operator=(const RollCall&) = delete;
+  ~RollCall();
+
+  void set_hosts(std::vector<std::string> hosts) { hosts_ = std::move(hosts); }
+  /// 0: wait without end.
+  void set_timeout(double seconds) { timeout_ = seconds; }
+
+  /// Notes that this rank has got on, and answers the others.
+  void check_in();
+  /// Called again and again during a wait, which the next check_in() ends.
+  void keep_watch();
+  void send_failure(Failure failure);
+  /// "rank 3 on node17"
+  [[nodiscard]] std::string label(int rank) const;
+
+ private:
+  struct Sending;
+
+  void send(int rank, const Json& message);
+  void read_messages();
+  void judge();
+  [[nodiscard]] Range watched() const { return rank_ == 0 ? Range{1, size_} : Range{0, 1}; }
+
+  int rank_;
+  int size_;
+  std::vector<std::string> hosts_;
+  double timeout_ = 0;
+  int64_t progress_ = 0;
+  std::list<Sending> outbox_;
+
+  // Of the present wait:
+  WatchClock watch_{/*longest_step=*/0.5};
+  double waited_ = 0;
+  bool has_asked_ = false;
+  std::map<int, int64_t> answers_;  ///< Each rank's progress.
+  std::map<int, int64_t> earlier_answers_;
+};
+
+}  // namespace shardtrain

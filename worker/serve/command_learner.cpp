@@ -1,0 +1,137 @@
+#include "worker/serve/command_learner.hpp"
+
+#include "lib/base/text.hpp"
+#include "lib/plan/learning_rate.hpp"
+#include "lib/plan/metrics.hpp"
+#include "lib/plan/random.hpp"
+#include "lib/plan/sample_order.hpp"
+#include "lib/plan/shard_plan.hpp"
+#include "lib/weights/checksum.hpp"
+#include "worker/serve/command_output.hpp"
+
+namespace shardtrain {
+namespace {
+
+Json path_or_null(const fs::path& path) { return path.empty() ? Json() : Json(path.string()); }
+
+Tally tally_of(const Json& answer, int64_t samples) {
+  const auto count = static_cast<double>(samples);
+  const auto sum_of = [&](const std::string& name, const Json& mean) {
+    if (!mean.is_number())
+      throw Error("worker.command answered {}; expected a number as {}", quote(answer.dump()), name);
+    return mean.get<double>() * count;
+  };
+  const Json loss = answer.value("loss", Json("absent"));
+  if (loss.is_null()) throw DivergenceError("worker.command's loss is not finite");
+  Tally tally{.samples = samples, .loss = sum_of("loss", loss)};
+  const Json metrics = answer.value("metrics", Json::object());
+  for (const auto& [name, mean] : metrics.items()) {
+    tally.reported[name] = mean.is_null() ? 0 : sum_of(name, mean);
+    tally.reported[name + counted_suffix] = mean.is_null() ? 0 : count;
+  }
+  return tally;
+}
+
+}  // namespace
+
+Json CommandLearner::describe(const Task& task) const {
+  const Config& config = setup_.config;
+  const auto& [split, epoch, shards, shard] = task.samples.stream;
+  const DataIndex& index = setup_.index(split);
+  const int64_t shard_size = task.samples.stream.size(setup_);
+  const Batches batches(shard_size, config.train.batch_size);
+  const std::vector<int64_t> order = SampleOrder(setup_, task.samples.stream).samples(task.samples.positions);
+
+  Json steps = Json::array();
+  auto next = order.begin();
+  for (auto [step, last] = task.samples.steps(setup_); step < last; ++step) {
+    std::vector<int64_t> samples(batches.size(step));
+    for (int64_t& sample : samples) sample = index.stored_number(*next++);
+    const double progress =
+        (epoch + static_cast<double>(batches.start(step)) / static_cast<double>(shard_size)) /
+        config.train.epochs;
+    const bool has_rate = config.worker.value().gets_learning_rates && split == Split::train;
+    // Every language's generator takes 31 bits.
+    steps.push_back(
+        {{"samples", samples},
+         {"seed", Random(config.train.seed, RandomUse::step, {epoch, shard, step}).next() >> 33U},
+         {"lr", has_rate ? Json(learning_rate(config.train, task.earlier_steps + step, progress)) : Json()}});
+  }
+  Json files = Json::array();
+  for (const IndexedFile& file : index.files) {
+    if (!file.path.empty()) files.push_back({{"path", file.path}, {"samples", file.samples}});
+  }
+  return {{"protocol", protocol_version},
+          {"epoch", epoch},
+          {"shard", shard},
+          {"shards", shards},
+          {"seed", config.train.seed},
+          {"device", config.launch.device},
+          {"slot", slot_},
+          {"threads", config.launch.threads.value_or(1)},
+          {"data", index.holdout ? Split::train : split},
+          {"data_samples", index.stored_samples()},
+          {"files", files},
+          {"steps", steps}};
+}
+
+Json CommandLearner::ask(Json request, const std::string& kind, const TaskFiles& files,
+                         const OnProgress& on_progress) {
+  request.update({{"kind", kind},
+                  {"weights", path_or_null(files.weights)},
+                  {"optimizer_state", path_or_null(files.optimizer_state)},
+                  {"output", path_or_null(files.output)}});
+  std::optional<Json> answer;
+  try {
+    while (!answer) {
+      if (!conversation_) conversation_.emplace(setup_.config.worker.value());
+      answer = conversation_->ask(request, on_progress);
+      if (!answer) conversation_.reset();
+    }
+  } catch (...) {
+    conversation_.reset();  // it may be in the middle of the task
+    throw;
+  }
+  if (answer->contains("error")) {
+    const Json& error = (*answer)["error"];
+    throw Error("worker.command: {}", error.is_string() ? error.get<std::string>() : error.dump());
+  }
+  if (answer->value("gpus", Json()).is_number()) gpus_ = (*answer)["gpus"];
+  return *answer;
+}
+
+TaskProgress CommandLearner::run(const Task& task, Stretch samples, const TaskFiles& files,
+                                 const std::vector<Stretch>& /*upcoming*/, const OnProgress& on_progress) {
+  const Stopwatch clock;
+  const Json request = describe(task);
+  TaskFiles start{.weights = files.weights, .optimizer_state = files.optimizer_state};
+  for (const fs::path& path : std::set{start.weights, start.optimizer_state}) {
+    if (!path.empty()) open_verified(path);
+  }
+
+  std::optional<Draft> initial;
+  if (start.weights.empty()) {
+    const ModelConfig& model = setup_.config.model;
+    Json without_steps = request;
+    without_steps["steps"] = Json::array();
+    start = {.weights = initial.emplace(files.output).path()};
+    ask(without_steps, "init",
+        {.weights = model.weights ? model.weights->file : "",
+         .optimizer_state = model.optimizer_state.value_or(""),
+         .output = start.weights},
+        on_progress);
+    if (model.optimizer_state) start.optimizer_state = start.weights;
+    initial->publish(start.weights);
+  }
+
+  const bool trains = task.kind != TaskKind::validate;
+  const Draft draft(task.kind == TaskKind::train ? files.output : fs::path());
+  if (trains) start.output = draft.path();
+  Tally tally =
+      tally_of(ask(request, trains ? "train" : "validate", start, on_progress), samples.positions.size());
+  if (trains) draft.publish(start.weights);
+  tally.seconds = clock.seconds();
+  return {task.samples.steps(setup_).last, tally};
+}
+
+}  // namespace shardtrain

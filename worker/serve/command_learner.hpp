@@ -1,0 +1,32 @@
+#pragma once
+
+#include "lib/plan/setup.hpp"
+#include "worker/serve/learner.hpp"
+#include "worker/serve/worker_process.hpp"
+
+namespace shardtrain {
+
+/// Has worker.command do the tasks, by the protocol of docs/workers.md, and checks what comes back.
+class CommandLearner : public Learner {
+ public:
+  static constexpr int protocol_version = 1;
+
+  CommandLearner(Setup setup, int slot) : setup_(std::move(setup)), slot_(slot) {}
+
+  [[nodiscard]] const Setup& setup() const override { return setup_; }
+  TaskProgress run(const Task& task, Stretch samples, const TaskFiles& files,
+                   const std::vector<Stretch>& upcoming, const OnProgress& on_progress) override;
+  [[nodiscard]] int gpus() const override { return gpus_; }
+
+ private:
+  /// The request for a task, without its kind and files.
+  [[nodiscard]] Json describe(const Task& task) const;
+  Json ask(Json request, const std::string& kind, const TaskFiles& files, const OnProgress& on_progress);
+
+  Setup setup_;
+  int slot_;
+  int gpus_ = 0;
+  std::optional<Conversation> conversation_;
+};
+
+}  // namespace shardtrain

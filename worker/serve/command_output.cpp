@@ -1,0 +1,72 @@
+#include "worker/serve/command_output.hpp"
+
+#include <cmath>
+#include <cstring>
+
+#include "lib/base/activity.hpp"
+#include "lib/base/error.hpp"
+#include "lib/base/text.hpp"
+#include "lib/weights/checksum.hpp"
+#include "lib/weights/visit_element_type.hpp"
+#include "lib/weights/weights.hpp"
+
+namespace shardtrain {
+namespace {
+
+bool is_finite(const TensorFile& file, const TensorEntry& tensor) {
+  bool has_others = false;
+  const auto check = [&](std::span<const std::byte> piece) {
+    visit_element_type(tensor.type, [&]<class T>(T value) {
+      for (std::size_t offset = 0; offset < piece.size(); offset += sizeof(T)) {
+        std::memcpy(&value, &piece[offset], sizeof(T));
+        has_others |= !std::isfinite(static_cast<double>(value));
+      }
+    });
+    note_activity();
+  };
+  if (is_floating(tensor.type)) file.file().for_each_piece(check, tensor.offset, tensor.bytes());
+  return !has_others;
+}
+
+void check(const TensorFile& draft, const TensorFile& start) {
+  std::vector<TensorEntry> model = start.tensors();
+  std::erase_if(model, [](const TensorEntry& tensor) { return is_optimizer_state(tensor.name); });
+  if (model.empty()) throw InputError("it holds no tensors of a model");
+  (void)draft.locate(model, "the start weights");
+  for (const TensorEntry& tensor : draft.tensors()) {
+    const TensorEntry* before = start.find(tensor.name);
+    if (before == nullptr && !is_optimizer_state(tensor.name))
+      throw InputError("it has tensor {}, which the start weights lack", quote(tensor.name));
+    // A mask holds infinities from the start.
+    if (!is_finite(draft, tensor) && (before == nullptr || is_finite(start, *before)))
+      throw DivergenceError("tensor {} is no longer finite", tensor.name);
+  }
+}
+
+}  // namespace
+
+Draft::Draft(fs::path target)
+    : target_(std::move(target)),
+      path_(std::format("{}.{}{}",
+                        (target_.empty() ? fs::temp_directory_path() / "weights" : target_).string(),
+                        unique_token(), PendingFile::temporary_suffix)) {}
+
+Draft::~Draft() {
+  std::error_code never_written;
+  fs::remove(path_, never_written);
+}
+
+void Draft::publish(const fs::path& start) const {
+  try {
+    const TensorFile draft(path_);
+    check(draft, TensorFile(start));
+    if (target_.empty()) return;
+    WeightsWriter out(target_, draft.tensors(), draft.metadata());
+    draft.file().for_each_piece(std::bind_front(&WeightsWriter::append, &out), std::ssize(draft.header()));
+    out.publish();
+  } catch (const InputError& error) {
+    throw Error("worker.command's output cannot be merged: {}", error.what());
+  }
+}
+
+}  // namespace shardtrain

@@ -1,0 +1,40 @@
+#pragma once
+
+#include "worker/serve/partial_result.hpp"
+#include "worker/serve/task_runner.hpp"
+
+namespace shardtrain {
+
+/// The files of one shard's part of a task. An empty path stands for no file.
+struct TaskFiles {
+  fs::path weights;
+  fs::path optimizer_state;
+  fs::path outer_state;
+  fs::path output;
+  fs::path optimizer_state_output;  ///< If it does not go with the weights.
+  fs::path outer_state_output;
+  fs::path partial;  ///< Read if it exists, and replaced from time to time.
+  Durability output_durability = Durability::synced;
+};
+
+/// Does the tasks of one setup: with LibTorch, or through worker.command. Each task starts from its files
+/// alone, so nothing that an earlier task has left here can change a result.
+class Learner {
+ public:
+  Learner() = default;
+  Learner(const Learner&) = delete;
+  Learner& operator=(const Learner&) = delete;
+  virtual ~Learner() = default;
+
+  [[nodiscard]] virtual const Setup& setup() const = 0;
+  /// Does this process's part of `task`, which reads `samples`.
+  virtual TaskProgress run(const Task& task, Stretch samples, const TaskFiles& files,
+                           const std::vector<Stretch>& upcoming, const OnProgress& on_progress) = 0;
+  /// How many it could choose from; 0 on the CPU.
+  [[nodiscard]] virtual int gpus() const = 0;
+  [[nodiscard]] virtual std::string device() const { return gpus() > 0 ? "GPU" : "CPU"; }
+  /// What the user should know of the model and its start.
+  [[nodiscard]] virtual std::vector<std::string> warnings() const { return {}; }
+};
+
+}  // namespace shardtrain

@@ -1,0 +1,277 @@
+#include "worker/serve/pool_member.hpp"
+
+#include <unistd.h>
+
+#include <array>
+#include <cstring>
+#include <iostream>
+#include <mutex>
+
+#include "lib/base/activity.hpp"
+#include "lib/base/host.hpp"
+#include "lib/base/interrupt.hpp"
+#include "lib/base/text.hpp"
+#include "lib/base/ticker.hpp"
+#include "lib/protocol/mailbox.hpp"
+#include "lib/protocol/messages.hpp"
+#include "lib/protocol/wakeup_socket.hpp"
+#include "lib/run/claim.hpp"
+#include "worker/serve/time_budget.hpp"
+
+namespace shardtrain {
+namespace {
+
+constexpr Seconds longest_pause{2};
+const std::string out_of_time = "its time limit is too near for another task";
+
+void log(const std::string& line) { std::cerr << line + "\n"; }
+
+std::string describe_result(const Task& task, const Result& result) {
+  if (task.merge) return "done";
+  if (!result.fault.empty()) return result.fault;
+  return std::format("{}, loss {}", counted(result.tally.samples, "sample"),
+                     figure(result.tally.mean_loss()));
+}
+
+/// A later order has come.
+struct Superseded {};
+
+class PoolMember {
+ public:
+  PoolMember(const WorkDir& work, const std::string& job, double job_age, const Membership& terms,
+             RunTask run_task)
+      : work_(work),
+        terms_(terms),
+        run_task_(std::move(run_task)),
+        // A job that is started again is another worker, and must not obey the orders of its first life.
+        name_(job + "-" + unique_token()),
+        job_age_at_start_(job_age),
+        orders_(work.orders(name_)),
+        reports_(work.reports()),
+        budget_(terms.time_limit, terms.warning_lead),
+        report_{.job = job, .host = node_name()},
+        watch_(2 * terms.heartbeat) {
+    make_directory(work.orders(name_));
+    guard_.emplace(work.root(), [this] { require_orders(); });
+    post([](Report&) {});
+    heart_.emplace(Seconds(terms.heartbeat), [this] { beat(); });
+  }
+
+  /// Returns why it leaves; empty if it was ordered to.
+  std::string serve() {
+    for (Stopwatch idle;; pause(idle)) {
+      if (const std::optional<Order> order = next_order()) {
+        if (!order->task && !order->is_recall) return "";
+        if (order->task && !with_budget([&](double now) { return budget_.allows(*order->task, now); }))
+          return out_of_time;
+        const bool was_paused = !carry_out(*order);
+        if (was_paused && !is_orphaned_ && !is_disowned_)
+          return "its time limit is near; it has saved its task for another";
+        idle.restart();
+      }
+      if (!with_budget([&](double now) { return budget_.allows_more(now); })) return out_of_time;
+      if (is_orphaned_) return "its orchestrator is gone";
+      if (is_disowned_) return "its orchestrator no longer knows it";
+    }
+  }
+
+  void leave(const std::string& reason) {
+    heart_.reset();
+    log("leaving: " + (reason.empty() ? "as ordered" : reason));
+    if (!reason.empty() && !is_disowned_) post([&](Report& report) { report.farewell = reason; });
+  }
+
+ private:
+  /// The orchestrator removes the directory of a worker's orders to disown it, and a new run has none.
+  void require_orders() {
+    if (path_exists(work_.orders(name_))) return;
+    is_disowned_ = true;
+    throw Error("its run no longer knows this worker");
+  }
+
+  std::optional<Order> next_order() {
+    const std::vector<Noticeboard::Notice> notices = orders_.news();
+    return notices.empty() ? std::nullopt : std::optional(notices.back().content.get<Order>());
+  }
+
+  void pause(const Stopwatch& idle) {
+    if (!terms_.has_doorbell) return sleep_interruptibly(polling_pause(idle, longest_pause));
+    if (!await_doorbells(std::array{STDIN_FILENO}, longest_pause)) is_orphaned_ = true;
+    throw_if_interrupted();
+  }
+
+  /// Returns false if it has paused the task.
+  bool carry_out(const Order& order) {
+    {
+      const std::scoped_lock lock(mutex_);
+      report_ = {.job = report_.job,
+                 .host = report_.host,
+                 .order = order.number,
+                 .task_id = order.task ? order.task->id() : ""};
+      samples_done_ = 0;
+      current_order_ = order.number;
+      note_activity();
+    }
+    if (!order.task) {
+      post([](Report&) {});
+      return true;
+    }
+    const Task& task = *order.task;
+    try {
+      const Result result = attempt(task, std::format("{}-{}", name_, order.number), order.upcoming);
+      post([&](Report& report) { report.result = result; });
+    } catch (const Superseded&) {
+      log(std::format("{}: dropped, as it is no longer needed", task.describe()));
+    } catch (const Paused&) {
+      return false;
+    } catch (const std::exception& error) {
+      Failure failure = Failure::of(error);
+      if (failure.kind == FailureKind::glitch && !task.joint)
+        failure.kind = FailureKind::other;  // it has not passed
+      log(std::format("{} failed: {}", task.describe(), failure.message));
+      post([&](Report& report) { report.failure = failure; });
+    }
+    return true;
+  }
+
+  Result attempt(const Task& task, const std::string& name, const std::vector<Stretch>& upcoming) {
+    work_.await_inputs(task, terms_.file_grace);
+    const Stopwatch clock;
+    Pace pace;
+    const Result result = run_task_(task, upcoming, WorkDir::attempt_weights(task, name),
+                                    [&](int64_t done) { return take_progress(task, done, pace); });
+    write_text(work_ / WorkDir::attempt_result(task, name), seal(result), Durability::cached);
+    log(std::format("{}: {}, {:.3f} s", task.describe(), describe_result(task, result), clock.seconds()));
+    const std::scoped_lock lock(mutex_);
+    budget_.record(task, std::max(clock.seconds(), task.joint ? 0 : result.tally.seconds));
+    return result;
+  }
+
+  /// How a task has gone since its first batch here.
+  struct Pace {
+    std::optional<int64_t> first_done;
+    int64_t reports = 0;
+    Stopwatch since_first;
+    Stopwatch since_save;
+  };
+
+  bool take_progress(const Task& task, int64_t done, Pace& pace) {
+    samples_done_ = done;
+    throw_if_interrupted();
+    if (task.joint) return false;  // the ranks decide together when to stop
+    if (latest_order_ > current_order_) throw Superseded();
+    if (is_orphaned_ || is_disowned_) throw Paused();
+    if (task.kind != TaskKind::train || !task.can_pause) return false;
+
+    if (!pace.first_done) {
+      pace.first_done = done;
+      pace.since_first.restart();
+    } else if (done > *pace.first_done) {
+      const double seconds = pace.since_first.seconds();
+      const double needed = seconds * static_cast<double>(task.samples.positions.size() - done) /
+                            static_cast<double>(done - *pace.first_done);
+      const double step_seconds = seconds / static_cast<double>(++pace.reports);
+      if (with_budget([&](double now) { return budget_.demands_pause(needed, step_seconds, now); }))
+        throw Paused();
+    }
+    const bool is_due = pace.since_save.lap(terms_.save_interval) || take_warning();
+    if (is_due) post([](Report& report) { report.has_saved = true; }, /*is_urgent=*/false);
+    return is_due;
+  }
+
+  /// Needs mutex_.
+  double job_age() {
+    const double now = job_age_at_start_ + since_start_.seconds();
+    if (was_warned()) budget_.warn(now);
+    return now;
+  }
+
+  bool with_budget(const std::function<bool(double now)>& ask) {
+    const std::scoped_lock lock(mutex_);
+    return ask(job_age());
+  }
+
+  /// A report that cannot be written now goes out with the next heartbeat. The write is outside the mutex, so
+  /// that one thread's stall does not hold up the other.
+  void post(const std::function<void(Report&)>& change, bool is_urgent = true) {
+    std::unique_lock lock(mutex_);
+    change(report_);
+    report_.samples_done = samples_done_;
+    report_.activity = activity_count;
+    report_.seconds_left = budget_.seconds_left(job_age());
+    const Json report = report_;
+    const int64_t serial = ++serial_;
+    lock.unlock();
+    try {
+      reports_.write(name_, serial, report);
+      lock.lock();
+      const int64_t outdated =
+          std::min(serial, std::exchange(written_serial_, std::max(serial, written_serial_)));
+      lock.unlock();
+      if (outdated > 0) reports_.erase(name_, outdated);
+    } catch (const std::runtime_error& error) {
+      if (serial == 1) throw;
+      log(error.what());
+    }
+    if (is_urgent && terms_.has_doorbell) ring_doorbell(STDIN_FILENO);
+  }
+
+  void beat() {
+    post([](Report&) {}, /*is_urgent=*/false);
+    try {
+      const std::map<std::string, int64_t> serials = orders_.serials();
+      if (!serials.empty()) latest_order_ = serials.begin()->second;
+      if (serials.empty() && !path_exists(work_.orders(name_))) is_disowned_ = true;
+    } catch (const std::system_error& error) {
+      log(error.what());
+    }
+    if (terms_.has_doorbell) return;
+    const Json heartbeat = read_heartbeat(work_);
+    orchestrator_silence_ += watch_.step();
+    if (!heartbeat.empty() && heartbeat != std::exchange(last_heartbeat_, heartbeat))
+      orchestrator_silence_ = 0;
+    is_orphaned_ = orchestrator_silence_ > terms_.orphan_timeout;
+  }
+
+  WorkDir work_;
+  Membership terms_;
+  RunTask run_task_;
+  std::string name_;
+  double job_age_at_start_;
+  Stopwatch since_start_;
+  Noticeboard orders_;
+  Noticeboard reports_;
+  std::atomic<int64_t> samples_done_ = 0;
+  int64_t current_order_ = 0;
+  std::atomic<int64_t> latest_order_ = 0;
+  std::atomic<bool> is_orphaned_ = false;
+  std::atomic<bool> is_disowned_ = false;
+  std::optional<WriteGuard> guard_;
+
+  std::mutex mutex_;  ///< For this group.
+  TimeBudget budget_;
+  Report report_;
+  int64_t serial_ = 0;
+  int64_t written_serial_ = 0;
+
+  // For the heartbeat's thread alone.
+  WatchClock watch_;
+  Json last_heartbeat_;
+  double orchestrator_silence_ = 0;
+  std::optional<Ticker> heart_;
+};
+
+}  // namespace
+
+void serve(const WorkDir& work, const std::string& job, double job_age, const Membership& terms,
+           const RunTask& run_task) {
+  PoolMember member(work, job, job_age, terms, run_task);
+  try {
+    member.leave(member.serve());
+  } catch (const Interrupted& interrupted) {
+    member.leave(std::format("it got signal {} ({})", interrupted.signal, ::strsignal(interrupted.signal)));
+    throw;
+  }
+}
+
+}  // namespace shardtrain

@@ -1,0 +1,149 @@
+#include "worker/serve/task_runner.hpp"
+
+#include "averager/dense/merge_parts.hpp"
+#include "lib/base/activity.hpp"
+#include "lib/base/host.hpp"
+#include "lib/loader/probe.hpp"
+#include "lib/loader/read_plan.hpp"
+#include "lib/loader/statistics.hpp"
+#include "lib/run/commit.hpp"
+#include "worker/mpi/group.hpp"
+#include "worker/serve/command_learner.hpp"
+#include "worker/serve/torch_backend.hpp"
+
+namespace shardtrain {
+namespace {
+
+constexpr double seconds_worth_a_sync = 1;
+
+/// Not so for a rerun by hand, whose output is absolute.
+bool publishes(const Task& task, const std::string& output) {
+  return task.kind == TaskKind::train && !output.empty() && fs::path(output).is_relative();
+}
+
+bool is_about_bad_numbers(const Error& error) {
+  return Failure::of(error).kind == FailureKind::divergence ||
+         dynamic_cast<const NonFiniteDataError*>(&error) != nullptr;
+}
+
+Result run_merge(const WorkDir& work, const Task& task, const std::string& output,
+                 const OnProgress& on_progress) {
+  const Stopwatch clock;
+  merge_part(task.merge.value(), work.root(), output.empty() ? fs::path() : work / output, [&] {
+    note_activity();
+    on_progress(0);
+  });
+  return {.task_id = task.id(),
+          .shard = task.shard(),
+          .tally = {.seconds = clock.seconds()},
+          .weights = output,
+          .host = node_name()};
+}
+
+}  // namespace
+
+TaskRunner::TaskRunner(WorkDir work, int slot, Group& group)
+    : work_(std::move(work)), slot_(slot), group_(&group) {}
+
+TaskRunner::~TaskRunner() = default;
+
+Result TaskRunner::run(const Task& task, const std::vector<Stretch>& upcoming, const std::string& output,
+                       const OnProgress& on_progress) {
+  if (task.merge) return run_merge(work_, task, output, on_progress);
+  Result result;
+  try {
+    Learner& learner = learner_for(task, on_progress);
+    setup_name_.clear();
+    task.check(learner.setup());
+    result = run_part(learner, task, upcoming, task.yields_weights() ? output : "", on_progress);
+    if (result.fault.empty()) setup_name_ = task.setup;
+  } catch (const ModelError& error) {
+    Failure{task.kind == TaskKind::trial ? FailureKind::input : FailureKind::other, error.what()}.raise();
+  }
+  return result;
+}
+
+Learner& TaskRunner::learner_for(const Task& task, const OnProgress& on_progress) {
+  // A trial must see the files as they are now, and HDF5 may not be safe beside an old trainer's reader
+  // thread.
+  if (task.setup == setup_name_ && task.kind != TaskKind::trial) return *learner_;
+  setup_name_.clear();
+  learner_.reset();
+  Setup setup = read_setup(work_, task.setup);
+  if (setup.config.worker) return *(learner_ = std::make_unique<CommandLearner>(std::move(setup), slot_));
+
+  require_room_for_buffers(setup, host_memory(), host_name());
+  if (auto& script = setup.config.model.torchscript)
+    script = work_ / WorkDir::model_file(setup.model_checksum);
+  if (setup.lacks_statistics()) setup.statistics = measure_inputs(setup, [&] { on_progress(0); });
+  return *(learner_ = torch_backend().make_trainer(std::move(setup), slot_, *group_));
+}
+
+TaskFiles TaskRunner::name_files(const MergeConfig& merge, const Task& task, const std::string& output,
+                                 Result& result) const {
+  const int rank = group_->rank();
+  const auto path = [&](const std::string& name) { return name.empty() ? fs::path() : work_ / name; };
+  if (rank == 0) result.weights = output;
+  TaskFiles files{.weights = path(task.weights),
+                  .optimizer_state = path(task.optimizer_state),
+                  .output = path(result.weights)};
+  if (const auto& joint = task.joint) {
+    if (!joint->shard_states.empty()) files.optimizer_state = path(joint->shard_states[rank]);
+    files.outer_state = path(joint->outer_state);
+  }
+  if (!publishes(task, output)) return files;
+
+  if (!task.joint) {
+    files.partial = work_ / WorkDir::partial_result(task);
+    // No commit names such a result, and one that a power cut has damaged is done again.
+    if (merge.optimizer_state != OptimizerStateRule::keep) files.output_durability = Durability::cached;
+    return files;
+  }
+  if (merge.has_momentum(group_->size())) result.outer_state = WorkDir::attempt_outer_state(output);
+  files.outer_state_output = path(result.outer_state);
+  if (!merge.shares_optimizer_state() && merge.optimizer_state == OptimizerStateRule::keep)
+    files.optimizer_state_output =
+        path(result.shard_states.emplace_back(WorkDir::attempt_shard_state(output, rank)));
+  return files;
+}
+
+Result TaskRunner::run_part(Learner& learner, const Task& task, const std::vector<Stretch>& upcoming,
+                            const std::string& output, const OnProgress& on_progress) const {
+  const Setup& setup = learner.setup();
+  const int rank = group_->rank();
+  Result result{.task_id = task.id(), .shard = task.shard(), .host = node_name()};
+  if (task.kind == TaskKind::trial && rank == 0) result.data_fingerprint = fingerprint_data(setup);
+  const TaskFiles files = name_files(setup.config.merge, task, output, result);
+
+  std::vector<Stretch> later = upcoming;
+  if (task.joint) {
+    std::erase_if(later, [&](const Stretch& stretch) { return stretch.stream.shards != group_->size(); });
+    for (Stretch& stretch : later) stretch = stretch.of_shard(setup, rank);
+  }
+  try {
+    const TaskProgress end = learner.run(task, task.joint ? task.samples.of_shard(setup, rank) : task.samples,
+                                         files, later, on_progress);
+    result.tally = end.tally;
+    result.end_step = end.step;
+    if (files.output_durability == Durability::cached && end.tally.seconds > seconds_worth_a_sync) {
+      sync_to_disk(files.output);
+      sync_to_disk(files.output.parent_path());
+    }
+  } catch (const Error& error) {
+    const bool may_skip =
+        setup.config.merge.skips_bad_shards() && (task.kind == TaskKind::trial || publishes(task, output));
+    if (!may_skip || !is_about_bad_numbers(error)) throw;
+    result.fault = error.what();
+    if (task.kind == TaskKind::train) result.weights.clear();
+  }
+  result.gpus = learner.gpus();
+  result.device = learner.device();
+  if (task.kind == TaskKind::trial) {
+    result.statistics = setup.statistics;
+    result.warnings = learner.warnings();
+    if (!setup.config.worker) result.libtorch = torch_backend().libtorch_version;
+  }
+  return result;
+}
+
+}  // namespace shardtrain

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <memory>
+
+#include "lib/config/config_file.hpp"
+#include "lib/plan/setup.hpp"
+#include "worker/serve/learner.hpp"
+
+namespace shardtrain {
+
+struct PredictOptions {
+  std::string weights;
+  std::string output;
+  std::vector<std::string> data;
+};
+
+/// All that needs LibTorch. It is a library of its own, libshardtrain-torch.so, which calls back into the
+/// worker. So a ready-built worker runs with any host's PyTorch, and worker.command loads no second one.
+struct TorchBackend {
+  const char* libtorch_version;
+  /// Throws an InputError unless the worker in `slot` has a GPU.
+  void (*require_gpu)(int slot);
+  /// `group` must outlive the result.
+  std::unique_ptr<Learner> (*make_trainer)(Setup setup, int slot, Group& group);
+  void (*predict)(const ConfigFile& config, const PredictOptions& options);
+};
+
+/// Loads the library at the first call. Faults are InputErrors.
+const TorchBackend& torch_backend();
+
+}  // namespace shardtrain

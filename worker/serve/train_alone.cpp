@@ -1,0 +1,148 @@
+#include "worker/serve/train_alone.hpp"
+
+#include <algorithm>
+
+#include "averager/dense/merge_files.hpp"
+#include "lib/base/host.hpp"
+#include "lib/base/interrupt.hpp"
+#include "lib/base/terminal.hpp"
+#include "lib/loader/survey.hpp"
+#include "lib/report/run_log.hpp"
+#include "lib/run/advice.hpp"
+#include "lib/run/run_round.hpp"
+#include "worker/serve/leader.hpp"
+
+namespace shardtrain {
+namespace {
+
+const std::string own_job = "alone";
+
+class OwnHands : public Hands {
+ public:
+  OwnHands(Run& run, Group& group, Narrator& narrator)
+      : run_(&run),
+        narrator_(&narrator),
+        leader_(group, run.work(),
+                {run.setup().config.launch.file_grace, run.setup().config.launch.worker_timeout}) {
+    run.chronicle().note_start();
+    run.chronicle().time_keeper().observe(own_job, Activity::starting);
+  }
+
+  std::vector<Result> run(const std::vector<Task>& tasks, std::vector<Stretch> later) override {
+    run_->tidy_up();
+    run_->store_tasks(tasks);
+    std::vector<Stretch> reads(tasks.size());
+    std::ranges::transform(tasks, reads.begin(), &Task::samples);
+    reads.insert(reads.end(), later.begin(), later.end());
+
+    std::vector<Result> results;
+    for (const Task& task : tasks) {
+      const auto next = reads.begin() + std::ssize(results) + 1;
+      results.push_back(
+          run_one(task, {next, next + std::min<std::ptrdiff_t>(reads.end() - next, most_upcoming)}));
+    }
+    return results;
+  }
+
+  MergeSummary merge(const MergeRequest& request) override {
+    return merge_files(request, run_->work().root());
+  }
+  void warn(const std::string& message) override { narrator_->warn(message); }
+
+ private:
+  Result run_one(const Task& task, const std::vector<Stretch>& upcoming) {
+    const std::string attempt = std::format("alone-{}", run_->claim().number());
+    const std::string output = WorkDir::attempt_weights(task, attempt);
+    TimeKeeper& keeper = run_->chronicle().time_keeper();
+    if (task.kind != TaskKind::trial) keeper.observe(own_job, Activity::working);
+    try {
+      const Result result =
+          leader_.run(task, upcoming, output, [&, since_save = Stopwatch()](int64_t) mutable {
+            throw_if_interrupted();
+            return !task.joint &&
+                   (since_save.lap(run_->setup().config.launch.seconds_between_saves()) || take_warning());
+          });
+      keeper.finish_task(own_job, task.kind, result);
+      if (verbosity() == Verbosity::verbose)
+        narrator_->say(std::format("{}: {:.3f} s", task.describe(), result.tally.seconds));
+      write_text(run_->work() / WorkDir::attempt_result(task, attempt), seal(result), Durability::cached);
+      return result;
+    } catch (const std::exception& error) {
+      const Failure failure = Failure::of(error);
+      if (task.kind == TaskKind::trial && failure.kind == FailureKind::input) throw;
+      run_->chronicle().note_setback(task, node_name(), failure.message);
+      throw Error("{} failed: {}", task.describe(), failure.message);
+    }
+  }
+
+  Run* run_;
+  Narrator* narrator_;
+  Leader leader_;
+};
+
+/// The config, with the shards and the merge mode that this group can do.
+ConfigFile config_for(const RunOptions& options, const Group& group) {
+  const ConfigFile typed = options.read_config();
+  const Config& config = typed.config();
+  const std::string origin = "the MPI launcher";
+  if (config.worker && group.is_connected())
+    typed.at("worker").fail("worker.command hands back files, so it cannot be an MPI rank");
+  // One process has no ranks to merge with, and merging files gives the same bits.
+  if (!group.is_connected() && config.merge.mode != MergeMode::mpi_gradients)
+    return options.read_config({{"merge.mode", "files", origin}});
+
+  if (const ConfigNode& shards = typed.at("train.shards"); config.train.shards != group.size()) {
+    if (shards.origin.starts_with("--")) {
+      shards.fail("the ranks are the shards, so expected {}, found {}; start as many with `mpirun -n {}`",
+                  group.size(), config.train.shards, config.train.shards);
+    }
+    if (config.train.shards > 1)
+      print_warning(std::format("the ranks are the shards: {}, not train.shards' {}", group.size(),
+                                config.train.shards));
+  }
+  std::vector<Override> forced{{"train.shards", std::to_string(group.size()), origin}};
+  if (!config.merge.uses_mpi()) {
+    const bool is_synchronous = typed.cosmoflow() && typed.at("merge").child("mode") == nullptr;
+    forced.push_back({"merge.mode", is_synchronous ? "mpi_gradients" : "mpi_weights", origin});
+  }
+  if (group.is_connected() && !config.launch.cpus)
+    forced.push_back({"launch.cpus", std::to_string(group.cpus()), origin});
+  return options.read_config(forced);
+}
+
+void train_rounds(Run& run, Group& group, Narrator& narrator, const AloneOptions& extras) {
+  OwnHands hands(run, group, narrator);
+  play_trial(run, hands);
+  while (!run.is_finished()) {
+    play_round(run, hands);
+    narrator.tell_commit();
+    extras.on_commit(run.work(), run.last_commit());
+  }
+}
+
+}  // namespace
+
+void train_alone(const RunOptions& options, Group& group, const AloneOptions& extras) {
+  const ConfigFile file = config_for(options, group);
+  const Setup setup = options.prepare(survey(file));
+  catch_interrupts();
+  catch_warnings();
+  Run run(options.directory(), setup, options.starts_anew());
+  if (extras.is_disposable) run.make_disposable();
+  Narrator narrator(run);
+  narrator.tell_start();
+  for (const std::string& advice : advice_on(file, setup)) narrator.warn(advice);
+
+  extras.on_commit(run.work(), run.last_commit());
+  try {
+    if (run.has_work()) train_rounds(run, group, narrator, extras);
+  } catch (const std::exception& error) {
+    narrator.log_only(Failure::of(error).message);
+    run.record_failure(error);
+    throw;
+  }
+  run.export_model_to(options.output);
+  narrator.tell_outcome();
+}
+
+}  // namespace shardtrain

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <deque>
+#include <functional>
+#include <optional>
+
+#include "lib/base/process.hpp"
+#include "lib/config/model_config.hpp"
+
+namespace shardtrain {
+
+/// The running program of worker.command. It gets a line of JSON for each task; what it prints goes to the
+/// log, but for the lines that are marked as answers.
+class Conversation {
+ public:
+  explicit Conversation(const WorkerConfig& config);
+  Conversation(const Conversation&) = delete;
+  Conversation& operator=(const Conversation&) = delete;
+  /// Gives an idle program a moment to end by itself.
+  ~Conversation();
+
+  /// Returns the answer. Nothing means that the program has done a task before and has then ended well, as
+  /// one may that does one task a start. `on_progress` is called several times a second, and may throw.
+  std::optional<Json> ask(const Json& request, const std::function<void(int64_t samples_done)>& on_progress);
+
+ private:
+  /// Waits a moment to send some of `unsent`, or to read. Returns false once the program's output has ended.
+  bool exchange(std::string_view& unsent);
+  /// The next marked line that has been read.
+  std::optional<Json> take_message();
+
+  Descriptor input_;
+  Descriptor output_;
+  std::optional<ChildProcess> child_;
+  std::string unread_;
+  std::deque<std::string> last_lines_;
+  bool is_busy_ = false;
+  bool has_answered_ = false;
+};
+
+}  // namespace shardtrain

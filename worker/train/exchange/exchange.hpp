@@ -1,0 +1,30 @@
+#pragma once
+
+#include <functional>
+
+#include "lib/base/files.hpp"
+#include "worker/serve/learner.hpp"
+
+namespace shardtrain {
+
+/// What a shard shares with the others while it trains. Here that is nothing, as in `files` mode.
+class Exchange {
+ public:
+  Exchange() = default;
+  Exchange(const Exchange&) = delete;
+  Exchange& operator=(const Exchange&) = delete;
+  virtual ~Exchange() = default;
+
+  /// The start weights are loaded. `task` is the whole task, for all shards if it is joint.
+  virtual void begin(const Task& /*task*/, const TaskFiles& /*files*/) {}
+  virtual void before_backward(int64_t /*step*/) {}
+  /// Returns the fraction of the epoch done before this step, if all shards take it together.
+  virtual std::optional<double> after_backward() { return std::nullopt; }
+  /// Returns whether the task ends here. Calls `vouch`, which throws, before weights leave this shard.
+  virtual bool after_step(int64_t /*step*/, const std::function<void()>& /*vouch*/) { return false; }
+  virtual void end(int64_t /*end_step*/, const TaskFiles& /*files*/) {}
+  /// This rank's share of it, at the last merge.
+  [[nodiscard]] virtual double squared_drift() const { return 0; }
+};
+
+}  // namespace shardtrain

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <vector>
+
+#include "worker/device/tensor_io.hpp"
+#include "worker/train/exchange/bucket.hpp"
+
+namespace shardtrain {
+
+/// Sums gradients over the ranks. They are packed into flat buckets as the backward pass yields them, and
+/// each bucket's sum runs beside the rest of that pass.
+class GradientBuckets {
+ public:
+  /// Hooks into the parameters, whose backward passes must all come between begin_step and finish_step.
+  GradientBuckets(Group& group, const NamedTensors& parameters, Route route);
+  GradientBuckets(const GradientBuckets&) = delete;
+  GradientBuckets& operator=(const GradientBuckets&) = delete;
+
+  /// This rank's gradients will count `weight` times.
+  void begin_step(double weight);
+  /// Gives the parameters their summed gradients. A rank that had no batch adds zeros.
+  void finish_step();
+
+ private:
+  struct Slot {
+    at::Tensor parameter;
+    at::Tensor gradient;  ///< Within a bucket, with the parameter's strides.
+    bool is_filled = false;
+  };
+
+  void add_bucket(int64_t values, Route route);
+  void fill(Slot& slot, const at::Tensor& gradient) const;
+  void send_full_buckets();
+
+  Group* group_;
+  std::vector<Slot> slots_;  ///< The last parameter first, as gradients come.
+  std::vector<Bucket> buckets_;
+  std::vector<std::size_t> bucket_ends_;  ///< As slots.
+  double weight_ = 0;
+  std::size_t filled_slots_ = 0;  ///< Up to the first that is not.
+  std::size_t closed_buckets_ = 0;
+  std::size_t sent_buckets_ = 0;
+};
+
+}  // namespace shardtrain

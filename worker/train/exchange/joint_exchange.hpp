@@ -1,0 +1,16 @@
+#pragma once
+
+#include <memory>
+
+#include "worker/models/model.hpp"
+#include "worker/mpi/group.hpp"
+#include "worker/train/exchange/exchange.hpp"
+#include "worker/train/optimizer.hpp"
+
+namespace shardtrain {
+
+/// The exchange for the setup's merge mode. All arguments must outlive it.
+std::unique_ptr<Exchange> make_exchange(const Setup& setup, Group& group, const Model& model,
+                                        Optimizer& optimizer);
+
+}  // namespace shardtrain

@@ -1,0 +1,36 @@
+#pragma once
+
+#include "lib/loader/hdf5/output.hpp"
+#include "worker/train/objective.hpp"
+
+namespace shardtrain {
+
+/// Turns a model's outputs back into the units and the layout of the targets, and writes them.
+class PredictionWriter {
+ public:
+  /// `setup` and `objective` must outlive this.
+  PredictionWriter(const fs::path& path, const Setup& setup, const Objective& objective,
+                   bool knows_target_layout);
+
+  void append(const Tensors& outputs, int64_t samples);
+  void publish() { file_.publish(); }
+  /// "predictions and probabilities to out.h5"
+  [[nodiscard]] std::string describe() const;
+
+ private:
+  void append_output(std::size_t number, const at::Tensor& output, const std::string& group);
+  void write(const std::string& name, const at::Tensor& values);
+  [[nodiscard]] at::Tensor in_stored_layout(const at::Tensor& values, std::size_t column) const;
+
+  fs::path path_;
+  const Setup* setup_;
+  const Objective* objective_;
+  bool knows_target_layout_;
+  std::vector<std::string> names_;
+  Hdf5Output file_;
+};
+
+/// Whether a file holds nothing but what a PredictionWriter writes.
+bool is_prediction_file(const fs::path& path);
+
+}  // namespace shardtrain

@@ -1,0 +1,85 @@
+#pragma once
+
+#include <memory>
+
+#include "lib/base/clock.hpp"
+#include "lib/loader/feed.hpp"
+#include "worker/device/device_scope.hpp"
+#include "worker/serve/learner.hpp"
+#include "worker/serve/partial_result.hpp"
+#include "worker/train/batch_maker.hpp"
+#include "worker/train/exchange/exchange.hpp"
+#include "worker/train/metric_accumulator.hpp"
+#include "worker/train/objective.hpp"
+#include "worker/train/optimizer.hpp"
+
+namespace shardtrain {
+
+/// Trains and validates one setup on one device, in every merge mode. It belongs to the thread that made it.
+class Trainer : public Learner {
+ public:
+  /// `group` must outlive this.
+  Trainer(Setup setup, at::Device device, Group& group);
+
+  [[nodiscard]] const Setup& setup() const override { return setup_; }
+  TaskProgress run(const Task& task, Stretch samples, const TaskFiles& files,
+                   const std::vector<Stretch>& upcoming, const OnProgress& on_progress) override;
+  [[nodiscard]] int gpus() const override;
+  [[nodiscard]] std::string device() const override;
+  [[nodiscard]] std::vector<std::string> warnings() const override { return warnings_; }
+
+ private:
+  /// A task under way.
+  struct Attempt {
+    const Task& task;
+    const TaskFiles& files;
+    const OnProgress& on_progress;
+    Stream stream;
+    Batches batches;
+    Range steps;  ///< Those that are left.
+    Scorekeeper scores;
+    Stopwatch clock;
+    double exchange_seconds = clock.seconds();  ///< So far, it has only loaded.
+  };
+
+  void run_steps(Attempt& attempt);
+  /// A shard that has no batch left takes part with none.
+  void train_step(Attempt& attempt);
+  [[nodiscard]] at::Tensor training_loss(const Batch& batch) const;
+  void validate_step(Attempt& attempt);
+  Batch next_batch(const Attempt& attempt);
+  /// Returns whether the task ends here.
+  bool exchange_after(int64_t step, Attempt& attempt) const;
+  /// Returns whether a partial result is due.
+  [[nodiscard]] bool report_progress(const Attempt& attempt) const;
+  /// Throws a DivergenceError unless all losses and weights so far are finite.
+  void vouch(Attempt& attempt) const;
+  TaskProgress progress_of(Attempt& attempt) const;
+  /// Finds the faults of a user's model that only validation would show.
+  void rehearse_validation();
+
+  [[nodiscard]] NamedTensors whole_state() const { return joined(model_->state(), optimizer_.state()); }
+  NamedTensors whole_state_to_replace() { return joined(model_->state(), optimizer_.state_to_replace()); }
+  /// Closes `partial`, so that the next save can replace it.
+  void load(const Task& task, const TaskFiles& files, std::optional<PartialResult> partial);
+  void start_run(const TaskFiles& files);
+  void load_start(const Task& task, const TaskFiles& files);
+  void save(const fs::path& path, NamedTensors tensors, Metadata metadata = {},
+            Durability durability = Durability::synced) const;
+  void save_partial_result(Attempt& attempt) const;
+  void save_outcome(const Task& task, const TaskFiles& files) const;
+
+  Setup setup_;
+  at::Device device_;
+  DeviceScope device_scope_;
+  std::unique_ptr<Model> model_;
+  Objective objective_;
+  Optimizer optimizer_;
+  std::unique_ptr<Exchange> exchange_;
+  BatchMaker batch_maker_;
+  Feed feed_;
+  Metadata metadata_;  ///< Of every weights file.
+  std::vector<std::string> warnings_;
+};
+
+}  // namespace shardtrain
