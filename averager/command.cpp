@@ -140,7 +140,7 @@ void averager_command(const Arguments& arguments) {
   if (request.output.empty())
     throw InputError("expected an output file, as in -o mean.safetensors (see --help)");
   if (request.inputs.empty()) throw InputError("expected at least one input file (see --help)");
-  patiently([&] { check_output(request.output); });
+  retry_transient_io([&] { check_output(request.output); });
   if (!given->contains("shards")) request.shards = static_cast<int>(request.inputs.size());
   if (are_sparse_text(request.inputs, given->contains("select")))
     return average_sparse(request, Selection::parse(selection, "--select"), *given);
@@ -154,7 +154,7 @@ void averager_command(const Arguments& arguments) {
   if (request.outer_state_out.empty()) request.outer_state_out = outer_state;
   if (momentum.empty()) momentum = request.outer_state_out.empty() ? "0" : "auto";
   request.outer.momentum = parse_momentum(momentum);
-  patiently([&] { check(request); });
+  retry_transient_io([&] { check(request); });
 
   const MergeSummary summary = merge_files(request, /*base=*/{}, [&, since_line = Stopwatch()]() mutable {
     if (shows_progress && since_line.lap(0.5)) std::cout << '\n' << std::flush;

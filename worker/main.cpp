@@ -32,7 +32,7 @@ Examples:
 
 )";
 
-void rerun_task(const fs::path& file, const std::string& output, Group& group) {
+void rerun_task(const fs::path& file, const std::string& output, ProcessGroup& group) {
   const Task task = read_task(file);
   const WorkDir work = WorkDir::of_task_file(file);
   if (!task.weights.empty() && !fs::exists(work / task.weights)) {
@@ -50,7 +50,7 @@ void rerun_task(const fs::path& file, const std::string& output, Group& group) {
   std::cout << std::format("{}: {}, {:.3f} s\n", task.describe(), outcome, tally.seconds);
 }
 
-void serve_pool(const ServeOptions& options, Group& group) {
+void serve_pool(const ServeOptions& options, ProcessGroup& group) {
   if (options.ranks > 0 && options.ranks != group.size()) {
     throw InputError("expected {}, but the launcher has connected {}; check launch.mpi_command",
                      counted(options.ranks, "MPI rank"), group.size());
@@ -59,7 +59,7 @@ void serve_pool(const ServeOptions& options, Group& group) {
   if (options.ranks == 0) catch_interrupts();
   catch_warnings();
   const WorkDir work = WorkDir::open(options.work);
-  const Membership terms = options.terms();
+  const WorkerOptions terms = options.terms();
   if (terms.build != build_name()) {
     throw InputError(
         "this worker is shardtrain {}, but its orchestrator is {}; start the orchestrator again after a "
@@ -74,7 +74,7 @@ void serve_pool(const ServeOptions& options, Group& group) {
   serve(work, options.job, options.job_age, terms, std::bind_front(&Leader::run, &leader));
 }
 
-void work(const Arguments& arguments, Group& group) {
+void work(const Arguments& arguments, ProcessGroup& group) {
   const auto has = [&](const char* flag) { return std::ranges::count(arguments, flag) > 0; };
   // A worker of `files` mode stays on its own, whatever has started it.
   if (const auto copies = launched_copies(); copies && (has("--ranks") || !has("--serve")))
@@ -125,7 +125,7 @@ void work(const Arguments& arguments, Group& group) {
 }  // namespace shardtrain
 
 int main(int argc, char** argv) {
-  shardtrain::Group group;
+  shardtrain::ProcessGroup group;
   const int status = shardtrain::run_program(
       "shardtrain-worker", argc, argv, [&](const auto& arguments) { shardtrain::work(arguments, group); });
   group.leave(status);

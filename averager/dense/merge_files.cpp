@@ -20,21 +20,21 @@ MergeSummary try_merge(const MergeRequest& request, const fs::path& base,
   const MergeOutput output = plan.begin_output();
 
   const std::size_t output_station = sources.size();
-  Relay relay(std::min(most_threads, allowed_cpus()), output_station + 1);
+  OrderedParallelFor parallel(std::min(most_threads, allowed_cpus()), output_station + 1);
   std::array<MergePlan::Workspace, most_threads> rooms;
   double squared_drift = 0;
-  relay.run(std::ssize(plan.slices()), [&](int thread, int64_t number) {
+  parallel.run(std::ssize(plan.slices()), [&](int thread, int64_t number) {
     const Slice& slice = plan.slices()[number];
     const MergedSlice merged = plan.merge(slice, rooms[thread], [&](std::size_t source, auto bytes) {
-      relay.pass(source, number, [&] { sources[source].verify(slice, bytes); });
+      parallel.pass(source, number, [&] { sources[source].verify(slice, bytes); });
     });
-    relay.pass(output_station, number, [&] {
+    parallel.pass(output_station, number, [&] {
       output.append(merged);
       squared_drift += merged.squared_drift;
       on_progress();
     });
   });
-  relay.run(std::ssize(sources), [&](int thread, int64_t source) {
+  parallel.run(std::ssize(sources), [&](int thread, int64_t source) {
     sources[source].finish_verifying();
     if (thread == 0) on_progress();
   });
@@ -53,7 +53,7 @@ MergeSummary merge_files(const MergeRequest& request, const fs::path& base,
   };
   if (is_replaced(request.start) || std::ranges::any_of(request.inputs, is_replaced))
     return try_merge(request, base, on_progress);
-  return patiently([&] { return try_merge(request, base, on_progress); });
+  return retry_transient_io([&] { return try_merge(request, base, on_progress); });
 }
 
 }  // namespace shardtrain

@@ -152,7 +152,7 @@ MergedSlice MergePlan::merge(const Slice& slice, Workspace& room, const OnRead& 
   room.merge.add(group);
   const double squared_drift = room.merge.squared_drift();
   const std::span velocity = std::span(room.velocity).first(velocity_bytes(slice));
-  if (!start.empty()) room.merge.take_outer_step(step_, start, velocity);
+  if (!start.empty()) room.merge.apply_outer_step(step_, start, velocity);
   return {room.merge.finish(), velocity, squared_drift};
 }
 

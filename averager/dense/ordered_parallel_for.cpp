@@ -5,9 +5,9 @@
 
 namespace shardtrain {
 
-void Relay::run(int64_t items, const std::function<void(int, int64_t)>& work) {
+void OrderedParallelFor::run(int64_t items, const std::function<void(int, int64_t)>& work) {
   std::atomic<int64_t> next_item = 0;
-  const auto take_items = [&](int thread) {
+  const auto run_items = [&](int thread) {
     try {
       for (int64_t item = next_item++; item < items; item = next_item++) work(thread, item);
     } catch (...) {
@@ -20,15 +20,15 @@ void Relay::run(int64_t items, const std::function<void(int, int64_t)>& work) {
   {
     std::vector<std::jthread> others;
     try {
-      for (int thread = 1; thread < threads_; ++thread) others.emplace_back(take_items, thread);
+      for (int thread = 1; thread < threads_; ++thread) others.emplace_back(run_items, thread);
     } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch): a login node may allow no more
     }
-    take_items(0);
+    run_items(0);
   }
   if (failure_) std::rethrow_exception(failure_);
 }
 
-void Relay::pass(std::size_t station, int64_t item, const std::function<void()>& action) {
+void OrderedParallelFor::pass(std::size_t station, int64_t item, const std::function<void()>& action) {
   std::unique_lock lock(mutex_);
   changed_.wait(lock, [&] { return next_at_[station] == item || failure_; });
   if (failure_) std::rethrow_exception(failure_);

@@ -11,9 +11,9 @@ namespace shardtrain {
 
 /// Has a few threads work on consecutive items at once. What must be done in the items' order, such as adding
 /// to a checksum or a file, is done at a station, which every item has to pass.
-class Relay {
+class OrderedParallelFor {
  public:
-  Relay(int threads, std::size_t stations) : threads_(threads), next_at_(stations) {}
+  OrderedParallelFor(int threads, std::size_t stations) : threads_(threads), next_at_(stations) {}
 
   /// Calls `work` for each item. After a failure all threads stop, and the first exception is thrown.
   void run(int64_t items, const std::function<void(int thread, int64_t item)>& work);

@@ -222,8 +222,8 @@ double SliceMerge::squared_drift() const {
   return std::isfinite(drift) ? std::max(drift, 0.0) : 0;  // a parameter may be a mask of infinities
 }
 
-void SliceMerge::take_outer_step(const OuterStep& step, std::span<const std::byte> start,
-                                 std::span<std::byte> velocity) {
+void SliceMerge::apply_outer_step(const OuterStep& step, std::span<const std::byte> start,
+                                  std::span<std::byte> velocity) {
   const Sums sums{sums_.size(), sums_.data(), differs_.data(), total_weight_};
   visit_floating(type_, [&]<class T>(T) {
     if (is_plain_mean(step)) {

@@ -66,8 +66,8 @@ class SliceMerge {
   /// before the outer step.
   [[nodiscard]] double squared_drift() const;
   /// Moves the mean by the outer step from `start`, and updates `velocity`, unless that is empty.
-  void take_outer_step(const OuterStep& step, std::span<const std::byte> start,
-                       std::span<std::byte> velocity);
+  void apply_outer_step(const OuterStep& step, std::span<const std::byte> start,
+                        std::span<std::byte> velocity);
   /// An element that is the same in every input keeps its bits.
   std::span<const std::byte> finish();
 

@@ -25,12 +25,12 @@ class Stopwatch {
 };
 
 /// Adds its own lifetime to a total.
-class Stint {
+class ScopedTimer {
  public:
-  explicit Stint(double& total_seconds) : total_seconds_(&total_seconds) {}
-  Stint(const Stint&) = delete;
-  Stint& operator=(const Stint&) = delete;
-  ~Stint() { *total_seconds_ += clock_.seconds(); }
+  explicit ScopedTimer(double& total_seconds) : total_seconds_(&total_seconds) {}
+  ScopedTimer(const ScopedTimer&) = delete;
+  ScopedTimer& operator=(const ScopedTimer&) = delete;
+  ~ScopedTimer() { *total_seconds_ += clock_.seconds(); }
 
  private:
   double* total_seconds_;

@@ -142,13 +142,13 @@ void PendingFile::finish_naming() const {
 
 void sync_to_disk(const fs::path& path) {
   // Some network file systems cannot sync a directory, and have no need to.
-  patiently([&] {
+  retry_transient_io([&] {
     if (::fsync(open_file(path, O_RDONLY).number()) != 0 && errno != EINVAL) throw_file_error("sync", path);
   });
 }
 
 std::string read_text(const fs::path& path) {
-  return patiently([&] {
+  return retry_transient_io([&] {
     const InputFile file(path);
     std::string text(file.size(), '\0');
     file.read(0, std::as_writable_bytes(std::span(text)));
@@ -179,7 +179,7 @@ Json read_json(const fs::path& path) {
 }
 
 void write_text(const fs::path& path, std::string_view text, Durability durability) {
-  patiently([&] {
+  retry_transient_io([&] {
     PendingFile file(path, durability);
     file.append(text);
     file.publish();
@@ -205,15 +205,15 @@ Json read_sealed(const fs::path& path) {
 }
 
 bool path_exists(const fs::path& path) {
-  return patiently([&] { return fs::exists(path); });
+  return retry_transient_io([&] { return fs::exists(path); });
 }
 
 bool is_real_directory(const fs::path& path) {
-  return patiently([&] { return fs::is_directory(fs::symlink_status(path)); });
+  return retry_transient_io([&] { return fs::is_directory(fs::symlink_status(path)); });
 }
 
 void remove_path(const fs::path& path) {
-  patiently([&] {
+  retry_transient_io([&] {
     // Opening the directory before the check spares one that is made anew after it.
     const Descriptor directory(::open((path.parent_path() / ".").c_str(), O_PATH | O_CLOEXEC));
     if (directory.number() < 0 && errno != ENOENT) throw_file_error("remove", path);
@@ -235,7 +235,7 @@ void try_remove_path(const fs::path& path) {
 }
 
 bool make_directory(const fs::path& path) {
-  return patiently([&] {
+  return retry_transient_io([&] {
     WriteGuard::permit(path);
     if (::mkdir(path.c_str(), 0755) == 0) return true;
     if (errno != EEXIST) throw_file_error("make", path);
@@ -247,7 +247,7 @@ bool make_directory(const fs::path& path) {
 }
 
 std::vector<std::string> list_names(const fs::path& directory) {
-  return patiently([&] {
+  return retry_transient_io([&] {
     std::vector<std::string> names;
     std::error_code error;
     for (const fs::directory_entry& entry : fs::directory_iterator(directory, error)) {

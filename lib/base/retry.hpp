@@ -12,7 +12,7 @@ namespace shardtrain {
 /// Repeats `action` while it fails with a file server's ESTALE or EIO, for up to `seconds` from the first
 /// failure.
 template <class Action>
-auto patiently(const Action& action, double seconds = 60) {
+auto retry_transient_io(const Action& action, double seconds = 60) {
   for (std::optional<Stopwatch> waited;;
        std::this_thread::sleep_for(polling_pause(waited.value(), Seconds(2)))) {
     try {

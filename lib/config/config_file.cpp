@@ -12,7 +12,7 @@ namespace shardtrain {
 
 ConfigFile::ConfigFile(const fs::path& path, const std::vector<Override>& overrides)
     : root_(read_config_file(path)) {
-  directory_ = patiently([&] { return fs::canonical(fs::absolute(path).parent_path()); });
+  directory_ = retry_transient_io([&] { return fs::canonical(fs::absolute(path).parent_path()); });
   if (is_cosmoflow_yaml(root_)) cosmoflow_ = translate_cosmoflow_yaml(root_, directory_);
   for (const Override& change : overrides) apply_override(root_, change);
   Json settings = config_schema().read(root_);

@@ -250,7 +250,8 @@ Override parse_override(const std::string& assignment) {
 ConfigNode read_config_file(const fs::path& file) {
   std::string text;
   try {
-    if (const std::uintmax_t size = patiently([&] { return fs::file_size(file); }); size > largest_file) {
+    if (const std::uintmax_t size = retry_transient_io([&] { return fs::file_size(file); });
+        size > largest_file) {
       throw InputError("{}: expected a YAML config of at most {}, found {}", file.string(),
                        describe_bytes(largest_file), describe_bytes(static_cast<double>(size)));
     }

@@ -35,7 +35,7 @@ BatchLauncher::BatchLauncher(RunQueue queue, int64_t claim, Warn warn)
     }
     const CommandOutcome outcome =
         RunningCommand(queue_.query(), queue_.timeout()).finish(/*heeds_interrupts=*/true);
-    take_query(outcome);
+    handle_query(outcome);
     if (!has_seen_queue_ && ++failures == most_failures) {
       throw Error("{} failed {} times, so nothing was submitted: {}", queue_.query().words.front(), failures,
                   outcome.words());
@@ -116,20 +116,20 @@ void BatchLauncher::start_next_command() {
     if (!ids.empty()) return start(scheduler.cancel(ids), [](const CommandOutcome&) {});
   }
   if (query_pause_.is_over() && to_explain_.empty())
-    return start(queue_.query(), std::bind_front(&BatchLauncher::take_query, this));
+    return start(queue_.query(), std::bind_front(&BatchLauncher::handle_query, this));
   if (next_array_) {
     const Array array = *next_array_;
     next_array_.reset();
     const PreparedJob job =
         queue_.prepare_workers(array.name, static_cast<int>(array.jobs.size()), avoided_hosts_);
     queue_.store(job);
-    start(job.command, std::bind_front(&BatchLauncher::take_submission, this, array));
+    start(job.command, std::bind_front(&BatchLauncher::handle_submission, this, array));
     is_submitting_ = true;
   } else if (!to_explain_.empty()) {
     const std::string name = std::move(to_explain_.back());
     to_explain_.pop_back();
     const Job& job = jobs_.at(name);
-    const auto then = std::bind_front(&BatchLauncher::take_explanation, this, name);
+    const auto then = std::bind_front(&BatchLauncher::handle_explanation, this, name);
     try {
       const std::optional<Command> explain = scheduler.explain(job.status.id, job.is_parked);
       explain ? start(*explain, then) : then(CommandOutcome{});
@@ -144,20 +144,20 @@ void BatchLauncher::start(const Command& command, std::function<void(const Comma
   then_ = std::move(then);
 }
 
-void BatchLauncher::take_submission(const Array& array, const CommandOutcome& outcome) {
-  using Verdict = Submission::Verdict;
+void BatchLauncher::handle_submission(const Array& array, const CommandOutcome& outcome) {
+  using Reply = Submission::Reply;
   is_submitting_ = false;
   const auto size = static_cast<int>(array.jobs.size());
-  const auto [verdict, id] = queue_.scheduler().read_submission(outcome);
+  const auto [reply, id] = queue_.scheduler().read_submission(outcome);
   const std::string& program = queue_.scheduler().dialect().submit.front();
-  const bool is_refused = verdict == Verdict::refused || (verdict == Verdict::array_too_large && size == 1);
+  const bool is_refused = reply == Reply::refused || (reply == Reply::array_too_large && size == 1);
   // Sites drain their queues, and that need not stop the jobs that run.
   if (is_refused && !has_queued_jobs()) {
     if (has_had_jobs_) throw Error("{} refused a job: {}", program, outcome.words());
     throw InputError("{} refused the workers' job: {}", program, outcome.words());
   }
 
-  if (verdict == Verdict::accepted) {
+  if (reply == Reply::accepted) {
     has_had_jobs_ = true;
     room_in_queue_ = std::min(2 * room_in_queue_, largest_array_);
     submit_pause_.clear();
@@ -165,9 +165,9 @@ void BatchLauncher::take_submission(const Array& array, const CommandOutcome& ou
     submit_pause_.lengthen();
     warn_once("refused", std::format("{} refused a job; going on with those there are. It said: {}", program,
                                      outcome.words()));
-  } else if (verdict == Verdict::array_too_large) {
+  } else if (reply == Reply::array_too_large) {
     largest_array_ = size / 2;
-  } else if (verdict == Verdict::queue_full) {
+  } else if (reply == Reply::queue_full) {
     room_in_queue_ = std::max(1, size / 2);
     if (size == 1) submit_pause_.lengthen();
     if (size == 1 && !has_queued_jobs()) {
@@ -190,9 +190,9 @@ void BatchLauncher::take_submission(const Array& array, const CommandOutcome& ou
   for (int index = 1; index <= size; ++index) {
     Job& job = jobs_.at(array.jobs[index - 1]);
     job.is_submitting = false;
-    if (verdict == Verdict::accepted) {
+    if (reply == Reply::accepted) {
       update(job, {job.status.job, queue_.scheduler().element_id(id, index)});
-    } else if (verdict != Verdict::unsure) {
+    } else if (reply != Reply::unsure) {
       update(job, ended(job.status, Ending::never_queued));
       jobs_.erase(array.jobs[index - 1]);
     }
@@ -205,7 +205,7 @@ bool BatchLauncher::has_queued_jobs() const {
       jobs_, [](const auto& entry) { return !entry.second.is_forgotten && !entry.second.status.id.empty(); });
 }
 
-void BatchLauncher::take_query(const CommandOutcome& outcome) {
+void BatchLauncher::handle_query(const CommandOutcome& outcome) {
   query_pause_.lengthen();
   const std::optional<std::vector<QueueEntry>> entries = queue_.read_query(outcome);
   if (!entries) {
@@ -218,17 +218,17 @@ void BatchLauncher::take_query(const CommandOutcome& outcome) {
   std::set<std::string> listed;
   for (const QueueEntry& entry : *entries) {
     if (!is_worker(entry)) continue;
-    take_entry(entry);
+    note_entry(entry);
     if (entry.is_in_queue()) listed.insert(entry.status.job);
   }
   for (auto& [name, job] : jobs_) {
-    if (!listed.contains(name) && !job.is_submitting && !job.is_forgotten) take_absence(job);
+    if (!listed.contains(name) && !job.is_submitting && !job.is_forgotten) note_absence(job);
   }
   std::erase_if(
       jobs_, [&](const auto& entry) { return entry.second.is_forgotten && !listed.contains(entry.first); });
 }
 
-void BatchLauncher::take_entry(const QueueEntry& entry) {
+void BatchLauncher::note_entry(const QueueEntry& entry) {
   const std::string& name = entry.status.job;
   if (!jobs_.contains(name)) {
     if (!entry.is_in_queue()) return;
@@ -253,7 +253,7 @@ void BatchLauncher::take_entry(const QueueEntry& entry) {
   if (job.is_unwanted && entry.is_in_queue()) has_jobs_to_cancel_ = true;
 }
 
-void BatchLauncher::take_absence(Job& job) {
+void BatchLauncher::note_absence(Job& job) {
   if (!job.missing) job.missing.emplace();
   const bool is_overdue = job.missing->seconds() >= queue_.scheduler().launch().file_grace;
   if (job.is_explained) return update(job, ended(job.status, Ending::completed, "has left"));
@@ -270,12 +270,12 @@ void BatchLauncher::take_absence(Job& job) {
     if (!may_have_run) job.awaits_explanation = vanished;  // most likely cancelled, which leaves no record
     to_explain_.push_back(job.status.job);
   } else if (is_overdue || job.was_listed) {
-    if (!job.was_listed && !has_accounting) take_stray(job);
+    if (!job.was_listed && !has_accounting) note_stray(job);
     update(job, vanished);
   }
 }
 
-void BatchLauncher::take_stray(const Job& job) {
+void BatchLauncher::note_stray(const Job& job) {
   constexpr std::size_t most_arrays = 3;
   strays_.push_back(job.status.id);
   has_jobs_to_cancel_ = true;
@@ -287,7 +287,7 @@ void BatchLauncher::take_stray(const Job& job) {
       most_arrays, job.status.id, shell_command(queue_.query().words));
 }
 
-void BatchLauncher::take_explanation(const std::string& name, const CommandOutcome& outcome) {
+void BatchLauncher::handle_explanation(const std::string& name, const CommandOutcome& outcome) {
   Job& job = jobs_.at(name);
   const std::optional<JobStatus> known = std::exchange(job.awaits_explanation, std::nullopt);
   const std::optional<JobStatus> explained =

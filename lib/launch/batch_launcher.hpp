@@ -62,16 +62,16 @@ class BatchLauncher : public Launcher {
 
   void start_next_command();
   void start(const Command& command, std::function<void(const CommandOutcome&)> then);
-  void take_submission(const Array& array, const CommandOutcome& outcome);
-  void take_query(const CommandOutcome& outcome);
-  void take_entry(const QueueEntry& entry);
-  void take_absence(Job& job);
-  void take_explanation(const std::string& name, const CommandOutcome& outcome);
+  void handle_submission(const Array& array, const CommandOutcome& outcome);
+  void handle_query(const CommandOutcome& outcome);
+  void note_entry(const QueueEntry& entry);
+  void note_absence(Job& job);
+  void handle_explanation(const std::string& name, const CommandOutcome& outcome);
   void update(Job& job, const JobStatus& status);
   void warn_once(const std::string& topic, const std::string& message);
   void cancel_remaining_jobs();
   [[nodiscard]] bool has_queued_jobs() const;
-  void take_stray(const Job& job);
+  void note_stray(const Job& job);
 
   RunQueue queue_;
   int64_t claim_;

@@ -120,19 +120,19 @@ int ChildLauncher::free_slot() const {
 
 ChildLauncher::Child ChildLauncher::start(const std::string& job) {
   const int slot = free_slot();
-  Descriptor log =
-      patiently([&] { return open_file(work_.worker_log(job), O_WRONLY | O_CREAT | O_APPEND | O_NOFOLLOW); });
+  Descriptor log = retry_transient_io(
+      [&] { return open_file(work_.worker_log(job), O_WRONLY | O_CREAT | O_APPEND | O_NOFOLLOW); });
 
   std::array<int, 2> ends{};
   if (::socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()) != 0)
     throw_file_error("make a socket for job", job);
-  Descriptor doorbell(ends[0]);
+  Descriptor wakeup_socket(ends[0]);
   Descriptor input(ends[1]);
-  if (!has_doorbell(launch_)) input = open_file("/dev/null", O_RDONLY);
+  if (!has_wakeup_socket(launch_)) input = open_file("/dev/null", O_RDONLY);
   Command start = command(launch_, script_, job, slot);
   if (program_.has_children) start.orphan_signal = SIGTERM;
   ChildProcess process(start, input.number(), log.number(), log.number());
-  return {slot, std::move(doorbell), std::move(log), std::move(process)};
+  return {slot, std::move(wakeup_socket), std::move(log), std::move(process)};
 }
 
 std::vector<JobStatus> ChildLauncher::poll() {
@@ -167,16 +167,17 @@ void ChildLauncher::avoid(const std::string& host) {
 void ChildLauncher::nudge(const std::string& job) {
   since_nudge_.restart();
   if (const auto child = children_.find(job); child != children_.end())
-    ring_doorbell(child->second.doorbell.number());
+    send_wakeup(child->second.wakeup_socket.number());
 }
 
 void ChildLauncher::wait() {
-  if (!has_doorbell(launch_)) return std::this_thread::sleep_for(polling_pause(since_nudge_, longest_wait));
-  std::vector<int> doorbells;
-  doorbells.reserve(children_.size());
-  for (const auto& [job, child] : children_) doorbells.push_back(child.doorbell.number());
+  if (!has_wakeup_socket(launch_))
+    return std::this_thread::sleep_for(polling_pause(since_nudge_, longest_wait));
+  std::vector<int> wakeup_sockets;
+  wakeup_sockets.reserve(children_.size());
+  for (const auto& [job, child] : children_) wakeup_sockets.push_back(child.wakeup_socket.number());
   // A dying worker closes its socket a moment before it can be reaped.
-  if (!await_doorbells(doorbells, longest_wait)) std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  if (!await_wakeup(wakeup_sockets, longest_wait)) std::this_thread::sleep_for(std::chrono::milliseconds(1));
 }
 
 }  // namespace shardtrain

@@ -36,7 +36,7 @@ class ChildLauncher : public Launcher {
  private:
   struct Child {
     int slot;
-    Descriptor doorbell;
+    Descriptor wakeup_socket;
     Descriptor log;
     ChildProcess process;
     Stopwatch age;

@@ -11,18 +11,19 @@
 namespace shardtrain {
 namespace {
 
-Membership terms_of(const LaunchConfig& launch) {
+WorkerOptions terms_of(const LaunchConfig& launch) {
   const double heartbeat = launch.is_local() ? 0.25 : 2 * launch.poll_interval;
-  Membership terms{.build = build_name(),
-                   .has_doorbell = has_doorbell(launch),
-                   .needs_libtorch = !launch.runs_command,
-                   .needs_gpu = !launch.is_local() && launch.device == "cuda" && !launch.runs_command,
-                   .heartbeat = std::min({heartbeat, launch.worker_timeout / 4, launch.orphan_timeout / 4}),
-                   .file_grace = launch.file_grace,
-                   .orphan_timeout = launch.orphan_timeout,
-                   .rank_timeout = launch.worker_timeout,
-                   .save_interval = launch.seconds_between_saves(),
-                   .warning_lead = launch.warn_signal ? launch.warn_signal->seconds : 0};
+  WorkerOptions terms{
+      .build = build_name(),
+      .has_wakeup_socket = has_wakeup_socket(launch),
+      .needs_libtorch = !launch.runs_command,
+      .needs_gpu = !launch.is_local() && launch.device == "cuda" && !launch.runs_command,
+      .heartbeat = std::min({heartbeat, launch.worker_timeout / 4, launch.orphan_timeout / 4}),
+      .file_grace = launch.file_grace,
+      .orphan_timeout = launch.orphan_timeout,
+      .rank_timeout = launch.worker_timeout,
+      .save_interval = launch.seconds_between_saves(),
+      .warning_lead = launch.warn_signal ? launch.warn_signal->seconds : 0};
   if (launch.is_batch()) terms.time_limit = launch.time;
   return terms;
 }

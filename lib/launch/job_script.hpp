@@ -30,7 +30,7 @@ struct JobProgram {
 };
 
 /// Whether a worker can be woken through its standard input, which other programs on the way may not pass on.
-inline bool has_doorbell(const LaunchConfig& launch) {
+inline bool has_wakeup_socket(const LaunchConfig& launch) {
   return launch.is_local() && launch.prefix.empty() && launch.ranks == 0;
 }
 

@@ -70,7 +70,7 @@ void RunQueue::store(const PreparedJob& job) const {
                                         {"command_timeout", launch.command_timeout},
                                         {"poll_interval", launch.poll_interval}});
   write_text(job.script_file, job.script);
-  patiently([&] { fs::permissions(job.script_file, fs::perms::owner_exec, fs::perm_options::add); });
+  retry_transient_io([&] { fs::permissions(job.script_file, fs::perms::owner_exec, fs::perm_options::add); });
 }
 
 std::optional<std::vector<QueueEntry>> RunQueue::read_query(const CommandOutcome& outcome) const {

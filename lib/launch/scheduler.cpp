@@ -84,17 +84,17 @@ Command Scheduler::submit(const JobRequest& request, const std::string& script,
 }
 
 Submission Scheduler::read_submission(const CommandOutcome& outcome) const {
-  using Verdict = Submission::Verdict;
+  using Reply = Submission::Reply;
   if (std::smatch id;
       std::regex_search(outcome.output, id, std::regex(dialect_.accepted, std::regex::multiline))) {
-    return {Verdict::accepted, id[1]};
+    return {Reply::accepted, id[1]};
   }
   const std::string words = outcome.errors + outcome.output;
-  if (contains(words, dialect_.array_too_large)) return {Verdict::array_too_large};
-  if (says_queue_is_full(words)) return {Verdict::queue_full};
+  if (contains(words, dialect_.array_too_large)) return {Reply::array_too_large};
+  if (says_queue_is_full(words)) return {Reply::queue_full};
   const bool was_refused =
       !outcome.timed_out && outcome.status.code != 0 && !contains(words, dialect_.unreachable);
-  return {was_refused ? Verdict::refused : Verdict::unsure};
+  return {was_refused ? Reply::refused : Reply::unsure};
 }
 
 bool Scheduler::says_queue_is_full(const std::string& text) const {

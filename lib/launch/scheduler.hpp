@@ -34,14 +34,14 @@ struct QueueEntry {
 };
 
 struct Submission {
-  enum class Verdict : std::uint8_t {
+  enum class Reply : std::uint8_t {
     accepted,
     unsure,  ///< It may have been accepted.
     array_too_large,
     queue_full,
     refused,
   };
-  Verdict verdict;
+  Reply reply;
   std::string id;
 };
 

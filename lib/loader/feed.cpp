@@ -20,7 +20,7 @@ Feed::Feed(const Setup& setup)
       room_to_keep_(kept_validation_bytes(setup)),
       prefetcher_(std::bind_front(&Feed::load, this), setup.config.data.prefetch > 0) {}
 
-void Feed::begin(const Stretch& task, const std::vector<Stretch>& upcoming) {
+void Feed::begin(const SampleRange& task, const std::vector<SampleRange>& upcoming) {
   current_.reset();
   rest_ = task;
   upcoming_ = upcoming;
@@ -37,7 +37,7 @@ std::vector<std::byte*> Feed::next(int64_t count, const std::function<void()>& w
   for (int64_t missing = count; missing > 0;) {
     const auto& [stretch, samples] = current(while_waiting);
     const int64_t taken = std::min(missing, stretch.positions.last - rest_.positions.first);
-    take_faults(stretch, samples, taken);
+    note_faults(stretch, samples, taken);
     for (std::size_t i = 0; i < columns.size(); ++i) {
       columns[i] = samples.at(i, rest_.positions.first - stretch.positions.first);
       if (taken == count) continue;
@@ -71,7 +71,7 @@ std::vector<std::byte*> Feed::repeat(int64_t count) {
   return columns;
 }
 
-void Feed::take_faults(const Stretch& piece, const SampleBuffer& samples, int64_t count) {
+void Feed::note_faults(const SampleRange& piece, const SampleBuffer& samples, int64_t count) {
   const int64_t first = rest_.positions.first - piece.positions.first;
   const auto& faults = samples.faults();
   for (const auto& [slot, fault] :
@@ -98,7 +98,7 @@ void Feed::release_if_used_up() {
   ++pieces_since_plan_;
 }
 
-const std::pair<Stretch, SampleBuffer>& Feed::current(const std::function<void()>& while_waiting) {
+const std::pair<SampleRange, SampleBuffer>& Feed::current(const std::function<void()>& while_waiting) {
   release_if_used_up();
   if (!current_) {
     if (pieces_since_plan_ >= most_planned_pieces / 2) replan();
@@ -109,8 +109,8 @@ const std::pair<Stretch, SampleBuffer>& Feed::current(const std::function<void()
   return *current_;
 }
 
-SampleBuffer Feed::load(const Stretch& stretch, const std::stop_token& stop) {
-  const auto kept = std::ranges::find(kept_, stretch, &std::pair<Stretch, SampleBuffer>::first);
+SampleBuffer Feed::load(const SampleRange& stretch, const std::stop_token& stop) {
+  const auto kept = std::ranges::find(kept_, stretch, &std::pair<SampleRange, SampleBuffer>::first);
   if (kept != kept_.end()) return kept->second;
   SampleBuffer samples = read(stretch, stop);
   const int64_t bytes = stretch.positions.size() * setup_->valid.sample_bytes();
@@ -121,7 +121,7 @@ SampleBuffer Feed::load(const Stretch& stretch, const std::stop_token& stop) {
   return samples;
 }
 
-SampleBuffer Feed::read(const Stretch& stretch, const std::stop_token& stop) {
+SampleBuffer Feed::read(const SampleRange& stretch, const std::stop_token& stop) {
   constexpr std::size_t most_orders = 4 * most_upcoming;
   std::erase_if(orders_, [&](const auto& entry) { return entry.first.epoch + 1 < stretch.stream.epoch; });
   if (orders_.size() >= most_orders) orders_.clear();

@@ -16,7 +16,7 @@ class Feed {
   /// `setup` must outlive this.
   explicit Feed(const Setup& setup);
 
-  void begin(const Stretch& task, const std::vector<Stretch>& upcoming);
+  void begin(const SampleRange& task, const std::vector<SampleRange>& upcoming);
   /// The task's next `count` samples: where each column's start. Valid until the next call of any method.
   /// They may be given again, so they must not be changed.
   /// Throws an InputError for a bad value among them. Calls `while_waiting` as Prefetcher::front does.
@@ -31,15 +31,15 @@ class Feed {
   [[nodiscard]] double waited_seconds() const { return waited_seconds_; }
 
  private:
-  SampleBuffer load(const Stretch& stretch, const std::stop_token& stop);
-  SampleBuffer read(const Stretch& stretch, const std::stop_token& stop);
+  SampleBuffer load(const SampleRange& stretch, const std::stop_token& stop);
+  SampleBuffer read(const SampleRange& stretch, const std::stop_token& stop);
   /// With --null-data, in place of next().
   std::vector<std::byte*> repeat(int64_t count);
   void replan();
   void release_if_used_up();
   /// The piece that holds the next sample.
-  const std::pair<Stretch, SampleBuffer>& current(const std::function<void()>& while_waiting);
-  void take_faults(const Stretch& piece, const SampleBuffer& samples, int64_t count);
+  const std::pair<SampleRange, SampleBuffer>& current(const std::function<void()>& while_waiting);
+  void note_faults(const SampleRange& piece, const SampleBuffer& samples, int64_t count);
 
   const Setup* setup_;
   ReadPlanner planner_;
@@ -47,13 +47,13 @@ class Feed {
   SampleReader train_reader_;
   SampleReader valid_reader_;
   std::map<Stream, SampleOrder> orders_;
-  std::vector<std::pair<Stretch, SampleBuffer>> kept_;  ///< Of validation, for later epochs.
+  std::vector<std::pair<SampleRange, SampleBuffer>> kept_;  ///< Of validation, for later epochs.
   int64_t room_to_keep_;
 
-  Stretch rest_;  ///< Of the task.
-  std::vector<Stretch> upcoming_;
+  SampleRange rest_;  ///< Of the task.
+  std::vector<SampleRange> upcoming_;
   std::size_t pieces_since_plan_ = 0;
-  std::optional<std::pair<Stretch, SampleBuffer>> current_;
+  std::optional<std::pair<SampleRange, SampleBuffer>> current_;
   std::vector<std::vector<std::byte>> joined_;  ///< A batch that spans pieces.
   std::map<Split, SampleBuffer> repeated_;
   double waited_seconds_ = 0;

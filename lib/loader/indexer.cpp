@@ -63,7 +63,7 @@ class Indexer {
       add_columns(path, columns);
     };
     try {
-      patiently(attempt);
+      retry_transient_io(attempt);
     } catch (const std::exception& error) {
       blamed->fail("{}", error.what());
     }

@@ -35,7 +35,7 @@ bool holds(const DataConfig& data, const std::string& path, const std::vector<Co
 }
 
 /// The run may have had other ones through --set, or before an edit. Validation keeps any that are its own.
-void take_scales(const ColumnFacts& facts, std::size_t number, Setup& setup) {
+void adopt_scales(const ColumnFacts& facts, std::size_t number, Setup& setup) {
   const auto scales = [](auto& column) { return std::tie(column.transform, column.scale, column.offset); };
   const ColumnConfig typed = setup.column(Split::train, number);
   if (scales(typed) == scales(facts)) return;
@@ -58,7 +58,7 @@ Setup as_trained(const ConfigFile& file, const TensorFile& weights) {
                      weights.file().path().string(), facts.size(), setup.inputs() + setup.targets());
   for (std::size_t number = 0; number < facts.size(); ++number) {
     const auto& [statistics, transform, scale, offset, datasets, fields] = facts[number];
-    take_scales(facts[number], number, setup);
+    adopt_scales(facts[number], number, setup);
     const ColumnConfig& typed = setup.column(Split::train, number);
     if (typed.standardize == statistics.mean.empty())
       throw InputError("{} was trained with `standardize: {}` for {}", weights.file().path().string(),

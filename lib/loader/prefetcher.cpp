@@ -4,7 +4,7 @@
 
 namespace shardtrain {
 
-bool Prefetcher::Slot::ends_with(const Stretch& stretch) const {
+bool Prefetcher::Slot::ends_with(const SampleRange& stretch) const {
   const auto& [stream, positions] = piece.stretch;
   return stream == stretch.stream && positions.last == stretch.positions.last &&
          positions.first <= stretch.positions.first;
@@ -54,7 +54,7 @@ Prefetcher::Plan Prefetcher::expected() const {
   return {pieces, budget_bytes_};
 }
 
-std::pair<Stretch, SampleBuffer> Prefetcher::front(const std::function<void()>& while_waiting) {
+std::pair<SampleRange, SampleBuffer> Prefetcher::front(const std::function<void()>& while_waiting) {
   std::unique_lock lock(mutex_);
   Slot& slot = *queue_.at(0);
   if (!reader_.joinable() && !slot.is_done()) fill(slot, lock);

@@ -17,10 +17,10 @@ namespace shardtrain {
 /// Keeps in memory as many of the next pieces as a budget allows, reading them in a thread of its own.
 class Prefetcher {
  public:
-  using Load = std::function<SampleBuffer(const Stretch&, const std::stop_token&)>;
+  using Load = std::function<SampleBuffer(const SampleRange&, const std::stop_token&)>;
 
   struct Piece {
-    Stretch stretch;
+    SampleRange stretch;
     int64_t bytes = 0;
   };
 
@@ -41,19 +41,19 @@ class Prefetcher {
 
   /// Waits for the first piece. If reading it failed, throws what the reader threw; the next call tries anew.
   /// Meanwhile it calls `while_waiting` now and then, which may throw.
-  std::pair<Stretch, SampleBuffer> front(const std::function<void()>& while_waiting = [] {});
+  std::pair<SampleRange, SampleBuffer> front(const std::function<void()>& while_waiting = [] {});
   void pop();
 
  private:
   struct Slot {
     Piece piece;
-    Stretch loaded = piece.stretch;  ///< Keeps the start that `piece` may lose.
+    SampleRange loaded = piece.stretch;  ///< Keeps the start that `piece` may lose.
     std::optional<SampleBuffer> samples;
     std::exception_ptr failure;
     std::stop_source unwanted;
 
     [[nodiscard]] bool is_done() const { return samples || failure; }
-    [[nodiscard]] bool ends_with(const Stretch& stretch) const;
+    [[nodiscard]] bool ends_with(const SampleRange& stretch) const;
     void shorten_to(const Piece& end);
   };
 

@@ -22,14 +22,14 @@ const Piece* find_piece(const std::vector<Piece>& pieces, const Stream& stream, 
 
 }  // namespace
 
-class ReadPlanner::Draft {
+class ReadPlanner::CommandOutput {
  public:
   /// With `frees_used`, a known piece loses the samples that come before those to be covered.
-  Draft(const ReadPlanner& planner, const std::vector<Piece>& known, bool frees_used)
+  CommandOutput(const ReadPlanner& planner, const std::vector<Piece>& known, bool frees_used)
       : planner_(&planner), known_(&known), frees_used_(frees_used) {}
 
   /// Adds pieces until `stretch` is covered. A new piece goes on for `reach` samples, even past the stretch.
-  void cover(const Stretch& stretch, int64_t reach) {
+  void cover(const SampleRange& stretch, int64_t reach) {
     const Stream& stream = stretch.stream;
     for (int64_t position = stretch.positions.first;
          position < stretch.positions.last && pieces_.size() < most_planned_pieces;) {
@@ -37,7 +37,7 @@ class ReadPlanner::Draft {
       if (planned == nullptr) {
         const Range positions = cut(stretch, position, reach);
         planned =
-            &pieces_.emplace_back(Stretch{stream, positions},
+            &pieces_.emplace_back(SampleRange{stream, positions},
                                   positions.size() * planner_->setup_->index(stream.split).sample_bytes());
       }
       position = planned->stretch.positions.last;
@@ -47,7 +47,7 @@ class ReadPlanner::Draft {
   std::vector<Piece> take() { return std::move(pieces_); }
 
  private:
-  [[nodiscard]] Range cut(const Stretch& stretch, int64_t position, int64_t reach) const {
+  [[nodiscard]] Range cut(const SampleRange& stretch, int64_t position, int64_t reach) const {
     if (const Piece* known = find_piece(*known_, stretch.stream, position)) {
       const auto [first, last] = known->stretch.positions;
       // Validation samples may be kept for the next epoch.
@@ -93,12 +93,12 @@ int64_t ReadPlanner::reach_for(int64_t shards) const {
                                            : samples / (setup_->config.data.prefetch + shards);
 }
 
-Prefetcher::Plan ReadPlanner::plan(const Stretch& task, const std::vector<Stretch>& upcoming,
+Prefetcher::Plan ReadPlanner::plan(const SampleRange& task, const std::vector<SampleRange>& upcoming,
                                    const Prefetcher::Plan& known) const {
   if (task.positions.size() == 0) return known;  // a rank with nothing to read
 
   std::set<int> shards{task.stream.shard};
-  for (const Stretch& stretch : upcoming) shards.insert(stretch.stream.shard);
+  for (const SampleRange& stretch : upcoming) shards.insert(stretch.stream.shard);
   const int64_t reach = reach_for(std::ssize(shards));
 
   // A task that is taken over in the middle of a buffer, or has no successor here, reads only its own
@@ -108,19 +108,19 @@ Prefetcher::Plan ReadPlanner::plan(const Stretch& task, const std::vector<Stretc
       known.pieces, [&](const Piece& piece) { return piece.stretch.stream == task.stream; });
   // Shards that take turns all need their next buffers in the same round, so what they have used must make
   // room for those.
-  Draft draft(*this, known.pieces, /*frees_used=*/shards.size() > 1);
+  CommandOutput draft(*this, known.pieces, /*frees_used=*/shards.size() > 1);
   draft.cover(task, !upcoming.empty() && (opens_buffer || is_known) ? reach : 0);
-  for (const Stretch& stretch : upcoming) draft.cover(stretch, reach);
+  for (const SampleRange& stretch : upcoming) draft.cover(stretch, reach);
   look_past(task, upcoming, reach, draft);
   return {draft.take(), budget(std::ssize(shards))};
 }
 
 /// Tasks can be far shorter than a buffer takes to read. The order is the same whichever shard's turn it is,
 /// or else pieces would drop out of the budget, and be read again.
-void ReadPlanner::look_past(const Stretch& task, const std::vector<Stretch>& upcoming, int64_t reach,
-                            Draft& draft) const {
-  std::map<int, Stretch> latest;  // by shard
-  for (const Stretch& stretch : upcoming) {
+void ReadPlanner::look_past(const SampleRange& task, const std::vector<SampleRange>& upcoming, int64_t reach,
+                            CommandOutput& draft) const {
+  std::map<int, SampleRange> latest;  // by shard
+  for (const SampleRange& stretch : upcoming) {
     if (stretch.stream.split == Split::train) latest[stretch.stream.shard] = stretch;
   }
   const int prefetch = setup_->config.data.prefetch;

@@ -18,7 +18,7 @@ class ReadPlanner {
 
   /// Cuts a task's samples, and then those that are likely to follow, into pieces, none of which crosses a
   /// buffer's end. It prefers the `known` pieces, which may be in memory already.
-  [[nodiscard]] Prefetcher::Plan plan(const Stretch& task, const std::vector<Stretch>& upcoming,
+  [[nodiscard]] Prefetcher::Plan plan(const SampleRange& task, const std::vector<SampleRange>& upcoming,
                                       const Prefetcher::Plan& known) const;
   /// The memory for the buffers of a worker that has so many shards.
   [[nodiscard]] int64_t budget(int64_t shards) const;
@@ -30,12 +30,12 @@ class ReadPlanner {
   }
 
  private:
-  class Draft;
+  class CommandOutput;
 
   [[nodiscard]] Range buffer_at(const Stream& stream, int64_t position) const;
   [[nodiscard]] int64_t reach_for(int64_t shards) const;
-  void look_past(const Stretch& task, const std::vector<Stretch>& upcoming, int64_t reach,
-                 Draft& draft) const;
+  void look_past(const SampleRange& task, const std::vector<SampleRange>& upcoming, int64_t reach,
+                 CommandOutput& draft) const;
 
   const Setup* setup_;
   int64_t train_capacity_;

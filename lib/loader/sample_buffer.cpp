@@ -27,7 +27,7 @@ void unmap(Pages pages) {
 }
 
 /// Empty if there is no memory.
-Pages take_pages(std::size_t bytes) {
+Pages allocate_pages(std::size_t bytes) {
   const Pages spare = exchange_spare({});
   if (bytes <= spare.size() && spare.size() - bytes <= bytes / 16) return spare;
   unmap(spare);
@@ -46,7 +46,7 @@ SampleBuffer::SampleBuffer(const std::vector<StoredColumn>& columns, int64_t sam
     starts_.push_back(bytes);
     bytes += divide_up(samples * sample_bytes_.emplace_back(column.sample_bytes()), alignment) * alignment;
   }
-  const Pages pages = take_pages(bytes);
+  const Pages pages = allocate_pages(bytes);
   if (pages.empty()) {
     throw Error("no memory for a buffer of {} ({}); lower data.buffer_samples", counted(samples, "sample"),
                 describe_bytes(static_cast<double>(bytes)));

@@ -16,7 +16,8 @@ namespace {
 DataIndex index_split(const ConfigFile& file, const SplitConfig& split, const std::string& key) {
   if (split.samples) return {.files = {{.samples = *split.samples}}};
   const std::vector<std::string>& typed = split.files.empty() ? file.config().data.train.files : split.files;
-  return index_files(file, split, key, patiently([&] { return find_files(file, typed, file.at(key)); }));
+  return index_files(file, split, key,
+                     retry_transient_io([&] { return find_files(file, typed, file.at(key)); }));
 }
 
 void hold_out(const ConfigFile& file, double fraction, Setup& setup) {
@@ -64,7 +65,7 @@ std::string checksum_of_model(const ConfigFile& file) {
   const ModelConfig& model = file.config().model;
   if (!model.torchscript && !model.plugin) return "";
   try {
-    return patiently(
+    return retry_transient_io(
         [&] { return checksum_of(model.plugin ? model.plugin->file : model.torchscript.value()); });
   } catch (const std::exception& error) {
     file.at(model.plugin ? "model.plugin" : "model.torchscript").fail("{}", error.what());

@@ -9,12 +9,12 @@ int64_t Stream::size(const Setup& setup) const {
   return even_part(setup.index(split).samples(), shards, shard).size();
 }
 
-Range Stretch::steps(const Setup& setup) const {
+Range SampleRange::steps(const Setup& setup) const {
   const int64_t batch_size = setup.config.train.batch_size;
   return {positions.first / batch_size, Batches(positions.last, batch_size).count()};
 }
 
-Stretch Stretch::of_shard(const Setup& setup, int shard) const {
+SampleRange SampleRange::of_shard(const Setup& setup, int shard) const {
   Stream other = stream;
   other.shard = shard;
   const Batches batches(other.size(setup), setup.config.train.batch_size);

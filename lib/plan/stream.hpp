@@ -25,17 +25,17 @@ struct Stream {
 SHARDTRAIN_RECORD(Stream, split, epoch, shards, shard)
 
 /// Some consecutive positions of a stream.
-struct Stretch {
+struct SampleRange {
   Stream stream;
   Range positions;
 
   /// The same batches of another shard, which may have fewer or none. This must be of the largest shard.
-  [[nodiscard]] Stretch of_shard(const Setup& setup, int shard) const;
+  [[nodiscard]] SampleRange of_shard(const Setup& setup, int shard) const;
   /// The numbers of its batches.
   [[nodiscard]] Range steps(const Setup& setup) const;
-  bool operator==(const Stretch&) const = default;
+  bool operator==(const SampleRange&) const = default;
 };
-SHARDTRAIN_RECORD(Stretch, stream, positions)
+SHARDTRAIN_RECORD(SampleRange, stream, positions)
 
 /// The most stretches that a worker is told to expect after its task.
 constexpr std::size_t most_upcoming = 32;

@@ -4,25 +4,25 @@
 
 namespace shardtrain {
 
-fs::path Noticeboard::path_of(const std::string& author, int64_t serial) const {
+fs::path Mailbox::path_of(const std::string& author, int64_t serial) const {
   return directory_ / std::format("{}.{}.json", author, serial);
 }
 
-void Noticeboard::post(const std::string& author, int64_t serial, const Json& content) {
+void Mailbox::post(const std::string& author, int64_t serial, const Json& content) {
   write(author, serial, content);
   remove(author);
   serials_[author] = serial;
 }
 
-void Noticeboard::write(const std::string& author, int64_t serial, const Json& content) const {
+void Mailbox::write(const std::string& author, int64_t serial, const Json& content) const {
   write_json(path_of(author, serial), content, Durability::cached);
 }
 
-void Noticeboard::erase(const std::string& author, int64_t serial) const {
+void Mailbox::erase(const std::string& author, int64_t serial) const {
   try_remove_path(path_of(author, serial));
 }
 
-std::map<std::string, int64_t> Noticeboard::serials() const {
+std::map<std::string, int64_t> Mailbox::serials() const {
   std::map<std::string, int64_t> latest;
   for (const std::string& name : list_names(directory_)) {
     const std::size_t dot = name.find('.');
@@ -33,20 +33,20 @@ std::map<std::string, int64_t> Noticeboard::serials() const {
   return latest;
 }
 
-std::vector<Noticeboard::Notice> Noticeboard::news() {
-  std::vector<Notice> notices;
+std::vector<Mailbox::Message> Mailbox::receive() {
+  std::vector<Message> messages;
   for (const auto& [author, serial] : serials()) {
     if (const auto seen = serials_.find(author); seen != serials_.end() && seen->second >= serial) continue;
     try {
-      notices.push_back({author, read_json(path_of(author, serial))});
+      messages.push_back({author, read_json(path_of(author, serial))});
       serials_[author] = serial;
     } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): replaced or not visible yet; next time
     }
   }
-  return notices;
+  return messages;
 }
 
-void Noticeboard::remove(const std::string& author) {
+void Mailbox::remove(const std::string& author) {
   if (const auto entry = serials_.extract(author)) erase(author, entry.mapped());
 }
 

@@ -10,14 +10,14 @@ namespace shardtrain {
 
 /// A directory in which each author keeps one current notice, AUTHOR.SERIAL.json. A reader learns of all
 /// changes from one listing. Names are never reused, so no NFS cache can show an old text under a new one.
-class Noticeboard {
+class Mailbox {
  public:
-  struct Notice {
+  struct Message {
     std::string author;
     Json content;
   };
 
-  explicit Noticeboard(fs::path directory) : directory_(std::move(directory)) {}
+  explicit Mailbox(fs::path directory) : directory_(std::move(directory)) {}
 
   /// Replaces the author's notice. `serial` must be above that of the author's notices so far.
   void post(const std::string& author, int64_t serial, const Json& content);
@@ -27,7 +27,7 @@ class Noticeboard {
   /// Of each author's current notice. Any thread may ask.
   [[nodiscard]] std::map<std::string, int64_t> serials() const;
   /// The notices that have appeared since the last call.
-  std::vector<Notice> news();
+  std::vector<Message> receive();
   /// Takes down the notice of an author that has gone.
   void remove(const std::string& author);
 

@@ -13,14 +13,14 @@
 namespace shardtrain {
 
 struct Order {
-  int64_t number = 0;             ///< Rises with each order to a worker.
-  std::optional<Task> task;       ///< Absent: leave.
-  std::vector<Stretch> upcoming;  ///< What the worker's likely next tasks read.
+  int64_t number = 0;                 ///< Rises with each order to a worker.
+  std::optional<Task> task;           ///< Absent: leave.
+  std::vector<SampleRange> upcoming;  ///< What the worker's likely next tasks read.
   bool is_recall = false;  ///< Without a task: drop the last one, which another has finished, and stay.
 };
 SHARDTRAIN_RECORD(Order, number, task, upcoming, is_recall)
 
-struct Report {
+struct WorkerStatus {
   std::string job;
   std::string host;
   int64_t order = 0;  ///< The last order taken; the fields below are about it.
@@ -31,10 +31,10 @@ struct Report {
   std::optional<Result> result;
   std::optional<Failure> failure;
   std::optional<double> seconds_left;  ///< Until the job's time limit, where the worker knows that.
-  std::string farewell;                ///< Why the worker leaves without an order to; empty while it stays.
+  std::string exit_reason;             ///< Why the worker leaves without an order to; empty while it stays.
 };
-SHARDTRAIN_RECORD(Report, job, host, order, task_id, samples_done, activity, has_saved, result, failure,
-                  seconds_left, farewell)
+SHARDTRAIN_RECORD(WorkerStatus, job, host, order, task_id, samples_done, activity, has_saved, result, failure,
+                  seconds_left, exit_reason)
 
 /// The author, among the reports, of a request that the holder of the claim in it end the run.
 constexpr const char* cancel_author = "cancel";

@@ -35,7 +35,7 @@ struct Task {
   TaskKind kind = TaskKind::train;
   int64_t round = 0;
   std::string setup;
-  Stretch samples;
+  SampleRange samples;
   int64_t earlier_steps = 0;        ///< Batches per shard in the epochs before this one.
   std::string weights;              ///< Empty: the model's initial weights.
   std::string optimizer_state;      ///< Empty: a fresh optimizer.

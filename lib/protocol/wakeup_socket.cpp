@@ -8,9 +8,9 @@
 
 namespace shardtrain {
 
-void ring_doorbell(int socket) { (void)::send(socket, "!", 1, MSG_DONTWAIT | MSG_NOSIGNAL); }
+void send_wakeup(int socket) { (void)::send(socket, "!", 1, MSG_DONTWAIT | MSG_NOSIGNAL); }
 
-bool await_doorbells(std::span<const int> sockets, Seconds patience) {
+bool await_wakeup(std::span<const int> sockets, Seconds patience) {
   std::vector<pollfd> watched;
   for (const int socket : sockets) watched.push_back({.fd = socket, .events = POLLIN});
   (void)::poll(watched.data(), watched.size(),

@@ -8,10 +8,10 @@
 // sides from polling the files that do.
 namespace shardtrain {
 
-void ring_doorbell(int socket);
+void send_wakeup(int socket);
 
 /// Waits until one of the sockets rings or closes, a signal comes, or `patience` runs out.
 /// Returns false if one has closed.
-bool await_doorbells(std::span<const int> sockets, Seconds patience);
+bool await_wakeup(std::span<const int> sockets, Seconds patience);
 
 }  // namespace shardtrain

@@ -35,7 +35,7 @@ std::optional<int64_t> highest(const std::set<int64_t>& numbers) {
 /// Removes temporary files, and those for whose name `is_ours` holds. Does not look behind a link.
 void remove_files(const fs::path& directory, const std::function<bool(const std::string&)>& is_ours) {
   try {
-    patiently([&] {
+    retry_transient_io([&] {
       if (!is_real_directory(directory)) return;
       for (const fs::directory_entry& entry : fs::directory_iterator(directory)) {
         const std::string name = entry.path().filename();
@@ -52,7 +52,7 @@ void remove_matching(const fs::path& directory, const std::string& pattern) {
   });
 }
 
-bool is_notice(const std::string& name) {
+bool is_message(const std::string& name) {
   static const std::regex notice(R"([-\w]+\.\d+\.json)");
   return std::regex_match(name, notice);
 }
@@ -77,7 +77,8 @@ void refuse_if_open_to_all(const fs::path& directory) {
 }  // namespace
 
 WorkDir::WorkDir(const fs::path& root)
-    : root_(patiently([&] { return fs::weakly_canonical(fs::absolute(root) / "x").parent_path(); })) {}
+    : root_(
+          retry_transient_io([&] { return fs::weakly_canonical(fs::absolute(root) / "x").parent_path(); })) {}
 
 bool WorkDir::exists(const fs::path& root) {
   try {
@@ -138,7 +139,7 @@ WorkDir WorkDir::create(const fs::path& root) {
     return work;
   };
   try {
-    return patiently(attempt);
+    return retry_transient_io(attempt);
   } catch (const std::system_error& error) {
     throw InputError("cannot use {} as the work directory: {}", root.string(), error.code().message());
   }
@@ -222,7 +223,7 @@ std::string WorkDir::outer_state(int64_t round, int64_t claim) {
 }
 
 bool WorkDir::is_foreign_report(const fs::path& page) {
-  return patiently([&] {
+  return retry_transient_io([&] {
     if (!fs::is_regular_file(fs::symlink_status(page))) return false;
     const InputFile file(page);
     std::string head(std::min<int64_t>(file.size(), 1024), '\0');
@@ -261,12 +262,12 @@ void WorkDir::prune_checkpoints(int first_kept) const {
 }
 
 void WorkDir::remove_orders(const std::string& worker) const {
-  remove_files(orders(worker), is_notice);
+  remove_files(orders(worker), is_message);
   remove_if_empty(orders(worker));
 }
 
 void WorkDir::clear_pool() const {
-  remove_files(reports(), is_notice);
+  remove_files(reports(), is_message);
   remove_files(root_ / "pool", [&](const std::string& name) { return name == pool_status().filename(); });
   for (const std::string& worker : list_names(root_ / "pool/orders")) remove_orders(worker);
 }

@@ -8,9 +8,9 @@ namespace shardtrain {
 
 /// The terms on which a worker serves, which its job script passes on the command line. Durations are
 /// seconds.
-struct Membership {
-  std::string build;          ///< The orchestrator's.
-  bool has_doorbell = false;  ///< On standard input.
+struct WorkerOptions {
+  std::string build;               ///< The orchestrator's.
+  bool has_wakeup_socket = false;  ///< On standard input.
   bool needs_libtorch = false;
   bool needs_gpu = false;
   double heartbeat = 10;
@@ -21,7 +21,7 @@ struct Membership {
   std::optional<double> time_limit;
   double warning_lead = 0;  ///< What is left of the time limit when a warning signal comes.
 };
-SHARDTRAIN_RECORD(Membership, build, has_doorbell, needs_libtorch, needs_gpu, heartbeat, file_grace,
+SHARDTRAIN_RECORD(WorkerOptions, build, has_wakeup_socket, needs_libtorch, needs_gpu, heartbeat, file_grace,
                   orphan_timeout, rank_timeout, save_interval, time_limit, warning_lead)
 
 }  // namespace shardtrain

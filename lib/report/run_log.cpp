@@ -10,7 +10,7 @@
 
 namespace shardtrain {
 
-Narrator::Narrator(Run& run, bool has_status_line)
+RunLog::RunLog(Run& run, bool has_status_line)
     : run_(&run),
       log_(run.work().run_log(), std::ios::app),
       can_redraw_(has_status_line && is_capable_terminal(STDOUT_FILENO) && verbosity() != Verbosity::quiet) {
@@ -20,31 +20,31 @@ Narrator::Narrator(Run& run, bool has_status_line)
   log_ << log_heading();
 }
 
-void Narrator::say(const std::string& line) {
+void RunLog::say(const std::string& line) {
   erase_status_line();
   print_line(line);
   log_only(line);
 }
 
-void Narrator::say_if_verbose(const std::string& line) {
+void RunLog::say_if_verbose(const std::string& line) {
   verbosity() == Verbosity::verbose ? say(line) : log_only(line);
 }
 
-void Narrator::warn(const std::string& line) {
+void RunLog::warn(const std::string& line) {
   erase_status_line();
   print_warning(line);
   log_only("warning: " + line);
 }
 
-void Narrator::log_only(const std::string& line) { log_ << line << '\n' << std::flush; }
+void RunLog::log_only(const std::string& line) { log_ << line << '\n' << std::flush; }
 
-void Narrator::tell_start() {
+void RunLog::tell_start() {
   say(describe_setup(run_->setup()));
   for (const std::string& note : run_->resume_notes()) say(note);
   pass_on_warnings();
 }
 
-bool Narrator::tell_commit() {
+bool RunLog::tell_commit() {
   pass_on_warnings();
   const Setup& setup = run_->setup();
   const Commit& commit = run_->last_commit();
@@ -55,21 +55,21 @@ bool Narrator::tell_commit() {
   return is_news || commit.ends_epoch();
 }
 
-void Narrator::tell_outcome() {
+void RunLog::tell_outcome() {
   pass_on_warnings();
-  say(describe_outcome(run_->work(), run_->setup(), run_->last_commit(), run_->chronicle().history()));
+  say(describe_outcome(run_->work(), run_->setup(), run_->last_commit(), run_->recorder().history()));
 }
 
-void Narrator::pass_on_warnings() {
+void RunLog::pass_on_warnings() {
   for (const std::string& warning : run_->take_warnings()) warn(warning);
 }
 
-void Narrator::draw_status_line(const std::string& line) {
+void RunLog::draw_status_line(const std::string& line) {
   std::cout << '\r' << line << "\x1b[K" << std::flush;
   shows_status_line_ = true;
 }
 
-void Narrator::erase_status_line() {
+void RunLog::erase_status_line() {
   if (std::exchange(shows_status_line_, false)) std::cout << "\r\x1b[K" << std::flush;
 }
 

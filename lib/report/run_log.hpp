@@ -8,13 +8,13 @@
 namespace shardtrain {
 
 /// Tells the user how a run goes, as fully as --quiet and --verbose ask. The run's log gets every line.
-class Narrator {
+class RunLog {
  public:
   /// `run` must outlive this. With `has_status_line`, which its owner draws, a terminal is spared the merges.
-  explicit Narrator(Run& run, bool has_status_line = false);
-  Narrator(const Narrator&) = delete;
-  Narrator& operator=(const Narrator&) = delete;
-  ~Narrator() { erase_status_line(); }
+  explicit RunLog(Run& run, bool has_status_line = false);
+  RunLog(const RunLog&) = delete;
+  RunLog& operator=(const RunLog&) = delete;
+  ~RunLog() { erase_status_line(); }
 
   void say(const std::string& line);
   void say_if_verbose(const std::string& line);

@@ -133,9 +133,10 @@ Config with_recorded_launch(const WorkDir& work, const Config& config) {
 void record_changes(const WorkDir& work, const Commit& last, const std::vector<SetupChange>& changes,
                     const LaunchConfig& launch) {
   if (!changes.empty()) {
-    std::string text = fs::is_regular_file(patiently([&] { return fs::symlink_status(work.changes()); }))
-                           ? read_text(work.changes())
-                           : "";
+    std::string text =
+        fs::is_regular_file(retry_transient_io([&] { return fs::symlink_status(work.changes()); }))
+            ? read_text(work.changes())
+            : "";
     for (const SetupChange& change : changes) {
       const nlohmann::ordered_json entry{{"epoch", last.position.epoch + 1},
                                          {"after_round", last.round},

@@ -74,7 +74,7 @@ Claim::Claim(WorkDir work) : work_(std::move(work)), number_(work_.last_claim().
   record_ =
       Json(ClaimHolder{number_, host_name(), ::getpid(), process_space(), process_start_time(::getpid())})
           .dump();
-  patiently([&] {
+  retry_transient_io([&] {
     PendingFile file(work_.claim(number_));
     file.append(record_);
     if (!file.publish_if_first() && read_text(work_.claim(number_)) != record_)
@@ -82,11 +82,11 @@ Claim::Claim(WorkDir work) : work_(std::move(work)), number_(work_.last_claim().
   });
   guard_.emplace(work_.root(), [this] { require_held(); });
   beat(/*released=*/false);
-  heart_.emplace(beat_interval, [this] { beat(/*released=*/false); });
+  heartbeat_.emplace(beat_interval, [this] { beat(/*released=*/false); });
 }
 
 Claim::~Claim() {
-  heart_.reset();
+  heartbeat_.reset();
   beat(/*released=*/true);
 }
 

@@ -53,7 +53,7 @@ class Claim {
   int64_t beats_ = 0;
   std::atomic<bool> seems_lost_ = false;
   std::optional<WriteGuard> guard_;
-  std::optional<Ticker> heart_;
+  std::optional<Ticker> heartbeat_;
 };
 
 }  // namespace shardtrain

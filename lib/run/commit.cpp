@@ -15,7 +15,7 @@ std::optional<std::string> find_damage_in(const fs::path& path, double grace) {
   for (std::optional<Stopwatch> missing;; sleep_interruptibly(polling_pause(missing.value(), Seconds(2)))) {
     try {
       has_appeared(path);
-      patiently([&] {
+      retry_transient_io([&] {
         const TensorFile file{InputFile(path)};
         Verifier(file).finish(file.file());
       });

@@ -88,9 +88,9 @@ Position Round::position_at(Position start, int64_t step) const {
   return {.epoch = start.epoch + 1, .earlier_steps = start.earlier_steps + steps, .shards = start.shards};
 }
 
-std::vector<Stretch> Round::training_reads(const Position& start) const {
+std::vector<SampleRange> Round::training_reads(const Position& start) const {
   const Position end = end_round(start);
-  std::vector<Stretch> reads;
+  std::vector<SampleRange> reads;
   for (int shard = 0; shard < tasks_for(start.shards); ++shard) {
     const Stream stream{Split::train, start.epoch, start.shards, shard};
     const Batches batches(stream.size(*setup_), setup_->config.train.batch_size);
@@ -102,8 +102,8 @@ std::vector<Stretch> Round::training_reads(const Position& start) const {
 }
 
 /// Cut by the shard count and not by the workers at hand, so that sums round alike on any pool.
-std::vector<Stretch> Round::validation_reads() const {
-  std::vector<Stretch> reads;
+std::vector<SampleRange> Round::validation_reads() const {
+  std::vector<SampleRange> reads;
   for (int shard = 0; ends_epoch() && shard < tasks_for(start_.shards); ++shard) {
     const Stream stream{Split::valid, 0, start_.shards, shard};
     if (const int64_t size = stream.size(*setup_); size > 0) reads.push_back({stream, {0, size}});
@@ -111,11 +111,11 @@ std::vector<Stretch> Round::validation_reads() const {
   return reads;
 }
 
-std::vector<Stretch> Round::reads_after(TaskKind kind) const {
+std::vector<SampleRange> Round::reads_after(TaskKind kind) const {
   if (kind == TaskKind::trial) return training_reads(start_);
-  std::vector<Stretch> reads = kind == TaskKind::train ? validation_reads() : std::vector<Stretch>{};
+  std::vector<SampleRange> reads = kind == TaskKind::train ? validation_reads() : std::vector<SampleRange>{};
   if (end_.epoch < setup_->config.train.epochs) {
-    const std::vector<Stretch> next = training_reads(begin_round(end_));
+    const std::vector<SampleRange> next = training_reads(begin_round(end_));
     reads.insert(reads.end(), next.begin(), next.end());
   }
   return reads;
@@ -134,7 +134,7 @@ std::string Round::optimizer_state_of(int shard) const {
 std::vector<Task> Round::training_tasks() const {
   const Config& config = setup_->config;
   std::vector<Task> tasks;
-  for (const Stretch& samples : training_reads(start_)) {
+  for (const SampleRange& samples : training_reads(start_)) {
     tasks.emplace_back(TaskKind::train, number(), setup_name_, samples, start_.earlier_steps,
                        previous_.weights, optimizer_state_of(samples.stream.shard), std::nullopt,
                        !config.worker);
@@ -149,7 +149,7 @@ std::vector<Task> Round::training_tasks() const {
   return tasks;
 }
 
-std::vector<std::string> Round::take_results(const std::vector<Result>& trained) {
+std::vector<std::string> Round::accept_results(const std::vector<Result>& trained) {
   losses_ = losses_of(trained);
   if (losses_.empty()) {
     throw Error("no shard of round {} is fit to merge; shard {}: {}", number(), trained.front().shard,
@@ -210,7 +210,7 @@ std::optional<MergeRequest> Round::merge_request() const {
 
 std::vector<Task> Round::validation_tasks() const {
   std::vector<Task> tasks;
-  for (const Stretch& samples : validation_reads()) {
+  for (const SampleRange& samples : validation_reads()) {
     Task& task = tasks.emplace_back(TaskKind::validate, number(), setup_name_, samples, 0, merged_weights());
     if (is_joint()) task.joint.emplace();
   }

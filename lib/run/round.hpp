@@ -24,27 +24,27 @@ class Round {
   [[nodiscard]] std::vector<Task> training_tasks() const;
   /// Takes the results of training_tasks(), in their order. A joint task may have ended the round early.
   /// Returns warnings about bad shards, and throws if no other is left.
-  std::vector<std::string> take_results(const std::vector<Result>& trained);
+  std::vector<std::string> accept_results(const std::vector<Result>& trained);
   /// The files that the round's results and merge have yielded.
   [[nodiscard]] std::vector<std::string> merged_files() const {
     return {merged_weights(), merged_outer_state()};
   }
   /// Nothing if the results are merged already.
   [[nodiscard]] std::optional<MergeRequest> merge_request() const;
-  void take_merge(const MergeSummary& summary) { squared_drift_ = summary.squared_drift; }
+  void accept_merge(const MergeSummary& summary) { squared_drift_ = summary.squared_drift; }
   /// None, unless the round ends an epoch and there is validation data.
   [[nodiscard]] std::vector<Task> validation_tasks() const;
   [[nodiscard]] Commit commit(const std::vector<Result>& validated, double seconds, int retries) const;
 
   /// What the tasks after those of `kind` will read, in order, for workers to read ahead.
-  [[nodiscard]] std::vector<Stretch> reads_after(TaskKind kind) const;
+  [[nodiscard]] std::vector<SampleRange> reads_after(TaskKind kind) const;
 
  private:
   [[nodiscard]] Position begin_round(Position position) const;
   [[nodiscard]] Position end_round(Position start) const;
   [[nodiscard]] Position position_at(Position start, int64_t step) const;
-  [[nodiscard]] std::vector<Stretch> training_reads(const Position& start) const;
-  [[nodiscard]] std::vector<Stretch> validation_reads() const;
+  [[nodiscard]] std::vector<SampleRange> training_reads(const Position& start) const;
+  [[nodiscard]] std::vector<SampleRange> validation_reads() const;
   [[nodiscard]] bool is_joint() const { return setup_->config.merge.uses_mpi(); }
   [[nodiscard]] int tasks_for(int shards) const { return is_joint() ? 1 : shards; }
   [[nodiscard]] std::string optimizer_state_of(int shard) const;

@@ -36,7 +36,7 @@ Run::Run(const fs::path& directory, Setup setup, bool fresh)
       claim_(work_),
       setup_(std::move(setup)),
       is_fresh_(fresh),
-      chronicle_(work_, claim_, [this](std::string warning) { warnings_.push_back(std::move(warning)); }) {
+      recorder_(work_, claim_, [this](std::string warning) { warnings_.push_back(std::move(warning)); }) {
   // This also fences off a frozen earlier holder: whatever it was about to publish is gone.
   work_.remove_temporaries();
   if (work_.last_commit() && !fresh) resume();
@@ -48,7 +48,7 @@ void Run::store_model_file() const {
   const std::optional<std::string>& source = setup_.config.model.torchscript;
   if (!source) return;
   const fs::path copy = work_ / WorkDir::model_file(setup_.model_checksum);
-  patiently([&] {
+  retry_transient_io([&] {
     if (fs::exists(copy) && checksum_of(copy) == setup_.model_checksum) return;
     PendingFile file(copy);
     InputFile(*source).for_each_piece([&](std::span<const std::byte> piece) { file.append(piece); });
@@ -98,7 +98,7 @@ void Run::go_on_from(const Commit& commit) {
   publish_outputs();  // the last process may have died right after its commit
   if (!last_.best || last_.best->weights == last_.weights) return;
   try {
-    patiently([&] {
+    retry_transient_io([&] {
       export_model(work_ / last_.best->weights, work_.best_model(), Durability::synced,
                    [&] { claim_.require_held(); });
     });
@@ -121,8 +121,8 @@ Run::~Run() {
     if (setup_.config.data.is_null) {
       work_.clear({});
     } else if (!last_.weights.empty()) {
-      if (before_last_) chronicle_.note_commit(setup_, last_);
-      chronicle_.close(setup_, last_);
+      if (before_last_) recorder_.note_commit(setup_, last_);
+      recorder_.close(setup_, last_);
     }
   } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the next start makes up for either
   }
@@ -130,12 +130,12 @@ Run::~Run() {
 
 void Run::publish_outputs() {
   if (setup_.config.data.is_null) return;
-  patiently([&] { write_outputs(work_, setup_, last_, [&] { claim_.require_held(); }); });
-  chronicle_.note_commit(setup_, last_);
+  retry_transient_io([&] { write_outputs(work_, setup_, last_, [&] { claim_.require_held(); }); });
+  recorder_.note_commit(setup_, last_);
 }
 
 void Run::refresh_report() {
-  if (!setup_.config.data.is_null && !last_.weights.empty()) chronicle_.refresh(setup_, last_);
+  if (!setup_.config.data.is_null && !last_.weights.empty()) recorder_.refresh(setup_, last_);
 }
 
 void Run::refuse(const std::string& changes) const {
@@ -174,8 +174,8 @@ void Run::resume() {
   }
   if (is_finished()) {
     resume_notes_.emplace_back("this run is finished already; a larger -e continues it");
-    doubts_data_ =
-        has_newer_data(setup_, patiently([&] { return fs::last_write_time(work_.commit(last_.round)); }));
+    doubts_data_ = has_newer_data(
+        setup_, retry_transient_io([&] { return fs::last_write_time(work_.commit(last_.round)); }));
   } else {
     resume_notes_.push_back(
         std::format("resuming in epoch {}, after round {}", last_.position.epoch + 1, last_.round));
@@ -196,7 +196,7 @@ void Run::resume() {
     resume_notes_.push_back(
         std::format("this epoch ends on {}, as it began", counted(last_.position.shards, "shard")));
   }
-  chronicle_.resume();
+  recorder_.resume();
   go_on_from(Commit(last_));
 }
 
@@ -228,7 +228,7 @@ void Run::accept_trial(const Result& trial) {
     refuse(std::format("the data holds other values than before in {}", *place));
   record_changes(work_, last_, std::exchange(changes_, {}), setup_.config.launch);
   write_preprocessing(work_, setup_);
-  chronicle_.note_libtorch(trial.libtorch);
+  recorder_.note_libtorch(trial.libtorch);
 }
 
 void Run::store_tasks(const std::vector<Task>& tasks) const {
@@ -255,7 +255,7 @@ void Run::commit(Commit next) {
   tidy_up();  // a round whose results were all there has had no moment for it
   next.is_disposable = is_disposable_;
   const std::string record = seal(next);
-  patiently([&] {
+  retry_transient_io([&] {
     PendingFile file(work_.commit(next.round));
     file.append(record);
     claim_.require_held();  // only now: a process that takes over from here on removes the pending file
@@ -279,10 +279,10 @@ void Run::tidy_up() {
 
 void Run::export_model_to(const fs::path& output) const {
   if (output.empty()) return;
-  patiently([&] { export_model(work_ / last_.weights, output, Durability::synced, [] {}); });
+  retry_transient_io([&] { export_model(work_ / last_.weights, output, Durability::synced, [] {}); });
   const std::string& state = last_.shard_states.empty() ? last_.weights : last_.shard_states.front();
   if (!state.empty())
-    patiently([&] { export_optimizer_state(work_ / state, optimizer_file_beside(output)); });
+    retry_transient_io([&] { export_optimizer_state(work_ / state, optimizer_file_beside(output)); });
 }
 
 }  // namespace shardtrain

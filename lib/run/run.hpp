@@ -26,7 +26,7 @@ class Run {
   [[nodiscard]] const WorkDir& work() const { return work_; }
   [[nodiscard]] const Setup& setup() const { return setup_; }
   [[nodiscard]] const Claim& claim() const { return claim_; }
-  Chronicle& chronicle() { return chronicle_; }
+  HistoryRecorder& recorder() { return recorder_; }
   [[nodiscard]] const Commit& last_commit() const { return last_; }
   [[nodiscard]] bool is_finished() const { return last_.finishes(setup_.config.train); }
   /// Whether workers are needed: to train, or to check that moved or touched files are the old data.
@@ -86,7 +86,7 @@ class Run {
   std::vector<SetupChange> changes_;  ///< Not yet recorded.
   std::vector<std::string> resume_notes_;
   std::vector<std::string> warnings_;
-  Chronicle chronicle_;
+  HistoryRecorder recorder_;
 };
 
 }  // namespace shardtrain

@@ -101,7 +101,7 @@ std::string RunOptions::directory() const {
 Setup RunOptions::prepare(Setup setup) const {
   if (work.empty()) throw InputError("-w needs a directory");
   check_encoding(setup, work);
-  patiently([&] {
+  retry_transient_io([&] {
     if (null_data) check_null_run(setup);
     check_start_files(setup);
     if (!output.empty()) check_output(setup);
@@ -165,7 +165,7 @@ void RunOptions::check_output(const Setup& setup) const {
         output);
   }
   try {
-    patiently([&] { const PendingFile probe(output); });
+    retry_transient_io([&] { const PendingFile probe(output); });
   } catch (const std::system_error& error) {
     throw InputError("-o: {}", error.what());
   }

@@ -10,18 +10,18 @@ namespace {
 class Results {
  public:
   /// Starts with those that an earlier process has left.
-  Results(const Run& run, Hands& hands) : run_(&run), hands_(&hands) {
+  Results(const Run& run, Executor& executor) : run_(&run), executor_(&executor) {
     for (const Result& result : run.stored_results()) {
       if (!known_.contains(result.task_id) && is_intact(result)) known_[result.task_id] = result;
     }
   }
 
   /// Has the tasks done that lack a result.
-  std::vector<Result> complete(const std::vector<Task>& tasks, std::vector<Stretch> later) {
+  std::vector<Result> complete(const std::vector<Task>& tasks, std::vector<SampleRange> later) {
     std::vector<Task> missing;
     std::ranges::copy_if(tasks, std::back_inserter(missing),
                          [&](const Task& task) { return !known_.contains(task.id()); });
-    for (const Result& result : hands_->run(missing, std::move(later))) known_[result.task_id] = result;
+    for (const Result& result : executor_->run(missing, std::move(later))) known_[result.task_id] = result;
     std::vector<Result> results(tasks.size());
     std::ranges::transform(tasks, results.begin(), [&](const Task& task) { return known_.at(task.id()); });
     return results;
@@ -41,53 +41,53 @@ class Results {
     } catch (const std::system_error& error) {
       damage = error.what();  // Doing a task again deletes nothing, so it needs no proof.
     }
-    if (damage) hands_->warn(*damage + "; its task is done again");
+    if (damage) executor_->warn(*damage + "; its task is done again");
     return !damage;
   }
 
   const Run* run_;
-  Hands* hands_;
+  Executor* executor_;
   std::map<std::string, Result> known_;
 };
 
-void warn_of(const std::vector<std::string>& warnings, Hands& hands) {
-  for (const std::string& warning : warnings) hands.warn(warning);
+void warn_of(const std::vector<std::string>& warnings, Executor& executor) {
+  for (const std::string& warning : warnings) executor.warn(warning);
 }
 
 /// The next round, through as many attempts as damage makes necessary.
-class Play {
+class RoundRunner {
  public:
-  Play(Run& run, Hands& hands) : run_(&run), hands_(&hands), results_(run, hands) {}
+  RoundRunner(Run& run, Executor& executor) : run_(&run), executor_(&executor), results_(run, executor) {}
 
   void attempt() {
     merged_.clear();
     Round round = run_->next_round();
     const std::vector<Result> trained =
         results_.complete(round.training_tasks(), round.reads_after(TaskKind::train));
-    warn_of(round.take_results(trained), *hands_);
-    if (const auto request = round.merge_request()) round.take_merge(hands_->merge(*request));
+    warn_of(round.accept_results(trained), *executor_);
+    if (const auto request = round.merge_request()) round.accept_merge(executor_->merge(*request));
     merged_ = round.merged_files();
     const std::vector<Result> validated =
-        hands_->run(round.validation_tasks(), round.reads_after(TaskKind::validate));
-    run_->commit(round.commit(validated, clock_.seconds(), hands_->take_retries()));
+        executor_->run(round.validation_tasks(), round.reads_after(TaskKind::validate));
+    run_->commit(round.commit(validated, clock_.seconds(), executor_->take_retries()));
   }
 
   /// Looks for damage, oldest files first, and returns whether it found any that another attempt gets around.
   bool repair() {
     if (run_->recover()) {
-      warn_of(run_->take_warnings(), *hands_);
-      results_ = Results(*run_, *hands_);
+      warn_of(run_->take_warnings(), *executor_);
+      results_ = Results(*run_, *executor_);
       return true;
     }
     if (results_.drop_damaged()) return true;
     const std::optional<std::string> damage = find_damage(run_->work(), merged_, /*grace=*/0);
-    if (damage) hands_->warn(*damage + "; merging again");
+    if (damage) executor_->warn(*damage + "; merging again");
     return damage.has_value();
   }
 
  private:
   Run* run_;
-  Hands* hands_;
+  Executor* executor_;
   Stopwatch clock_;
   Results results_;
   std::vector<std::string> merged_;
@@ -95,16 +95,17 @@ class Play {
 
 }  // namespace
 
-Result play_trial(Run& run, Hands& hands) {
-  const Result trial = hands.run({run.trial_task()}, run.next_round().reads_after(TaskKind::trial)).front();
-  warn_of(trial.warnings, hands);
+Result run_trial(Run& run, Executor& executor) {
+  const Result trial =
+      executor.run({run.trial_task()}, run.next_round().reads_after(TaskKind::trial)).front();
+  warn_of(trial.warnings, executor);
   run.accept_trial(trial);
   return trial;
 }
 
-void play_round(Run& run, Hands& hands) {
+void run_round(Run& run, Executor& executor) {
   constexpr int most_repairs = 5;
-  Play play(run, hands);
+  RoundRunner play(run, executor);
   for (int repairs = 0;; ++repairs) {
     try {
       return play.attempt();

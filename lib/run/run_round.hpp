@@ -7,15 +7,15 @@
 namespace shardtrain {
 
 /// Does a round's work: with a pool of workers and the averager program, or within one process.
-class Hands {
+class Executor {
  public:
-  Hands() = default;
-  Hands(const Hands&) = delete;
-  Hands& operator=(const Hands&) = delete;
-  virtual ~Hands() = default;
+  Executor() = default;
+  Executor(const Executor&) = delete;
+  Executor& operator=(const Executor&) = delete;
+  virtual ~Executor() = default;
 
   /// Returns the results in the order of the tasks. `later` is what the tasks after these will read.
-  virtual std::vector<Result> run(const std::vector<Task>& tasks, std::vector<Stretch> later) = 0;
+  virtual std::vector<Result> run(const std::vector<Task>& tasks, std::vector<SampleRange> later) = 0;
   virtual MergeSummary merge(const MergeRequest& request) = 0;
   virtual void warn(const std::string& message) = 0;
   /// Failed attempts since the last call.
@@ -23,8 +23,8 @@ class Hands {
 };
 
 /// Has the trial step done, and returns its result once `run` has accepted it.
-Result play_trial(Run& run, Hands& hands);
+Result run_trial(Run& run, Executor& executor);
 /// Trains, merges, validates and commits the next round. It does again whatever it finds damaged.
-void play_round(Run& run, Hands& hands);
+void run_round(Run& run, Executor& executor);
 
 }  // namespace shardtrain

@@ -28,7 +28,7 @@ std::optional<ClaimHolder> stop_orchestrator(const WorkDir& work) {
   std::optional<ClaimHolder> holder = possible_holder(work);
   if (!holder) return std::nullopt;
   // The request stays until it is answered, for an orchestrator that has only stalled.
-  Noticeboard reports(work.reports());
+  Mailbox reports(work.reports());
   reports.post(cancel_author, holder->claim, {{"claim", holder->claim}});
   const auto still_runs = [&] { return work.last_claim() == holder->claim && live_holder(work, heartbeats); };
   for (const Stopwatch waited; still_runs(); sleep_interruptibly(polling_pause(waited, Seconds(1)))) {

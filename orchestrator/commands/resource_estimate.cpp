@@ -51,7 +51,7 @@ ModelSize measure_model(const Setup& setup) {
 
 }  // namespace
 
-Needs estimate_needs(const Setup& setup) {
+ResourceEstimate estimate_resources(const Setup& setup) {
   const Config& config = setup.config;
   const auto [parameters, weights, activations] = measure_model(setup);
   const double state = parameters * state_per_parameter(config.train.optimizer);
@@ -80,7 +80,7 @@ Needs estimate_needs(const Setup& setup) {
               static_cast<double>(setup.train.samples() * setup.train.sample_bytes()) / rounds_per_epoch};
 }
 
-std::string describe(const Needs& needs) {
+std::string describe(const ResourceEstimate& needs) {
   constexpr const char* unknown = "the model's size, and so the disk that it takes, shows only when it runs";
   if (needs.model == 0 && needs.buffers == 0)
     return std::format("memory depends on worker.command; {}", unknown);

@@ -7,7 +7,7 @@
 namespace shardtrain {
 
 /// What a run will take, in bytes.
-struct Needs {
+struct ResourceEstimate {
   double buffers = 0;  ///< Of a worker, as are the next three.
   double model = 0;    ///< With gradients and optimizer state.
   double activations = 0;
@@ -20,7 +20,7 @@ struct Needs {
   [[nodiscard]] double worker_memory() const { return buffers + model + activations + program; }
 };
 
-Needs estimate_needs(const Setup& setup);
-std::string describe(const Needs& needs);
+ResourceEstimate estimate_resources(const Setup& setup);
+std::string describe(const ResourceEstimate& needs);
 
 }  // namespace shardtrain

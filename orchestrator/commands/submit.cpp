@@ -51,15 +51,15 @@ std::optional<std::string> other_orchestrator(const RunQueue& queue, const std::
 
 /// Returns the job's id. After a submission that got no clear answer, it looks before it tries again.
 std::string submit_orchestrator(const RunQueue& queue, const std::string& after) {
-  using Verdict = Submission::Verdict;
+  using Reply = Submission::Reply;
   constexpr int tries = 4;
   const PreparedJob job = queue.prepare_orchestrator(after);
   queue.store(job);
   for (int attempt = 1;; ++attempt) {
     const CommandOutcome outcome = queue.run(job.command);
-    const auto [verdict, id] = queue.scheduler().read_submission(outcome);
-    if (verdict == Verdict::accepted) return id;
-    if (verdict == Verdict::refused)
+    const auto [reply, id] = queue.scheduler().read_submission(outcome);
+    if (reply == Reply::accepted) return id;
+    if (reply == Reply::refused)
       throw InputError("{} refused the orchestrator's job: {}", job.command.words.front(), outcome.words());
     sleep_interruptibly(Seconds(queue.scheduler().launch().poll_interval * attempt));
     if (const auto found = other_orchestrator(queue, after)) return *found;
@@ -120,7 +120,7 @@ void submit_command(const Arguments& arguments) {
     print_line(describe_setup(run.setup()));
     if (!run.has_work()) {
       run.export_model_to(request->output);
-      print_line(describe_outcome(run.work(), run.setup(), run.last_commit(), run.chronicle().history()));
+      print_line(describe_outcome(run.work(), run.setup(), run.last_commit(), run.recorder().history()));
       return;
     }
     const std::string output = request->output.empty() ? "" : fs::absolute(request->output).string();
@@ -155,7 +155,7 @@ void run_submitted_command(const Arguments& arguments) {
         [&](const QueueEntry& entry) { return is_orchestrator(entry) && entry.status.id != own_id; });
   };
   try {
-    carry_out(run, submitted.output, has_successor);
+    run_on_pool(run, submitted.output, has_successor);
   } catch (const std::exception&) {
     if (run.claim().is_held()) cancel_successor();
     throw;

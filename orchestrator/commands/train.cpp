@@ -53,7 +53,7 @@ void train_command(const Arguments& arguments) {
     ChildLauncher::require_allocation(launch);
   catch_interrupts();
   Run run(request->work, request->setup, request->fresh);
-  carry_out(run, request->output, /*has_successor=*/false);
+  run_on_pool(run, request->output, /*has_successor=*/false);
 }
 
 }  // namespace shardtrain

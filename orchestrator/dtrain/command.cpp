@@ -9,7 +9,6 @@
 #include "lib/base/text.hpp"
 #include "lib/launch/child_launcher.hpp"
 #include "lib/launch/run_queue.hpp"
-#include "orchestrator/commands/commands.hpp"
 #include "orchestrator/dtrain/resume.hpp"
 #include "orchestrator/dtrain/shard_pool.hpp"
 

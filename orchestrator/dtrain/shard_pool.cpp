@@ -35,7 +35,7 @@ void ShardPool::train(const std::vector<int>& shards) {
   while (!waiting_.empty() || !attempts_.empty()) {
     start_attempts();
     post_status();
-    gather_news();
+    poll_events();
     for (auto entry = attempts_.begin(); entry != attempts_.end();) {
       auto& [job, attempt] = *entry;
       if (!judge(attempt)) {
@@ -54,7 +54,7 @@ void ShardPool::train(const std::vector<int>& shards) {
 void ShardPool::drain() {
   post_status();
   const double patience = std::min(launch_.poll_interval, 3.0) + 1;
-  for (const Stopwatch waited; !leaving_.empty() && waited.seconds() < patience;) gather_news();
+  for (const Stopwatch waited; !leaving_.empty() && waited.seconds() < patience;) poll_events();
 }
 
 void ShardPool::start_attempts() {
@@ -78,7 +78,7 @@ void ShardPool::assign(const std::vector<std::string>& jobs) {
   }
 }
 
-void ShardPool::gather_news() {
+void ShardPool::poll_events() {
   launcher_->wait();
   throw_if_interrupted();
   if (run_->claim().seems_lost()) {
@@ -96,7 +96,7 @@ void ShardPool::gather_news() {
       launcher_->cancel(status.job);  // an earlier orchestrator's
     }
   }
-  for (const auto& [author, content] : reports_.news()) {
+  for (const auto& [author, content] : reports_.receive()) {
     if (author == cancel_author) throw_if_cancelled(content, run_->claim().number());
     const auto attempt = attempts_.find(author);
     if (attempt == attempts_.end()) continue;
@@ -175,7 +175,7 @@ void ShardPool::fail(const Attempt& attempt, const std::string& cause) {
                          launch_.retries, (has_none ? log : kept).string()));
   if (const std::string host = host_in_log(log); hosts_.blame(host)) {
     run_->warn(std::format("{} is set aside, having failed {} times where other hosts work", host,
-                           HostRecord::most_strikes));
+                           HostHealth::most_failures));
     launcher_->avoid(host);
   }
   queue_again(attempt);

@@ -36,7 +36,7 @@ class ShardPool {
   void start_attempts();
   /// Gives each of `jobs` the next waiting shard.
   void assign(const std::vector<std::string>& jobs);
-  void gather_news();
+  void poll_events();
   /// Each returns whether the attempt is over.
   bool judge(Attempt& attempt);
   bool judge_weights(Attempt& attempt, int64_t bytes);
@@ -50,13 +50,13 @@ class ShardPool {
 
   DtrainRun* run_;
   LaunchConfig launch_;
-  Noticeboard reports_;
+  Mailbox reports_;
   std::unique_ptr<Launcher> launcher_;
   std::deque<int> waiting_;
   std::map<std::string, Attempt> attempts_;  ///< By job.
   std::set<std::string> leaving_;            ///< Jobs whose attempt is over, but that have not ended yet.
   std::map<int, int> failures_;              ///< By shard, in this epoch.
-  HostRecord hosts_;
+  HostHealth hosts_;
   Json posted_status_;
 };
 

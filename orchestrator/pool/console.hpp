@@ -23,9 +23,9 @@ struct Progress {
 std::string progress_line(const Progress& progress, int columns);
 
 /// A narrator that also shows progress: on a terminal in one line that is redrawn, elsewhere now and then.
-class Console : public Narrator {
+class Console : public RunLog {
  public:
-  explicit Console(Run& run) : Narrator(run, /*has_status_line=*/true) {}
+  explicit Console(Run& run) : RunLog(run, /*has_status_line=*/true) {}
 
   /// The comings and goings of workers, which are news on a cluster and noise on one host.
   void note(const std::string& line);

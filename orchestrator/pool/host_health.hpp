@@ -9,12 +9,12 @@
 namespace shardtrain {
 
 /// Decides when a host has failed too often to be used.
-class HostRecord {
+class HostHealth {
  public:
-  static constexpr int most_strikes = 3;
+  static constexpr int most_failures = 3;
 
   void credit(const std::string& host) {
-    strikes_.erase(host);
+    failures_.erase(host);
     if (!is_set_aside(host)) proven_.insert(host);
   }
 
@@ -26,7 +26,7 @@ class HostRecord {
       return std::isalnum(letter) != 0 || letter == '-' || letter == '.' || letter == '_';
     };
     if (host.empty() || !std::ranges::all_of(host, is_plain) || is_set_aside(host)) return false;
-    if (++strikes_[host] < most_strikes || proven_.size() == proven_.count(host)) return false;
+    if (++failures_[host] < most_failures || proven_.size() == proven_.count(host)) return false;
     proven_.erase(host);
     return set_aside_.insert(host).second;
   }
@@ -34,7 +34,7 @@ class HostRecord {
   [[nodiscard]] bool is_set_aside(const std::string& host) const { return set_aside_.contains(host); }
 
  private:
-  std::map<std::string, int> strikes_;  ///< Since the host's last result.
+  std::map<std::string, int> failures_;  ///< Since the host's last result.
   std::set<std::string> proven_;
   std::set<std::string> set_aside_;
 };

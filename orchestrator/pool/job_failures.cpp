@@ -9,75 +9,76 @@
 namespace shardtrain {
 namespace {
 
-constexpr int most_false_starts = 5;
+constexpr int most_failed_starts = 5;
 constexpr int most_timeouts_of_silence = 10;
 
 }  // namespace
 
-void Crew::take_end(const JobStatus& status) {
+void JobTracker::handle_end(const JobStatus& status) {
   const auto found = jobs_.find(status.job);
   if (found == jobs_.end()) return;
   retire_worker(found->second);
   found->second.status = status;
   const Job job = std::move(jobs_.extract(found).mapped());
-  run_->chronicle().time_keeper().leave(status.job);
+  run_->recorder().job_timer().leave(status.job);
   const Ending ending = status.ending;
   if (job.is_dismissed || ending == Ending::never_queued) return;
-  if (job.host.empty()) return take_false_start(status);
+  if (job.host.empty()) return handle_failed_start(status);
 
   // A signal ends a worker with a failure status, but if the worker saw it coming, that was no crash.
-  const bool is_crash = ending == Ending::crashed && !job.said_farewell;
-  const bool is_unexplained = ending == Ending::unknown && !job.said_farewell;
+  const bool is_crash = ending == Ending::crashed && !job.has_announced_exit;
+  const bool is_unexplained = ending == Ending::unknown && !job.has_announced_exit;
   // Only a task that has had a job's whole time can be too long for it.
   const bool is_too_long = ending == Ending::out_of_time && !job.has_trained;
-  const bool is_expected = job.said_farewell && (ending == Ending::completed || ending == Ending::crashed ||
-                                                 ending == Ending::unknown);
+  const bool is_expected = job.has_announced_exit && (ending == Ending::completed ||
+                                                      ending == Ending::crashed || ending == Ending::unknown);
   const std::string log = run_->work().worker_log(status.job);
   if (!is_expected) console_->warn(std::format("{} {}; log: {}", label(job), status.detail, log));
   if (job.unfinished && (is_crash || is_unexplained || is_too_long || ending == Ending::out_of_memory)) {
     const std::string advice = is_too_long ? "; raise launch.time, or shorten tasks with merge.every" : "";
-    news_.mishaps.push_back({job.unfinished->id(),
-                             status.job,
-                             job.host,
-                             {.message = "its worker " + status.detail + advice},
-                             is_unexplained});
+    events_.failed_attempts.push_back({job.unfinished->id(),
+                                       status.job,
+                                       job.host,
+                                       {.message = "its worker " + status.detail + advice},
+                                       is_unexplained});
   } else {
-    note_setback(job, job.said_farewell ? "its worker left, and handed it over" : "its job " + status.detail);
+    note_lost_attempt(
+        job, job.has_announced_exit ? "its worker left, and handed it over" : "its job " + status.detail);
   }
 }
 
-void Crew::take_false_start(const JobStatus& status) {
+void JobTracker::handle_failed_start(const JobStatus& status) {
   const fs::path log = run_->work().worker_log(status.job);
   const bool never_started = status.ending == Ending::unknown && !has_appeared(log);
   if (status.ending == Ending::taken_away || never_started)
     return console_->note(std::format("job {} {}", status.id, status.detail));
-  since_false_start_.restart();
-  ++false_starts_;
-  last_false_start_ = status;
+  since_failed_start_.restart();
+  ++failed_starts_;
+  last_failed_start_ = status;
   console_->warn(
       std::format("job {} {} before its first task; log: {}", status.id, status.detail, log.string()));
   blame(host_in_log(log));
 }
 
 /// One bad node can fail many jobs in a row, so the run goes on while any other works or may be about to.
-void Crew::fail_if_nothing_starts() const {
+void JobTracker::fail_if_nothing_starts() const {
   const auto is_running = [](const auto& entry) {
     const Job& job = entry.second;
     return (job.worker || job.status.state == JobState::running) && !job.is_dismissed;
   };
-  if (false_starts_ < most_false_starts || std::ranges::any_of(jobs_, is_running)) return;
-  const JobStatus& last = last_false_start_;
+  if (failed_starts_ < most_failed_starts || std::ranges::any_of(jobs_, is_running)) return;
+  const JobStatus& last = last_failed_start_;
   const fs::path log = run_->work().worker_log(last.job);
   for (const Stopwatch waited; !has_appeared(log) && waited.seconds() < std::min(launch_.file_grace, 10.0);)
     sleep_interruptibly(Seconds(0.5));
-  throw Error("{} jobs in a row ended before their first task; the last, {}, {}\n{}", false_starts_, last.id,
+  throw Error("{} jobs in a row ended before their first task; the last, {}, {}\n{}", failed_starts_, last.id,
               last.detail, describe_log(last.job));
 }
 
-void Crew::blame(const std::string& host) {
+void JobTracker::blame(const std::string& host) {
   if (!hosts_.blame(host)) return;
   console_->warn(std::format("{} is set aside, having failed {} times where other hosts work", host,
-                             HostRecord::most_strikes));
+                             HostHealth::most_failures));
   launcher_->avoid(host);
   for (auto& [name, job] : jobs_) {
     if (job.host == host) dismiss(job);
@@ -87,12 +88,12 @@ void Crew::blame(const std::string& host) {
 /// Silence alone proves nothing, since the file server may be stalling. A silent worker is only relieved of
 /// its task, and is given up once it has stayed silent for as long again while others were heard, or while
 /// its job kept another from being queued. If all are silent, they get several times as long.
-void Crew::count_silence(bool heard_anyone) {
+void JobTracker::count_silence(bool heard_anyone) {
   const double watched = watch_.step();
   const bool is_full = std::ssize(jobs_) >= launch_.max_jobs.value_or(most_shards * 2);
   for (auto& [name, job] : jobs_) {
     if (job.status.state == JobState::suspended) continue;
-    if (job.is_dismissed || job.said_farewell) {
+    if (job.is_dismissed || job.has_announced_exit) {
       watch_exit(job, watched);
       continue;
     }
@@ -115,33 +116,33 @@ void Crew::count_silence(bool heard_anyone) {
   }
 }
 
-void Crew::give_up_on(Job& job) {
+void JobTracker::give_up_on(Job& job) {
   const std::string cause = "has hung or was lost with its node";
   console_->warn(
       std::format("{} {}; log: {}", label(job), cause, run_->work().worker_log(job.status.job).string()));
   retire_worker(job);
   dismiss(job);
   if (job.unfinished)
-    news_.mishaps.push_back({job.unfinished->id(),
-                             job.status.job,
-                             job.host,
-                             {.message = "its worker " + cause},
-                             /*is_unexplained=*/true});
+    events_.failed_attempts.push_back({job.unfinished->id(),
+                                       job.status.job,
+                                       job.host,
+                                       {.message = "its worker " + cause},
+                                       /*is_unexplained=*/true});
 }
 
-void Crew::watch_start(Job& job, double watched) {
+void JobTracker::watch_start(Job& job, double watched) {
   // A step that waits for its share of the allocation looks no different from one that runs.
   const bool may_wait = !launch_.is_batch() && !launch_.is_local();
   if (may_wait || job.status.state != JobState::running) return;
   job.seconds_starting += watched;
   if (job.seconds_starting < launch_.startup_timeout) return;
   dismiss(job);
-  take_false_start(
+  handle_failed_start(
       {job.status.job, job.status.id, JobState::ended, "ran out of launch.startup_timeout", Ending::crashed});
 }
 
 /// A worker that hangs on its way out would keep its replacement from being submitted.
-void Crew::watch_exit(Job& job, double watched) {
+void JobTracker::watch_exit(Job& job, double watched) {
   job.seconds_leaving += watched;
   if (job.is_cancelled || job.seconds_leaving < launch_.worker_timeout) return;
   console_->note(label(job) + " has not left within launch.worker_timeout, and is cancelled");

@@ -8,29 +8,29 @@
 
 namespace shardtrain {
 
-Crew::Crew(Run& run, std::unique_ptr<Launcher> launcher, Console& console)
+JobTracker::JobTracker(Run& run, std::unique_ptr<Launcher> launcher, Console& console)
     : run_(&run),
       launch_(run.setup().config.launch),
       console_(&console),
       launcher_(std::move(launcher)),
       reports_(run.work().reports()) {
   for (const JobStatus& status : launcher_->poll()) {
-    if (status.state != JobState::ended) take_state(status);
+    if (status.state != JobState::ended) handle_job_state(status);
   }
   if (!jobs_.empty())
     console.say(std::format("adopted {} from an earlier orchestrator", counted(std::ssize(jobs_), "job")));
-  for (const auto& [author, content] : reports_.news()) {
+  for (const auto& [author, content] : reports_.receive()) {
     const auto job = jobs_.find(content.value("job", ""));
     // The report of a job that waits is from before it was requeued.
     if (job == jobs_.end() || job->second.status.state == JobState::pending) {
-      disown(author);
+      deregister(author);
     } else {
-      take_report(author, content);
+      handle_status(author, content);
     }
   }
 }
 
-Crew::News Crew::gather_news() {
+JobTracker::Events JobTracker::poll_events() {
   launcher_->wait();
   throw_if_interrupted();
   if (run_->claim().seems_lost()) run_->claim().require_held();
@@ -38,34 +38,34 @@ Crew::News Crew::gather_news() {
   // In this order, a worker's last report is read before its job's end is.
   const std::vector<JobStatus> changes = launcher_->poll();
   for (const JobStatus& status : changes) {
-    if (status.state != JobState::ended) take_state(status);
+    if (status.state != JobState::ended) handle_job_state(status);
   }
-  const std::vector<Noticeboard::Notice> notices = reports_.news();
-  for (const auto& [author, content] : notices) {
+  const std::vector<Mailbox::Message> messages = reports_.receive();
+  for (const auto& [author, content] : messages) {
     if (author != cancel_author) {
-      take_report(author, content);
+      handle_status(author, content);
     } else {
       throw_if_cancelled(content, run_->claim().number());
     }
   }
-  count_silence(!notices.empty());
+  count_silence(!messages.empty());
   for (const JobStatus& status : changes) {
-    if (status.state == JobState::ended) take_end(status);
+    if (status.state == JobState::ended) handle_end(status);
   }
   fail_if_nothing_starts();
   for (const auto& [name, job] : jobs_) keep_time(job);
-  return std::exchange(news_, {});
+  return std::exchange(events_, {});
 }
 
-void Crew::take_report(const std::string& worker_name, const Report& report) {
+void JobTracker::handle_status(const std::string& worker_name, const WorkerStatus& report) {
   const auto found = jobs_.find(report.job);
-  if (found == jobs_.end() || disowned_.contains(worker_name)) {
+  if (found == jobs_.end() || deregistered_.contains(worker_name)) {
     if (report.result)
-      news_.results.push_back(*report.result);  // as good as anyone's: a task is a pure function
-    return disown(worker_name);
+      events_.results.push_back(*report.result);  // as good as anyone's: a task is a pure function
+    return deregister(worker_name);
   }
   Job& job = found->second;
-  if (!job.worker || job.worker->name != worker_name) welcome(job, worker_name, report);
+  if (!job.worker || job.worker->name != worker_name) register_worker(job, worker_name, report);
 
   Worker& worker = job.worker.value();
   if (report.order == worker.last_order) worker.is_recalled = false;
@@ -77,26 +77,26 @@ void Crew::take_report(const std::string& worker_name, const Report& report) {
   }
   worker.report = report;
   job.has_trained = job.has_trained || report.has_saved;
-  if (worker.task && report.order == worker.last_order) take_outcome(job);
+  if (worker.task && report.order == worker.last_order) handle_outcome(job);
   if (hosts_.is_set_aside(job.host)) dismiss(job);
-  if (report.farewell.empty()) return;
-  console_->note(std::format("{} leaves: {}", label(job), report.farewell));
-  job.said_farewell = true;
-  if (worker.task && worker.task->can_pause) run_->chronicle().time_keeper().pause_task(report.job);
+  if (report.exit_reason.empty()) return;
+  console_->note(std::format("{} leaves: {}", label(job), report.exit_reason));
+  job.has_announced_exit = true;
+  if (worker.task && worker.task->can_pause) run_->recorder().job_timer().pause_task(report.job);
   retire_worker(job);
   launcher_->expect_end(report.job, /*is_explained=*/false);
 }
 
-void Crew::welcome(Job& job, const std::string& worker_name, const Report& report) {
+void JobTracker::register_worker(Job& job, const std::string& worker_name, const WorkerStatus& report) {
   if (job.worker) {
     console_->note(label(job) + " has been started again");
-    note_setback(job, "its job was started again");
+    note_lost_attempt(job, "its job was started again");
     retire_worker(job);
   }
   job = {.status = job.status, .host = report.host};
-  Worker& worker = job.worker.emplace(worker_name, Noticeboard(run_->work().orders(worker_name)));
+  Worker& worker = job.worker.emplace(worker_name, Mailbox(run_->work().orders(worker_name)));
   // An adopted worker goes on with its order.
-  for (const auto& [author, content] : worker.orders.news()) {
+  for (const auto& [author, content] : worker.orders.receive()) {
     const Order last = content;
     worker.last_order = last.number;
     worker.assign(last.task);
@@ -104,33 +104,34 @@ void Crew::welcome(Job& job, const std::string& worker_name, const Report& repor
     worker.is_recalled = last.is_recall;
   }
   if (hosts_.is_set_aside(job.host)) {
-    ++false_starts_;  // for the pause before it is replaced
-    since_false_start_.restart();
-    last_false_start_ = {job.status.job, job.status.id, JobState::ended,
-                         "started on a host that is set aside"};
+    ++failed_starts_;  // for the pause before it is replaced
+    since_failed_start_.restart();
+    last_failed_start_ = {job.status.job, job.status.id, JobState::ended,
+                          "started on a host that is set aside"};
     return;
   }
-  false_starts_ = 0;
+  failed_starts_ = 0;
   console_->note(label(job) + " has joined");
 }
 
-void Crew::take_outcome(Job& job) {
+void JobTracker::handle_outcome(Job& job) {
   Worker& worker = job.worker.value();
-  const Report& report = worker.report;
+  const WorkerStatus& report = worker.report;
   if (!report.result && !report.failure) return;
   job.has_trained = job.has_trained || worker.task.value().kind == TaskKind::train;
   if (report.result) {
-    news_.results.push_back(*report.result);
+    events_.results.push_back(*report.result);
     hosts_.credit(report.host);
-    run_->chronicle().time_keeper().finish_task(report.job, worker.task.value().kind, *report.result);
+    run_->recorder().job_timer().finish_task(report.job, worker.task.value().kind, *report.result);
   }
-  if (report.failure) news_.mishaps.push_back({report.task_id, report.job, report.host, *report.failure});
+  if (report.failure)
+    events_.failed_attempts.push_back({report.task_id, report.job, report.host, *report.failure});
   worker.assign(std::nullopt);
   // After a failure its device may be in any state, so the next attempt gets a new process.
   if (report.failure || launch_.worker_lifetime == WorkerLifetime::task) dismiss(job);
 }
 
-void Crew::take_state(const JobStatus& status) {
+void JobTracker::handle_job_state(const JobStatus& status) {
   Job& job = jobs_[status.job];
   const JobState before = std::exchange(job.status, status).state;
   if (status.state == JobState::suspended && before != JobState::suspended) {
@@ -139,49 +140,49 @@ void Crew::take_state(const JobStatus& status) {
   }
   if (status.state != JobState::pending || before == JobState::pending) return;
   console_->note(label(job) + " has been requeued");
-  note_setback(job, "its job was requeued");
+  note_lost_attempt(job, "its job was requeued");
   retire_worker(job);
   job = {.status = status};
 }
 
-bool Crew::is_stalled(const Job& job) const {
+bool JobTracker::is_stalled(const Job& job) const {
   return job.status.state == JobState::suspended ||
          (job.worker && job.worker->silence > launch_.worker_timeout);
 }
 
-void Crew::keep_time(const Job& job) const {
-  TimeKeeper& keeper = run_->chronicle().time_keeper();
+void JobTracker::keep_time(const Job& job) const {
+  JobTimer& timer = run_->recorder().job_timer();
   const std::string& name = job.status.job;
-  if (job.is_dismissed || job.said_farewell) return keeper.leave(name);
+  if (job.is_dismissed || job.has_announced_exit) return timer.leave(name);
   const bool is_queued = launch_.is_batch() && job.status.state != JobState::running;
-  if (!job.worker) return keeper.observe(name, is_queued ? Activity::queued : Activity::starting);
+  if (!job.worker) return timer.observe(name, is_queued ? Activity::queued : Activity::starting);
   const std::optional<Task>& task = job.worker->task;
   const bool works = task && (task->kind == TaskKind::train || task->kind == TaskKind::validate);
-  keeper.observe(name, works ? Activity::working : Activity::idle);
+  timer.observe(name, works ? Activity::working : Activity::idle);
 }
 
 /// For a task that is lost with its worker, and through no fault that would use up an attempt.
-void Crew::note_setback(const Job& job, const std::string& cause) const {
+void JobTracker::note_lost_attempt(const Job& job, const std::string& cause) const {
   if (const std::optional<Task>& task = job.worker ? job.worker->task : job.unfinished)
-    run_->chronicle().note_setback(*task, job.host, cause);
+    run_->recorder().note_lost_attempt(*task, job.host, cause);
 }
 
-void Crew::retire_worker(Job& job) {
+void JobTracker::retire_worker(Job& job) {
   if (!job.worker) return;
   job.unfinished = job.worker->task;
-  news_.departures.push_back(job.worker->name);
-  disown(job.worker->name);
+  events_.departures.push_back(job.worker->name);
+  deregister(job.worker->name);
   job.worker.reset();
 }
 
 /// A worker that still lives leaves when it finds its orders gone.
-void Crew::disown(const std::string& worker_name) {
-  disowned_.insert(worker_name);
+void JobTracker::deregister(const std::string& worker_name) {
+  deregistered_.insert(worker_name);
   reports_.remove(worker_name);
   run_->work().remove_orders(worker_name);
 }
 
-std::vector<TaskQueue::Worker> Crew::workers() const {
+std::vector<TaskQueue::Worker> JobTracker::workers() const {
   std::vector<TaskQueue::Worker> all;
   for (const auto& [name, job] : jobs_) {
     if (!job.worker || job.is_dismissed || is_stalled(job) || job.worker->is_recalled) continue;
@@ -193,13 +194,14 @@ std::vector<TaskQueue::Worker> Crew::workers() const {
   return all;
 }
 
-void Crew::order(const std::string& worker_name, const Task& task, const std::vector<Stretch>& upcoming) {
+void JobTracker::order(const std::string& worker_name, const Task& task,
+                       const std::vector<SampleRange>& upcoming) {
   send(job_of(worker_name), {.task = task, .upcoming = upcoming});
 }
 
-void Crew::recall(const std::string& worker_name) { send(job_of(worker_name), {.is_recall = true}); }
+void JobTracker::recall(const std::string& worker_name) { send(job_of(worker_name), {.is_recall = true}); }
 
-void Crew::send(Job& job, Order order) {
+void JobTracker::send(Job& job, Order order) {
   constexpr int64_t orders_per_claim =
       1'000'000;  // so that no number repeats one of an earlier orchestrator's
   Worker& worker = job.worker.value();
@@ -212,7 +214,7 @@ void Crew::send(Job& job, Order order) {
   keep_time(job);
 }
 
-void Crew::keep_size(int size, int needed) {
+void JobTracker::keep_size(int size, int needed) {
   std::vector<Job*> staying;
   int stalled = 0;
   for (auto& [name, job] : jobs_) {
@@ -233,8 +235,8 @@ void Crew::keep_size(int size, int needed) {
   }
 
   const double pause =
-      (launch_.is_batch() ? launch_.poll_interval : 0.1) * std::ldexp(1, std::min(false_starts_ - 1, 7));
-  if (false_starts_ > 0 && since_false_start_.seconds() < pause) return;
+      (launch_.is_batch() ? launch_.poll_interval : 0.1) * std::ldexp(1, std::min(failed_starts_ - 1, 7));
+  if (failed_starts_ > 0 && since_failed_start_.seconds() < pause) return;
   const int most_jobs = std::min(size + std::min(stalled, size), launch_.max_jobs.value_or(2 * size));
   const int missing =
       std::min(most_jobs - static_cast<int>(jobs_.size()), needed - static_cast<int>(staying.size()));
@@ -245,11 +247,11 @@ void Crew::keep_size(int size, int needed) {
   }
 }
 
-void Crew::dismiss(Job& job) {
+void JobTracker::dismiss(Job& job) {
   if (std::exchange(job.is_dismissed, true)) return;
   keep_time(job);
   if (job.worker && !job.worker->task && !job.worker->is_recalled && !is_stalled(job)) {
-    news_.departures.push_back(job.worker->name);
+    events_.departures.push_back(job.worker->name);
     send(job, {});
     launcher_->expect_end(job.status.job, /*is_explained=*/true);
   } else {
@@ -258,28 +260,28 @@ void Crew::dismiss(Job& job) {
   }
 }
 
-void Crew::dismiss_workers() {
+void JobTracker::dismiss_workers() {
   for (auto& [name, job] : jobs_) {
     if (job.worker) dismiss(job);
   }
 }
 
-void Crew::disband() {
+void JobTracker::shut_down() {
   for (auto& [name, job] : jobs_) dismiss(job);
-  false_starts_ = 0;
+  failed_starts_ = 0;
   const double patience = launch_.is_batch() ? std::min(launch_.poll_interval, 3.0) + 1 : 5;
-  for (const Stopwatch waited; !jobs_.empty() && waited.seconds() < patience;) gather_news();
+  for (const Stopwatch waited; !jobs_.empty() && waited.seconds() < patience;) poll_events();
   launcher_.reset();
   run_->work().clear_pool();
   run_->work().remove_worker_scripts();
 }
 
-std::vector<JobView> Crew::view() const {
+std::vector<JobView> JobTracker::view() const {
   std::vector<JobView> views;
   for (const auto& [name, job] : jobs_) {
     JobView& view = views.emplace_back(view_of(job.status));
     view.host = job.host;
-    if (job.is_dismissed || job.said_farewell) {
+    if (job.is_dismissed || job.has_announced_exit) {
       view.state = "leaving";
     } else if (job.worker && job.status.state != JobState::suspended) {
       view.state = is_stalled(job) ? "silent" : job.worker->task ? "working" : "idle";
@@ -292,13 +294,13 @@ std::vector<JobView> Crew::view() const {
   return views;
 }
 
-std::string Crew::label(const Job& job) const {
+std::string JobTracker::label(const Job& job) const {
   return std::format("{} {}{}{}", launch_.is_batch() ? "job" : "worker",
                      job.status.id.empty() ? job.status.job : job.status.id, job.host.empty() ? "" : " on ",
                      job.host);
 }
 
-std::string Crew::describe_log(const std::string& job_name) const {
+std::string JobTracker::describe_log(const std::string& job_name) const {
   const fs::path log = run_->work().worker_log(job_name);
   return path_exists(log) ? std::format("  log: {}\n{}", log.string(), read_tail(log, 8))
                           : "  it wrote no log at " + log.string();

@@ -19,7 +19,7 @@
 namespace shardtrain {
 
 /// An attempt at a task that gave no result, perhaps through the task's own fault.
-struct Mishap {
+struct FailedAttempt {
   std::string task_id;
   std::string job;
   std::string host;
@@ -28,22 +28,22 @@ struct Mishap {
 };
 
 /// The jobs and the workers in them: who is there, who is busy, and who has to be replaced.
-class Crew {
+class JobTracker {
  public:
-  struct News {
+  struct Events {
     std::vector<Result> results;
-    std::vector<Mishap> mishaps;
+    std::vector<FailedAttempt> failed_attempts;
     std::vector<std::string> departures;  ///< Workers that are gone.
   };
 
   /// `run` and `console` must outlive the crew.
-  Crew(Run& run, std::unique_ptr<Launcher> launcher, Console& console);
+  JobTracker(Run& run, std::unique_ptr<Launcher> launcher, Console& console);
 
   /// Waits a moment, and takes in what jobs and workers have done. Throws if workers keep failing to start.
-  News gather_news();
+  Events poll_events();
   /// The workers that can be relied on, each with its task if it has one.
   [[nodiscard]] std::vector<TaskQueue::Worker> workers() const;
-  void order(const std::string& worker_name, const Task& task, const std::vector<Stretch>& upcoming);
+  void order(const std::string& worker_name, const Task& task, const std::vector<SampleRange>& upcoming);
   /// Has a worker drop a task that is no longer needed.
   void recall(const std::string& worker_name);
   /// For a failure that was the host's, and not the task's.
@@ -53,7 +53,7 @@ class Crew {
   /// Sends away the workers there are. Jobs that have yet to start keep their place in the queue.
   void dismiss_workers();
   /// Ends all jobs, giving workers a moment to leave by themselves.
-  void disband();
+  void shut_down();
   void leave_jobs() {
     if (launcher_) launcher_->leave_jobs();
   }
@@ -65,8 +65,8 @@ class Crew {
  private:
   struct Worker {
     std::string name;
-    Noticeboard orders;
-    Report report;
+    Mailbox orders;
+    WorkerStatus report;
     int64_t last_order = 0;
     std::optional<Task> task;
     std::string task_id;
@@ -93,16 +93,16 @@ class Crew {
     // What is needed to judge its end:
     std::string host;  ///< Empty if no worker has reported.
     std::optional<Task> unfinished;
-    bool said_farewell = false;
+    bool has_announced_exit = false;
     bool has_trained = false;
   };
 
-  void take_report(const std::string& worker_name, const Report& report);
-  void welcome(Job& job, const std::string& worker_name, const Report& report);
-  void take_outcome(Job& job);
-  void take_state(const JobStatus& status);
-  void take_end(const JobStatus& status);
-  void take_false_start(const JobStatus& status);
+  void handle_status(const std::string& worker_name, const WorkerStatus& report);
+  void register_worker(Job& job, const std::string& worker_name, const WorkerStatus& report);
+  void handle_outcome(Job& job);
+  void handle_job_state(const JobStatus& status);
+  void handle_end(const JobStatus& status);
+  void handle_failed_start(const JobStatus& status);
   void fail_if_nothing_starts() const;
   void count_silence(bool heard_anyone);
   void give_up_on(Job& job);
@@ -113,9 +113,9 @@ class Crew {
   }
   /// Tells the run's history what the job does now.
   void keep_time(const Job& job) const;
-  void note_setback(const Job& job, const std::string& cause) const;
+  void note_lost_attempt(const Job& job, const std::string& cause) const;
   void retire_worker(Job& job);
-  void disown(const std::string& worker_name);
+  void deregister(const std::string& worker_name);
   void send(Job& job, Order order);
   void dismiss(Job& job);
   [[nodiscard]] bool is_stalled(const Job& job) const;
@@ -125,15 +125,15 @@ class Crew {
   LaunchConfig launch_;
   Console* console_;
   std::unique_ptr<Launcher> launcher_;
-  Noticeboard reports_;
+  Mailbox reports_;
   std::map<std::string, Job> jobs_;
-  std::set<std::string> disowned_;
-  News news_;
+  std::set<std::string> deregistered_;
+  Events events_;
   WatchClock watch_{/*longest_step=*/2 * longest_wait.count()};
-  int false_starts_ = 0;  ///< Jobs in a row that failed before their worker reported.
-  Stopwatch since_false_start_;
-  JobStatus last_false_start_;
-  HostRecord hosts_;
+  int failed_starts_ = 0;  ///< Jobs in a row that failed before their worker reported.
+  Stopwatch since_failed_start_;
+  JobStatus last_failed_start_;
+  HostHealth hosts_;
 };
 
 }  // namespace shardtrain

@@ -16,17 +16,17 @@ LaunchConfig launch_for_next_round(const Run& run) {
 void train_rounds(Run& run, const LaunchConfig& launch, WorkerPool& pool, Console& console) {
   const int shards = run.next_round().start().shards;
   if (!needs_gpu_count(launch)) pool.resize(pool_size(launch, shards, /*gpus=*/0));
-  const int gpus = play_trial(run, pool).gpus;
+  const int gpus = run_trial(run, pool).gpus;
   console.say(describe_pool(launch, shards, gpus));
 
   while (!run.is_finished() && launch_for_next_round(run).ranks == launch.ranks) {
     pool.resize(pool_size(launch, run.next_round().start().shards, gpus));
-    play_round(run, pool);
+    run_round(run, pool);
     console.show_commit();
     if (run.last_commit().ends_epoch() && launch.worker_lifetime == WorkerLifetime::epoch)
-      pool.crew().dismiss_workers();
+      pool.jobs().dismiss_workers();
   }
-  pool.crew().disband();
+  pool.jobs().shut_down();
 }
 
 void train_on_one_pool(Run& run, Console& console, bool has_successor) {
@@ -36,17 +36,17 @@ void train_on_one_pool(Run& run, Console& console, bool has_successor) {
   try {
     train_rounds(run, launch, pool, console);
   } catch (const Interrupted&) {
-    if (has_successor || !run.claim().is_held()) pool.crew().leave_jobs();
+    if (has_successor || !run.claim().is_held()) pool.jobs().leave_jobs();
     throw;
   } catch (const std::exception& error) {
     console.log_only(Failure::of(error).message);
-    if (!run.claim().is_held()) pool.crew().leave_jobs();  // they are the new holder's
+    if (!run.claim().is_held()) pool.jobs().leave_jobs();  // they are the new holder's
     throw;
   }
 }
 
 void train(Run& run, Console& console, bool has_successor) {
-  run.chronicle().note_start();
+  run.recorder().note_start();
   train_on_one_pool(run, console, has_successor);
   while (!run.is_finished()) train_on_one_pool(run, console, has_successor);
 }
@@ -65,7 +65,7 @@ void cancel_leftover_workers(const WorkDir& work, Console& console) {
 
 }  // namespace
 
-void carry_out(Run& run, const std::string& output, bool has_successor) {
+void run_on_pool(Run& run, const std::string& output, bool has_successor) {
   Console console(run);
   console.tell_start();
   if (!run.has_work() || !run.setup().config.launch.is_batch()) cancel_leftover_workers(run.work(), console);

@@ -10,7 +10,7 @@ const std::string nobody;
 
 }  // namespace
 
-void TaskQueue::reset(const std::vector<Task>& tasks, std::vector<Stretch> later) {
+void TaskQueue::reset(const std::vector<Task>& tasks, std::vector<SampleRange> later) {
   if (!entries_.empty() && entries_.front().task.kind == TaskKind::train) {
     std::erase_if(late_rounds_, [&](const auto& entry) { return !late_now_.contains(entry.first); });
     for (const std::string& worker : late_now_) ++late_rounds_[worker];
@@ -28,7 +28,7 @@ void TaskQueue::reset(const std::vector<Task>& tasks, std::vector<Stretch> later
   finished_samples_ = 0;
 }
 
-std::vector<const TaskQueue::Worker*> TaskQueue::take_stock(const std::vector<Worker>& workers) {
+std::vector<const TaskQueue::Worker*> TaskQueue::find_idle_workers(const std::vector<Worker>& workers) {
   for (Entry& entry : entries_) {
     if (entry.state == State::running) entry.state = State::waiting;
   }
@@ -42,7 +42,7 @@ std::vector<const TaskQueue::Worker*> TaskQueue::take_stock(const std::vector<Wo
 }
 
 std::vector<TaskQueue::Assignment> TaskQueue::assign(const std::vector<Worker>& workers) {
-  std::vector<const Worker*> idle = take_stock(workers);
+  std::vector<const Worker*> idle = find_idle_workers(workers);
   std::vector<Assignment> assignments;
   auto waiting = std::ranges::count(entries_, State::waiting, &Entry::state);
   // Owners choose first, so that nobody takes a shard from a worker that is ready for it.
@@ -187,13 +187,13 @@ TaskQueue::Entry* TaskQueue::first_waiting_of(const std::string& owner_name) {
   return found == entries_.end() ? nullptr : &*found;
 }
 
-std::vector<Stretch> TaskQueue::upcoming_for(const std::string& worker) {
+std::vector<SampleRange> TaskQueue::upcoming_for(const std::string& worker) {
   // With more shards than workers, promise it one that nobody has had yet, so that it can read ahead.
   Entry* unowned = first_waiting_of(nobody);
   if (unowned != nullptr && first_waiting_of(worker) == nullptr) owners_[unowned->task.shard()] = worker;
 
-  std::vector<Stretch> upcoming;
-  const auto add_if_owned = [&](const Stretch& stretch) {
+  std::vector<SampleRange> upcoming;
+  const auto add_if_owned = [&](const SampleRange& stretch) {
     if (upcoming.size() < most_upcoming && owner(stretch.stream.shard) == worker) upcoming.push_back(stretch);
   };
   for (const Entry& entry : entries_) {

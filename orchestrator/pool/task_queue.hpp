@@ -24,12 +24,12 @@ class TaskQueue {
   struct Assignment {
     std::string worker;
     Task task;
-    std::vector<Stretch> upcoming;
+    std::vector<SampleRange> upcoming;
     bool is_backup = false;  ///< A straggler has the task as well.
   };
 
   /// Replaces the tasks. `later` is what the tasks after them will read.
-  void reset(const std::vector<Task>& tasks, std::vector<Stretch> later);
+  void reset(const std::vector<Task>& tasks, std::vector<SampleRange> later);
 
   /// Gives idle workers the unfinished tasks that none of `workers` has. So a task whose worker is no longer
   /// among them goes to another. Workers that are idle even then back up stragglers.
@@ -66,16 +66,16 @@ class TaskQueue {
   [[nodiscard]] const std::string& owner(int shard) const;
   Entry* first_waiting_of(const std::string& owner_name);
   /// Notes which tasks are running, and returns the idle workers.
-  std::vector<const Worker*> take_stock(const std::vector<Worker>& workers);
+  std::vector<const Worker*> find_idle_workers(const std::vector<Worker>& workers);
   Entry* choose_for(const Worker& worker, const std::vector<Worker>& workers, bool takes_any);
   Entry* take_over(const Worker& taker, const std::vector<Worker>& workers,
                    const std::function<bool(const Entry&)>& suits);
   [[nodiscard]] std::vector<const Task*> stragglers(const std::vector<Worker>& workers) const;
-  [[nodiscard]] std::vector<Stretch> upcoming_for(const std::string& worker);
+  [[nodiscard]] std::vector<SampleRange> upcoming_for(const std::string& worker);
 
   std::vector<Entry> entries_;
   std::map<std::string, std::size_t> positions_;  ///< By task id.
-  std::vector<Stretch> later_;
+  std::vector<SampleRange> later_;
   std::vector<std::string> owners_;         ///< By shard; empty for none.
   std::map<std::string, int> late_rounds_;  ///< By worker: how many in a row it has kept others waiting.
   std::set<std::string> late_now_;

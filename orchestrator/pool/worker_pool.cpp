@@ -33,13 +33,13 @@ WorkerPool::WorkerPool(Run& run, std::unique_ptr<Launcher> launcher, Console& co
     : run_(&run),
       launch_(run.setup().config.launch),
       console_(&console),
-      crew_(run, std::move(launcher), console) {}
+      jobs_(run, std::move(launcher), console) {}
 
 void WorkerPool::resize(int jobs) {
-  if (std::exchange(size_, jobs) > jobs) crew_.keep_size(size_, /*needed=*/0);
+  if (std::exchange(size_, jobs) > jobs) jobs_.keep_size(size_, /*needed=*/0);
 }
 
-std::vector<Result> WorkerPool::run(const std::vector<Task>& tasks, std::vector<Stretch> later) {
+std::vector<Result> WorkerPool::run(const std::vector<Task>& tasks, std::vector<SampleRange> later) {
   if (queue_.unfinished() > 0) abandon_tasks();  // an exception has ended the last call
   if (tasks.empty()) return {};
   const TaskKind kind = tasks.front().kind;
@@ -47,11 +47,11 @@ std::vector<Result> WorkerPool::run(const std::vector<Task>& tasks, std::vector<
   queue_.reset(tasks, std::move(later));
   for (accept_arrivals(); queue_.unfinished() > 0; accept_arrivals()) {
     hand_out_tasks(kind);
-    crew_.keep_size(size_, launch_.worker_lifetime == WorkerLifetime::task ? queue_.unfinished() : size_);
+    jobs_.keep_size(size_, launch_.worker_lifetime == WorkerLifetime::task ? queue_.unfinished() : size_);
     run_->tidy_up();
     run_->refresh_report();
-    if (kind == TaskKind::merge && crew_.workers().empty()) throw SplitError("no worker is left");
-    take_news(crew_.gather_news());
+    if (kind == TaskKind::merge && jobs_.workers().empty()) throw SplitError("no worker is left");
+    handle_events(jobs_.poll_events());
   }
   if (kind != TaskKind::merge) samples_shown_ = queue_.samples_done({});
   // Results that come during the trial are an earlier orchestrator's, and may yet be wanted.
@@ -63,7 +63,7 @@ std::vector<Result> WorkerPool::run(const std::vector<Task>& tasks, std::vector<
 }
 
 MergeSummary WorkerPool::merge(const MergeRequest& request) {
-  const auto waiting = std::ranges::count(crew_.workers(), "", &TaskQueue::Worker::task_id);
+  const auto waiting = std::ranges::count(jobs_.workers(), "", &TaskQueue::Worker::task_id);
   const int parts = count_merge_parts(run_->setup().config, bytes_to_merge(run_->work(), request),
                                       static_cast<int>(waiting));
   const std::optional<MergeSummary> joined = parts > 1 ? merge_in_parts(request, parts) : std::nullopt;
@@ -85,7 +85,8 @@ std::optional<MergeSummary> WorkerPool::merge_in_parts(const MergeRequest& reque
     trouble = error.what();
   }
   try {
-    if (!trouble) summary = patiently([&] { return join_parts(request, run_->work().root(), files); });
+    if (!trouble)
+      summary = retry_transient_io([&] { return join_parts(request, run_->work().root(), files); });
   } catch (const std::runtime_error& error) {
     trouble = error.what();
   }
@@ -101,16 +102,16 @@ void WorkerPool::abandon_tasks() {
 }
 
 void WorkerPool::recall_needless_workers() {
-  for (const TaskQueue::Worker& worker : crew_.workers()) {
+  for (const TaskQueue::Worker& worker : jobs_.workers()) {
     if (!worker.task_id.empty() && queue_.find_unfinished(worker.task_id) == nullptr)
-      crew_.recall(worker.name);
+      jobs_.recall(worker.name);
   }
 }
 
-void WorkerPool::take_news(const Crew::News& news) {
+void WorkerPool::handle_events(const JobTracker::Events& news) {
   for (const Result& result : news.results) arrivals_.push_back({result});
   for (const std::string& worker : news.departures) queue_.forget(worker);
-  for (const Mishap& mishap : news.mishaps) take_mishap(mishap);
+  for (const FailedAttempt& attempt : news.failed_attempts) handle_failure(attempt);
 }
 
 void WorkerPool::accept_arrivals() {
@@ -121,7 +122,7 @@ void WorkerPool::accept_arrivals() {
     if (result.weights.empty() || has_appeared(run_->work() / result.weights)) {
       // Its success shows that the task was not at fault.
       for (const std::string& host : queue_.failed_hosts(result.task_id)) {
-        if (host != result.host) crew_.blame(host);
+        if (host != result.host) jobs_.blame(host);
       }
       return queue_.complete(result);
     }
@@ -129,14 +130,14 @@ void WorkerPool::accept_arrivals() {
     if (arrival.seconds_late <= launch_.file_grace) return false;
     const std::string cause = std::format("{} has not appeared within launch.file_grace, {}", result.weights,
                                           describe_seconds(launch_.file_grace));
-    take_mishap({.task_id = result.task_id, .host = result.host, .failure = {.message = cause}});
+    handle_failure({.task_id = result.task_id, .host = result.host, .failure = {.message = cause}});
     return true;
   });
 }
 
 void WorkerPool::hand_out_tasks(TaskKind kind) {
   if (kind != TaskKind::trial) recall_needless_workers();
-  std::vector<TaskQueue::Worker> workers = crew_.workers();
+  std::vector<TaskQueue::Worker> workers = jobs_.workers();
   for (const Arrival& arrival : arrivals_) {
     if (arrival.seconds_late > 0)
       workers.push_back({.task_id = arrival.result.task_id});  // as good as running
@@ -146,24 +147,24 @@ void WorkerPool::hand_out_tasks(TaskKind kind) {
     if (launch_.worker_lifetime == WorkerLifetime::task) upcoming.clear();
     if (verbosity() == Verbosity::verbose)
       console_->say(std::format("{} goes to worker {}", task.describe(), worker));
-    crew_.order(worker, task, upcoming);
+    jobs_.order(worker, task, upcoming);
   }
   show(kind == TaskKind::merge ? console_->measure(TaskKind::train, samples_shown_)
                                : console_->measure(kind, queue_.samples_done(workers)));
 }
 
-void WorkerPool::take_mishap(const Mishap& mishap) {
-  const Task* task = queue_.find_unfinished(mishap.task_id);
+void WorkerPool::handle_failure(const FailedAttempt& attempt) {
+  const Task* task = queue_.find_unfinished(attempt.task_id);
   if (task == nullptr) return;
-  const Failure& failure = mishap.failure;
+  const Failure& failure = attempt.failure;
   if (task->kind == TaskKind::trial && failure.kind == FailureKind::input)
     throw InputError("{}", failure.message);
 
-  run_->chronicle().note_setback(*task, mishap.host, failure.message);
-  const bool is_blameless = mishap.is_unexplained || failure.kind == FailureKind::glitch;
-  const int failures = queue_.count_failure(mishap.task_id, mishap.host, is_blameless);
+  run_->recorder().note_lost_attempt(*task, attempt.host, failure.message);
+  const bool is_blameless = attempt.is_unexplained || failure.kind == FailureKind::glitch;
+  const int failures = queue_.count_failure(attempt.task_id, attempt.host, is_blameless);
   std::string message = std::format("{} failed{}: {}", task->describe(),
-                                    task->joint ? "" : " on " + mishap.host, failure.message);
+                                    task->joint ? "" : " on " + attempt.host, failure.message);
   if (is_blameless && failures < most_unexplained_losses) return console_->say_if_verbose(message);
   if (!is_blameless && failure.kind == FailureKind::other && failures <= launch_.retries) {
     ++retries_;
@@ -171,7 +172,7 @@ void WorkerPool::take_mishap(const Mishap& mishap) {
   }
   if (task->merge) throw SplitError("{}", message);
   if (failures > 1) message += std::format("; gave up after {} attempts", failures);
-  if (!mishap.job.empty()) message += "\n" + crew_.describe_log(mishap.job);
+  if (!attempt.job.empty()) message += "\n" + jobs_.describe_log(attempt.job);
   throw Error(
       "{}\n  rerun it: {}{}", message,
       task->joint ? std::format("mpirun -n {} ", task->samples.stream.shards) : "",
@@ -180,12 +181,12 @@ void WorkerPool::take_mishap(const Mishap& mishap) {
 
 void WorkerPool::show(const Progress& progress) {
   constexpr double seconds_between_statuses = 1;
-  if (console_->wants_progress()) console_->show_progress(progress, crew_.view());
+  if (console_->wants_progress()) console_->show_progress(progress, jobs_.view());
   if (since_status_ && since_status_->seconds() < seconds_between_statuses) return;
   since_status_.emplace();
   const PoolStatus status{run_->claim().number(), run_->setup().config.train.epochs,
                           progress.fraction,      progress.samples_per_second,
-                          progress.seconds_left,  crew_.view()};
+                          progress.seconds_left,  jobs_.view()};
   write_json(run_->work().pool_status(), status, Durability::cached);
 }
 

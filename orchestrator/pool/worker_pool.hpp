@@ -10,19 +10,19 @@
 namespace shardtrain {
 
 /// Gets tasks done on whatever workers there are, and tries again what fails.
-class WorkerPool : public Hands {
+class WorkerPool : public Executor {
  public:
   /// `run` and `console` must outlive the pool.
   WorkerPool(Run& run, std::unique_ptr<Launcher> launcher, Console& console);
 
   /// Sets the most jobs at once, which starts as 1.
   void resize(int jobs);
-  std::vector<Result> run(const std::vector<Task>& tasks, std::vector<Stretch> later) override;
+  std::vector<Result> run(const std::vector<Task>& tasks, std::vector<SampleRange> later) override;
   MergeSummary merge(const MergeRequest& request) override;
   void warn(const std::string& message) override { console_->warn(message); }
   int take_retries() override { return std::exchange(retries_, 0); }
 
-  Crew& crew() { return crew_; }
+  JobTracker& jobs() { return jobs_; }
 
  private:
   struct Arrival {
@@ -34,19 +34,19 @@ class WorkerPool : public Hands {
   std::optional<MergeSummary> merge_in_parts(const MergeRequest& request, int parts);
   /// Gives up the unfinished tasks, and ignores whatever their workers go on to say of them.
   void abandon_tasks();
-  void take_news(const Crew::News& news);
+  void handle_events(const JobTracker::Events& news);
   /// Completes the tasks whose results' weights can be seen from here.
   void accept_arrivals();
   void recall_needless_workers();
   void hand_out_tasks(TaskKind kind);
   /// Throws if the task is not to be tried again.
-  void take_mishap(const Mishap& mishap);
+  void handle_failure(const FailedAttempt& attempt);
   void show(const Progress& progress);
 
   Run* run_;
   LaunchConfig launch_;
   Console* console_;
-  Crew crew_;
+  JobTracker jobs_;
   TaskQueue queue_;
   std::vector<Arrival> arrivals_;
   WatchClock watch_{/*longest_step=*/2 * longest_wait.count()};

@@ -18,7 +18,7 @@ void write_large_history(const Arguments& arguments) {
   History history;
   history.add(Start{.host = "login"});
   double now = 0;
-  TimeKeeper keeper(history, [&] { return now; });
+  JobTimer timer(history, [&] { return now; });
   std::mt19937 engine(1);  // NOLINT(bugprone-random-generator-seed): the same picture every time
   std::uniform_real_distribution<double> chance;
 
@@ -27,17 +27,17 @@ void write_large_history(const Arguments& arguments) {
     results.push_back({.tally = {.samples = 640, .seconds = 6, .data_wait_seconds = shard < 100 ? 3 : 0.1},
                        .host = std::format("node{:03}.cluster.example", shard / 4),
                        .device = std::format("GPU {}", shard % 4)});
-    keeper.observe(std::to_string(shard), Activity::queued);
+    timer.observe(std::to_string(shard), Activity::queued);
   }
   for (int round = 1; round <= rounds; ++round) {
     const int started = std::min(shards, 50 + round / 2);
-    for (int shard = 0; shard < started; ++shard) keeper.observe(std::to_string(shard), Activity::working);
+    for (int shard = 0; shard < started; ++shard) timer.observe(std::to_string(shard), Activity::working);
     now += 6;
     for (int shard = 0; shard < started; ++shard)
-      keeper.finish_task(std::to_string(shard), TaskKind::train, results[shard]);
+      timer.finish_task(std::to_string(shard), TaskKind::train, results[shard]);
     now += 2;
-    history.add(Setback{now, std::format("training of shard 7 in round {}", round), results[7].host,
-                        "its job was preempted"});
+    history.add(LostAttempt{now, std::format("training of shard 7 in round {}", round), results[7].host,
+                            "its job was preempted"});
 
     const double loss = 0.02 + 20.0 / (10 + round);
     commit.round = round;
@@ -48,8 +48,8 @@ void write_large_history(const Arguments& arguments) {
       commit.shard_losses[shard] = loss * (0.7 + 0.6 * chance(engine));
     end_curves_with(setup, commit, history);
   }
-  keeper.leave_all();
-  keeper.catch_up();
+  timer.leave_all();
+  timer.catch_up();
   write_text(work.history(), encode_history(history));
 
   Commit last = last_readable_commit(work).value();

@@ -15,7 +15,7 @@ class Cluster {
     std::string id;
     std::string array_name;
     int index = 0;
-    Membership terms;
+    WorkerOptions terms;
     std::string state = "PENDING";
     std::string reason = "None";
     double starts_at = 0;

@@ -47,12 +47,12 @@ Process& start_orchestrator(const std::string& host, const Setup& setup, std::st
   return spawn({.program = "orchestrate", .host = host, .print = line_recorder(&errors)}, [setup] {
     return run_main("orchestrate", [&] {
       Run run(file_server.root, setup, /*fresh=*/false);
-      carry_out(run, /*output=*/"", /*has_successor=*/false);
+      run_on_pool(run, /*output=*/"", /*has_successor=*/false);
     });
   });
 }
 
-Process& start_worker(const std::string& host, const std::string& job, const Membership& terms,
+Process& start_worker(const std::string& host, const std::string& job, const WorkerOptions& terms,
                       const WorkerHooks& hooks) {
   return spawn({.program = "shardtrain-worker", .host = host, .print = line_recorder(nullptr)}, [=, &hooks] {
     const Stopwatch job_age;
@@ -64,7 +64,8 @@ Process& start_worker(const std::string& host, const std::string& job, const Mem
       serve(work, job, job_age.seconds(), terms,
             [&](const Task& task, const auto& /*upcoming*/, const std::string& output,
                 const auto& on_progress) {
-              return patiently([&] { return training.run(task, output, on_progress); }, terms.file_grace);
+              return retry_transient_io([&] { return training.run(task, output, on_progress); },
+                                        terms.file_grace);
             });
       hooks.before_exit();
     });

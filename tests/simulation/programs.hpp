@@ -18,7 +18,7 @@ inline std::string transcript;
 /// `errors` collects what the orchestrator prints to standard error, and must outlive the process.
 Process& start_orchestrator(const std::string& host, const Setup& setup, std::string& errors);
 /// The worker calls `hooks.before_start` first, which may throw, and `hooks.before_exit` last.
-Process& start_worker(const std::string& host, const std::string& job, const Membership& terms,
+Process& start_worker(const std::string& host, const std::string& job, const WorkerOptions& terms,
                       const WorkerHooks& hooks);
 
 /// Runs the commands that the product starts, other than the averager, and returns the exit status.

@@ -123,7 +123,7 @@ bool is_cosmoflow_command(const Arguments& arguments) {
          is_cosmoflow_yaml(read_config_file(config->value.front()));
 }
 
-void run_cosmoflow_command(const Arguments& arguments, Group& group) {
+void run_cosmoflow_command(const Arguments& arguments, ProcessGroup& group) {
   po::options_description unused;
   RunOptions run(unused);
   po::options_description options = original_options();

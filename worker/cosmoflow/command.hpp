@@ -8,7 +8,7 @@ namespace shardtrain {
 
 /// Whether the config that these arguments name, by the original's flag or default, is the original's kind.
 bool is_cosmoflow_command(const Arguments& arguments);
-void run_cosmoflow_command(const Arguments& arguments, Group& group);
+void run_cosmoflow_command(const Arguments& arguments, ProcessGroup& group);
 /// For --help.
 std::string describe_cosmoflow_flags();
 

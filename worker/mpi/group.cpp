@@ -44,7 +44,7 @@ std::optional<int> launched_copies() {
                                                            : std::nullopt;
 }
 
-struct Group::Requests {
+struct ProcessGroup::Requests {
   std::vector<MPI_Request> pending;
 
   MPI_Request* add() { return &pending.emplace_back(MPI_REQUEST_NULL); }
@@ -57,18 +57,19 @@ struct Group::Requests {
   }
 };
 
-Group::Group() : roll_call_(std::make_unique<RollCall>(0, 1)), requests_(std::make_unique<Requests>()) {}
+ProcessGroup::ProcessGroup()
+    : watchdog_(std::make_unique<RankWatchdog>(0, 1)), requests_(std::make_unique<Requests>()) {}
 
-Group::~Group() = default;
+ProcessGroup::~ProcessGroup() = default;
 
-void Group::connect(int copies) {
+void ProcessGroup::connect(int copies) {
   int granted = 0;
   // On a GPU, the backward pass calls from a thread of its own.
   MPI_Init_thread(nullptr, nullptr, MPI_THREAD_SERIALIZED, &granted);
   is_connected_ = true;
   MPI_Comm_rank(MPI_COMM_WORLD, &rank_);
   MPI_Comm_size(MPI_COMM_WORLD, &size_);
-  roll_call_ = std::make_unique<RollCall>(rank_, size_);
+  watchdog_ = std::make_unique<RankWatchdog>(rank_, size_);
   if (size_ < copies) {
     throw InputError(
         "{} copies were started, but MPI makes this one rank {} of {}, so they are not connected; start them "
@@ -85,11 +86,11 @@ void Group::connect(int copies) {
   std::vector<std::string> hosts;
   hosts.reserve(seats.size());
   for (const Json& seat : seats) hosts.push_back(seat[0]);
-  roll_call_->set_hosts(std::move(hosts));
+  watchdog_->set_hosts(std::move(hosts));
   if (rank_ == 0) cpus_ = std::max(1, allowed_cpus() / static_cast<int>(std::ranges::count(seats, own)));
 }
 
-void Group::leave(int status) {
+void ProcessGroup::leave(int status) {
   if (!is_connected_) return;
   try {
     if (rank_ == 0 && is_between_tasks_) pass_order();
@@ -99,14 +100,14 @@ void Group::leave(int status) {
       MPI_Finalize();
       return;
     }
-  } catch (const RankTrouble& trouble) {
+  } catch (const RankFailure& trouble) {
     std::cerr << "shardtrain-worker: while leaving: " + trouble.failure.message + "\n";
   }
   std::this_thread::sleep_for(Seconds(0.1));  // for the launcher to pass our last words on
   MPI_Abort(MPI_COMM_WORLD, status == 0 ? 1 : status);
 }
 
-Json Group::pass_order(const Json& order) {
+Json ProcessGroup::pass_order(const Json& order) {
   is_between_tasks_ = false;
   text_ = json_text(order);
   number_ = std::ssize(text_);
@@ -122,14 +123,14 @@ Json Group::pass_order(const Json& order) {
   return passed;
 }
 
-std::vector<Json> Group::gather_outcomes(const Json& outcome) {
+std::vector<Json> ProcessGroup::gather_outcomes(const Json& outcome) {
   std::vector<Json> outcomes;
   collect(json_text(outcome), [&](std::string_view text) { outcomes.push_back(Json::parse(text)); });
   is_between_tasks_ = true;
   return outcomes;
 }
 
-void Group::collect(std::string bytes, const std::function<void(std::string_view)>& take) {
+void ProcessGroup::collect(std::string bytes, const std::function<void(std::string_view)>& take) {
   text_ = std::move(bytes);
   if (rank_ != 0) return transfer(0, /*sends=*/true);
   take(text_);
@@ -139,7 +140,7 @@ void Group::collect(std::string bytes, const std::function<void(std::string_view
   }
 }
 
-void Group::transfer(int peer, bool sends) {
+void ProcessGroup::transfer(int peer, bool sends) {
   const auto move = [&](void* bytes, std::size_t count) {
     if (sends) {
       MPI_Isend(bytes, count_for_mpi(count), MPI_BYTE, peer, transfer_tag, MPI_COMM_WORLD, requests_->add());
@@ -154,20 +155,20 @@ void Group::transfer(int peer, bool sends) {
   move(text_.data(), text_.size());
 }
 
-bool Group::agree(bool opinion) {
+bool ProcessGroup::agree(bool opinion) {
   number_ = opinion ? 1 : 0;
   if (size_ > 1) MPI_Ibcast(&number_, 1, MPI_INT64_T, 0, MPI_COMM_WORLD, requests_->add());
   wait(/*is_idle=*/false);
   return number_ != 0;
 }
 
-void Group::begin_sum(std::span<float> values) {
+void ProcessGroup::begin_sum(std::span<float> values) {
   if (size_ == 1) return;
   MPI_Iallreduce(MPI_IN_PLACE, values.data(), count_for_mpi(values.size()), MPI_FLOAT, MPI_SUM,
                  MPI_COMM_WORLD, requests_->add());
 }
 
-bool Group::reaches_gpus() const {
+bool ProcessGroup::reaches_gpus() const {
 #if defined(OMPI_HAVE_MPI_EXT_CUDA) || defined(MPIX_GPU_SUPPORT_CUDA)
   return is_connected_ && MPIX_Query_cuda_support() != 0;
 #else
@@ -175,19 +176,19 @@ bool Group::reaches_gpus() const {
 #endif
 }
 
-void Group::begin_send(std::span<const float> values, int rank) {
+void ProcessGroup::begin_send(std::span<const float> values, int rank) {
   MPI_Isend(values.data(), count_for_mpi(values.size()), MPI_FLOAT, rank, values_tag, MPI_COMM_WORLD,
             requests_->add());
 }
 
-void Group::begin_receive(std::span<float> values, int rank) {
+void ProcessGroup::begin_receive(std::span<float> values, int rank) {
   MPI_Irecv(values.data(), count_for_mpi(values.size()), MPI_FLOAT, rank, values_tag, MPI_COMM_WORLD,
             requests_->add());
 }
 
-void Group::advance() { requests_->are_done(); }
+void ProcessGroup::advance() { requests_->are_done(); }
 
-void Group::deal_slices(std::span<const std::byte> whole, std::span<std::byte> dealt) {
+void ProcessGroup::deal_slices(std::span<const std::byte> whole, std::span<std::byte> dealt) {
   if (size_ == 1) return (void)std::ranges::copy(whole, dealt.begin());
   const int words = count_for_mpi(whole.size() / size_ / sizeof(int64_t));
   MPI_Ialltoall(whole.data(), words, MPI_INT64_T, dealt.data(), words, MPI_INT64_T, MPI_COMM_WORLD,
@@ -195,7 +196,7 @@ void Group::deal_slices(std::span<const std::byte> whole, std::span<std::byte> d
   wait(/*is_idle=*/false);
 }
 
-void Group::share_slices(std::span<std::byte> whole) {
+void ProcessGroup::share_slices(std::span<std::byte> whole) {
   if (size_ == 1) return;
   const int words = count_for_mpi(whole.size() / size_ / sizeof(int64_t));
   MPI_Iallgather(MPI_IN_PLACE, 0, MPI_DATATYPE_NULL, whole.data(), words, MPI_INT64_T, MPI_COMM_WORLD,
@@ -203,10 +204,10 @@ void Group::share_slices(std::span<std::byte> whole) {
   wait(/*is_idle=*/false);
 }
 
-void Group::wait(bool is_idle) {
-  roll_call_->check_in();
+void ProcessGroup::wait(bool is_idle) {
+  watchdog_->check_in();
   // MPI moves data only while it is called, so a rank sleeps only when nothing is under way.
-  for (const Stopwatch waited; !requests_->are_done(); roll_call_->keep_watch()) {
+  for (const Stopwatch waited; !requests_->are_done(); watchdog_->keep_watch()) {
     if (!is_idle) throw_if_interrupted();
     if (is_idle) {
       std::this_thread::sleep_for(Seconds(std::clamp(waited.seconds() / 16, 1e-4, 0.02)));

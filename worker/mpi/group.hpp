@@ -14,16 +14,16 @@ namespace shardtrain {
 /// How many copies of this program a launcher says it has started, if it was started by one.
 std::optional<int> launched_copies();
 
-/// The processes that train together, and the only user of MPI besides its RollCall. No method waits for a
-/// rank that has failed or is silent: it throws RankTrouble. Memory that was lent to a method which has
+/// The processes that train together, and the only user of MPI besides its RankWatchdog. No method waits for
+/// a rank that has failed or is silent: it throws RankFailure. Memory that was lent to a method which has
 /// thrown must stay until leave().
-class Group {
+class ProcessGroup {
  public:
   /// One process, without MPI.
-  Group();
-  Group(const Group&) = delete;
-  Group& operator=(const Group&) = delete;
-  ~Group();
+  ProcessGroup();
+  ProcessGroup(const ProcessGroup&) = delete;
+  ProcessGroup& operator=(const ProcessGroup&) = delete;
+  ~ProcessGroup();
 
   /// Starts MPI. Throws an InputError if that joins fewer than `copies` processes.
   void connect(int copies);
@@ -36,7 +36,7 @@ class Group {
   [[nodiscard]] int rank_on_host() const { return rank_on_host_; }
   /// On rank 0: its share of the CPUs that it may use.
   [[nodiscard]] int cpus() const { return cpus_; }
-  RollCall& roll_call() { return *roll_call_; }
+  RankWatchdog& watchdog() { return *watchdog_; }
 
   /// Rank 0 begins a task with this. The others get the order, or null when rank 0 leaves.
   Json pass_order(const Json& order = {});
@@ -80,7 +80,7 @@ class Group {
   int size_ = 1;
   int rank_on_host_ = 0;
   int cpus_ = 1;
-  std::unique_ptr<RollCall> roll_call_;
+  std::unique_ptr<RankWatchdog> watchdog_;
   std::unique_ptr<Requests> requests_;
   // Lent to MPI, and so not on the stack:
   int64_t number_ = 0;

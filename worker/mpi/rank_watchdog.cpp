@@ -10,25 +10,25 @@
 namespace shardtrain {
 namespace {
 
-constexpr int roll_call_tag = 1;
+constexpr int watchdog_tag = 1;
 
 }  // namespace
 
-struct RollCall::Sending {
+struct RankWatchdog::Sending {
   std::string text;
   MPI_Request request = MPI_REQUEST_NULL;
 };
 
-RollCall::RollCall(int rank, int size) : rank_(rank), size_(size) {}
+RankWatchdog::RankWatchdog(int rank, int size) : rank_(rank), size_(size) {}
 
-RollCall::~RollCall() = default;
+RankWatchdog::~RankWatchdog() = default;
 
-std::string RollCall::label(int rank) const {
+std::string RankWatchdog::label(int rank) const {
   return rank < std::ssize(hosts_) ? std::format("rank {} on {}", rank, hosts_[rank])
                                    : std::format("rank {}", rank);
 }
 
-void RollCall::check_in() {
+void RankWatchdog::check_in() {
   ++progress_;
   waited_ = 0;
   has_asked_ = false;
@@ -37,7 +37,7 @@ void RollCall::check_in() {
   watch_.step();
 }
 
-void RollCall::keep_watch() {
+void RankWatchdog::keep_watch() {
   read_messages();
   if (timeout_ == 0) return;
   waited_ += watch_.step();
@@ -51,7 +51,7 @@ void RollCall::keep_watch() {
   if (waited_ > timeout_ + std::min(rank_, 10)) judge();
 }
 
-void RollCall::judge() {
+void RankWatchdog::judge() {
   constexpr std::size_t most_named = 8;
   std::vector<std::string> missing;
   for (auto rank = static_cast<int>(watched().first); rank < watched().last; ++rank) {
@@ -63,9 +63,9 @@ void RollCall::judge() {
   }
   const std::string limit = "launch.worker_timeout, " + describe_seconds(timeout_);
   if (!missing.empty())
-    throw RankTrouble{{.message = std::format("no answer from {} within {}", join(missing), limit)}};
+    throw RankFailure{{.message = std::format("no answer from {} within {}", join(missing), limit)}};
   if (rank_ == 0 && answers_ == earlier_answers_)
-    throw RankTrouble{
+    throw RankFailure{
         {.message = std::format("all ranks answer, but their collective has not moved within {}", limit)}};
   // They are only slow.
   earlier_answers_ = answers_;
@@ -73,19 +73,19 @@ void RollCall::judge() {
   has_asked_ = false;
 }
 
-void RollCall::send_failure(Failure failure) {
+void RankWatchdog::send_failure(Failure failure) {
   constexpr std::size_t longest = 3000;  // goes out at once, with no handshake
   failure.message.resize(std::min(failure.message.size(), longest));
   send(0, {{"failure", failure}});
 }
 
-void RollCall::send(int rank, const Json& message) {
+void RankWatchdog::send(int rank, const Json& message) {
   Sending& sending = outbox_.emplace_back(json_text(message));
-  MPI_Isend(sending.text.data(), static_cast<int>(sending.text.size()), MPI_CHAR, rank, roll_call_tag,
+  MPI_Isend(sending.text.data(), static_cast<int>(sending.text.size()), MPI_CHAR, rank, watchdog_tag,
             MPI_COMM_WORLD, &sending.request);
 }
 
-void RollCall::read_messages() {
+void RankWatchdog::read_messages() {
   if (size_ == 1) return;
   std::erase_if(outbox_, [](Sending& sending) {
     int is_sent = 0;
@@ -95,13 +95,13 @@ void RollCall::read_messages() {
   while (true) {
     int has_come = 0;
     MPI_Status status;
-    MPI_Iprobe(MPI_ANY_SOURCE, roll_call_tag, MPI_COMM_WORLD, &has_come, &status);
+    MPI_Iprobe(MPI_ANY_SOURCE, watchdog_tag, MPI_COMM_WORLD, &has_come, &status);
     if (has_come == 0) return;
     int length = 0;
     MPI_Get_count(&status, MPI_CHAR, &length);
     std::string text(length, '\0');
     const int sender = status.MPI_SOURCE;
-    MPI_Recv(text.data(), length, MPI_CHAR, sender, roll_call_tag, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+    MPI_Recv(text.data(), length, MPI_CHAR, sender, watchdog_tag, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
 
     const Json message = Json::parse(text);
     if (message.contains("asks")) {
@@ -110,7 +110,7 @@ void RollCall::read_messages() {
       answers_[sender] = message["progress"];
     } else {
       const Failure failure = message["failure"];
-      throw RankTrouble{{failure.kind, label(sender) + ": " + failure.message}};
+      throw RankFailure{{failure.kind, label(sender) + ": " + failure.message}};
     }
   }
 }

@@ -12,18 +12,18 @@
 namespace shardtrain {
 
 /// Another rank has failed or is silent. The message names it.
-struct RankTrouble {
+struct RankFailure {
   Failure failure;
 };
 
 /// Keeps ranks from waiting for one that will never come. Rank 0 watches all others, and they watch rank 0,
-/// through small messages beside the collectives. Its methods throw RankTrouble.
-class RollCall {
+/// through small messages beside the collectives. Its methods throw RankFailure.
+class RankWatchdog {
  public:
-  RollCall(int rank, int size);
-  RollCall(const RollCall&) = delete;
-  RollCall& operator=(const RollCall&) = delete;
-  ~RollCall();
+  RankWatchdog(int rank, int size);
+  RankWatchdog(const RankWatchdog&) = delete;
+  RankWatchdog& operator=(const RankWatchdog&) = delete;
+  ~RankWatchdog();
 
   void set_hosts(std::vector<std::string> hosts) { hosts_ = std::move(hosts); }
   /// 0: wait without end.

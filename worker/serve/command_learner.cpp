@@ -84,12 +84,12 @@ Json CommandLearner::ask(Json request, const std::string& kind, const TaskFiles&
   std::optional<Json> answer;
   try {
     while (!answer) {
-      if (!conversation_) conversation_.emplace(setup_.config.worker.value());
-      answer = conversation_->ask(request, on_progress);
-      if (!answer) conversation_.reset();
+      if (!process_) process_.emplace(setup_.config.worker.value());
+      answer = process_->ask(request, on_progress);
+      if (!answer) process_.reset();
     }
   } catch (...) {
-    conversation_.reset();  // it may be in the middle of the task
+    process_.reset();  // it may be in the middle of the task
     throw;
   }
   if (answer->contains("error")) {
@@ -100,8 +100,9 @@ Json CommandLearner::ask(Json request, const std::string& kind, const TaskFiles&
   return *answer;
 }
 
-TaskProgress CommandLearner::run(const Task& task, Stretch samples, const TaskFiles& files,
-                                 const std::vector<Stretch>& /*upcoming*/, const OnProgress& on_progress) {
+TaskProgress CommandLearner::run(const Task& task, SampleRange samples, const TaskFiles& files,
+                                 const std::vector<SampleRange>& /*upcoming*/,
+                                 const OnProgress& on_progress) {
   const Stopwatch clock;
   const Json request = describe(task);
   TaskFiles start{.weights = files.weights, .optimizer_state = files.optimizer_state};
@@ -109,7 +110,7 @@ TaskProgress CommandLearner::run(const Task& task, Stretch samples, const TaskFi
     if (!path.empty()) open_verified(path);
   }
 
-  std::optional<Draft> initial;
+  std::optional<CommandOutput> initial;
   if (start.weights.empty()) {
     const ModelConfig& model = setup_.config.model;
     Json without_steps = request;
@@ -125,7 +126,7 @@ TaskProgress CommandLearner::run(const Task& task, Stretch samples, const TaskFi
   }
 
   const bool trains = task.kind != TaskKind::validate;
-  const Draft draft(task.kind == TaskKind::train ? files.output : fs::path());
+  const CommandOutput draft(task.kind == TaskKind::train ? files.output : fs::path());
   if (trains) start.output = draft.path();
   Tally tally =
       tally_of(ask(request, trains ? "train" : "validate", start, on_progress), samples.positions.size());

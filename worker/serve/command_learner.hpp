@@ -14,8 +14,8 @@ class CommandLearner : public Learner {
   CommandLearner(Setup setup, int slot) : setup_(std::move(setup)), slot_(slot) {}
 
   [[nodiscard]] const Setup& setup() const override { return setup_; }
-  TaskProgress run(const Task& task, Stretch samples, const TaskFiles& files,
-                   const std::vector<Stretch>& upcoming, const OnProgress& on_progress) override;
+  TaskProgress run(const Task& task, SampleRange samples, const TaskFiles& files,
+                   const std::vector<SampleRange>& upcoming, const OnProgress& on_progress) override;
   [[nodiscard]] int gpus() const override { return gpus_; }
 
  private:
@@ -26,7 +26,7 @@ class CommandLearner : public Learner {
   Setup setup_;
   int slot_;
   int gpus_ = 0;
-  std::optional<Conversation> conversation_;
+  std::optional<WorkerProcess> process_;
 };
 
 }  // namespace shardtrain

@@ -45,18 +45,18 @@ void check(const TensorFile& draft, const TensorFile& start) {
 
 }  // namespace
 
-Draft::Draft(fs::path target)
+CommandOutput::CommandOutput(fs::path target)
     : target_(std::move(target)),
       path_(std::format("{}.{}{}",
                         (target_.empty() ? fs::temp_directory_path() / "weights" : target_).string(),
                         unique_token(), PendingFile::temporary_suffix)) {}
 
-Draft::~Draft() {
+CommandOutput::~CommandOutput() {
   std::error_code never_written;
   fs::remove(path_, never_written);
 }
 
-void Draft::publish(const fs::path& start) const {
+void CommandOutput::publish(const fs::path& start) const {
   try {
     const TensorFile draft(path_);
     check(draft, TensorFile(start));

@@ -5,13 +5,13 @@
 namespace shardtrain {
 
 /// The file into which worker.command writes weights. It is removed with this object.
-class Draft {
+class CommandOutput {
  public:
   /// With an empty `target`, the weights are only checked.
-  explicit Draft(fs::path target);
-  Draft(const Draft&) = delete;
-  Draft& operator=(const Draft&) = delete;
-  ~Draft();
+  explicit CommandOutput(fs::path target);
+  CommandOutput(const CommandOutput&) = delete;
+  CommandOutput& operator=(const CommandOutput&) = delete;
+  ~CommandOutput();
 
   [[nodiscard]] const fs::path& path() const { return path_; }
   /// Checks that it has the model's tensors of `start`, and is as finite. Then copies it to the target,

@@ -12,7 +12,7 @@ struct RankOrder {
   std::string work;
   RankTerms terms;
   Task task;
-  std::vector<Stretch> upcoming;
+  std::vector<SampleRange> upcoming;
   std::string output;
 };
 SHARDTRAIN_RECORD(RankOrder, work, terms, task, upcoming, output)
@@ -32,22 +32,22 @@ Result add_up(const std::vector<Json>& parts) {
   return whole;
 }
 
-void do_part(Group& group, const RankOrder& order, std::optional<TaskRunner>& runner) {
+void do_part(ProcessGroup& group, const RankOrder& order, std::optional<TaskRunner>& runner) {
   try {
     const Task& task = order.task;
     const WorkDir work = WorkDir::planned(order.work);
     work.await_inputs(task, order.terms.file_grace);
     if (!runner) runner.emplace(work, group.rank_on_host(), group);
     group.gather_outcomes(runner->run(task, order.upcoming, order.output, [&](int64_t) {
-      group.roll_call().check_in();
+      group.watchdog().check_in();
       return false;
     }));
   } catch (const std::exception& error) {
     // Rank 0 tells the user, and then ends all ranks.
-    group.roll_call().send_failure(Failure::of(error));
+    group.watchdog().send_failure(Failure::of(error));
     try {
-      for (group.roll_call().check_in();; sleep_interruptibly(Seconds(0.01))) group.roll_call().keep_watch();
-    } catch (const RankTrouble& trouble) {
+      for (group.watchdog().check_in();; sleep_interruptibly(Seconds(0.01))) group.watchdog().keep_watch();
+    } catch (const RankFailure& trouble) {
       throw Error("rank {}: {}; then {}", group.rank(), error.what(), trouble.failure.message);
     }
   }
@@ -55,15 +55,16 @@ void do_part(Group& group, const RankOrder& order, std::optional<TaskRunner>& ru
 
 }  // namespace
 
-Leader::Leader(Group& group, const WorkDir& work, RankTerms terms, int slot)
+Leader::Leader(ProcessGroup& group, const WorkDir& work, RankTerms terms, int slot)
     : group_(&group), work_(work.root()), terms_(terms), runner_(work, slot, group) {
-  group.roll_call().set_timeout(terms.timeout);
+  group.watchdog().set_timeout(terms.timeout);
 }
 
-Result Leader::run(const Task& task, const std::vector<Stretch>& upcoming, const std::string& output,
+Result Leader::run(const Task& task, const std::vector<SampleRange>& upcoming, const std::string& output,
                    const OnProgress& on_progress) {
   if (!task.joint)
-    return patiently([&] { return runner_.run(task, upcoming, output, on_progress); }, terms_.file_grace);
+    return retry_transient_io([&] { return runner_.run(task, upcoming, output, on_progress); },
+                              terms_.file_grace);
   if (const int ranks = task.samples.stream.shards; ranks != group_->size()) {
     throw InputError("epoch {} has begun on {}, and needs as many to end, as in `mpirun -n {}`; found {}",
                      task.samples.stream.epoch + 1, counted(ranks, "rank"), ranks, group_->size());
@@ -71,31 +72,31 @@ Result Leader::run(const Task& task, const std::vector<Stretch>& upcoming, const
   try {
     group_->pass_order(RankOrder{work_, terms_, task, upcoming, output});
     const Result own = runner_.run(task, upcoming, output, [&](int64_t done) {
-      group_->roll_call().check_in();
+      group_->watchdog().check_in();
       return on_progress(done * group_->size());
     });
     return add_up(group_->gather_outcomes(own));
-  } catch (const RankTrouble& trouble) {
+  } catch (const RankFailure& trouble) {
     trouble.failure.raise();
   } catch (const std::exception& error) {
     if (group_->size() == 1) throw;
     const Failure failure = Failure::of(error);
-    Failure{failure.kind, group_->roll_call().label(0) + ": " + failure.message}.raise();
+    Failure{failure.kind, group_->watchdog().label(0) + ": " + failure.message}.raise();
   }
 }
 
-void follow(Group& group) {
-  catch_warnings();                                               // which rank 0 acts on
-  group.roll_call().set_timeout(LaunchConfig{}.startup_timeout);  // only rank 0 has read the config
+void follow(ProcessGroup& group) {
+  catch_warnings();                                              // which rank 0 acts on
+  group.watchdog().set_timeout(LaunchConfig{}.startup_timeout);  // only rank 0 has read the config
   std::optional<TaskRunner> runner;
   try {
     for (Json passed = group.pass_order(); !passed.is_null(); passed = group.pass_order()) {
       const RankOrder order = passed;
-      group.roll_call().set_timeout(order.terms.timeout);
+      group.watchdog().set_timeout(order.terms.timeout);
       do_part(group, order, runner);
-      if (order.terms.is_served) group.roll_call().set_timeout(0);
+      if (order.terms.is_served) group.watchdog().set_timeout(0);
     }
-  } catch (const RankTrouble& trouble) {
+  } catch (const RankFailure& trouble) {
     throw Error("rank {}: {}", group.rank(), trouble.failure.message);
   }
 }

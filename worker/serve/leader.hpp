@@ -17,20 +17,20 @@ SHARDTRAIN_RECORD(RankTerms, file_grace, timeout, is_served)
 class Leader {
  public:
   /// `group` must outlive this.
-  Leader(Group& group, const WorkDir& work, RankTerms terms, int slot = 0);
+  Leader(ProcessGroup& group, const WorkDir& work, RankTerms terms, int slot = 0);
 
   /// As TaskRunner::run. A failure's message names the rank.
-  Result run(const Task& task, const std::vector<Stretch>& upcoming, const std::string& output,
+  Result run(const Task& task, const std::vector<SampleRange>& upcoming, const std::string& output,
              const OnProgress& on_progress);
 
  private:
-  Group* group_;
+  ProcessGroup* group_;
   fs::path work_;
   RankTerms terms_;
   TaskRunner runner_;
 };
 
 /// All that the other ranks do: their part of each task, until rank 0 leaves.
-void follow(Group& group);
+void follow(ProcessGroup& group);
 
 }  // namespace shardtrain

@@ -28,8 +28,8 @@ class Learner {
 
   [[nodiscard]] virtual const Setup& setup() const = 0;
   /// Does this process's part of `task`, which reads `samples`.
-  virtual TaskProgress run(const Task& task, Stretch samples, const TaskFiles& files,
-                           const std::vector<Stretch>& upcoming, const OnProgress& on_progress) = 0;
+  virtual TaskProgress run(const Task& task, SampleRange samples, const TaskFiles& files,
+                           const std::vector<SampleRange>& upcoming, const OnProgress& on_progress) = 0;
   /// How many it could choose from; 0 on the CPU.
   [[nodiscard]] virtual int gpus() const = 0;
   [[nodiscard]] virtual std::string device() const { return gpus() > 0 ? "GPU" : "CPU"; }

@@ -38,7 +38,7 @@ struct Superseded {};
 
 class PoolMember {
  public:
-  PoolMember(const WorkDir& work, const std::string& job, double job_age, const Membership& terms,
+  PoolMember(const WorkDir& work, const std::string& job, double job_age, const WorkerOptions& terms,
              RunTask run_task)
       : work_(work),
         terms_(terms),
@@ -53,8 +53,8 @@ class PoolMember {
         watch_(2 * terms.heartbeat) {
     make_directory(work.orders(name_));
     guard_.emplace(work.root(), [this] { require_orders(); });
-    post([](Report&) {});
-    heart_.emplace(Seconds(terms.heartbeat), [this] { beat(); });
+    post([](WorkerStatus&) {});
+    heartbeat_.emplace(Seconds(terms.heartbeat), [this] { beat(); });
   }
 
   /// Returns why it leaves; empty if it was ordered to.
@@ -64,44 +64,45 @@ class PoolMember {
         if (!order->task && !order->is_recall) return "";
         if (order->task && !with_budget([&](double now) { return budget_.allows(*order->task, now); }))
           return out_of_time;
-        const bool was_paused = !carry_out(*order);
-        if (was_paused && !is_orphaned_ && !is_disowned_)
+        const bool was_paused = !execute(*order);
+        if (was_paused && !is_orphaned_ && !is_deregistered_)
           return "its time limit is near; it has saved its task for another";
         idle.restart();
       }
       if (!with_budget([&](double now) { return budget_.allows_more(now); })) return out_of_time;
       if (is_orphaned_) return "its orchestrator is gone";
-      if (is_disowned_) return "its orchestrator no longer knows it";
+      if (is_deregistered_) return "its orchestrator no longer knows it";
     }
   }
 
   void leave(const std::string& reason) {
-    heart_.reset();
+    heartbeat_.reset();
     log("leaving: " + (reason.empty() ? "as ordered" : reason));
-    if (!reason.empty() && !is_disowned_) post([&](Report& report) { report.farewell = reason; });
+    if (!reason.empty() && !is_deregistered_)
+      post([&](WorkerStatus& report) { report.exit_reason = reason; });
   }
 
  private:
   /// The orchestrator removes the directory of a worker's orders to disown it, and a new run has none.
   void require_orders() {
     if (path_exists(work_.orders(name_))) return;
-    is_disowned_ = true;
+    is_deregistered_ = true;
     throw Error("its run no longer knows this worker");
   }
 
   std::optional<Order> next_order() {
-    const std::vector<Noticeboard::Notice> notices = orders_.news();
-    return notices.empty() ? std::nullopt : std::optional(notices.back().content.get<Order>());
+    const std::vector<Mailbox::Message> messages = orders_.receive();
+    return messages.empty() ? std::nullopt : std::optional(messages.back().content.get<Order>());
   }
 
   void pause(const Stopwatch& idle) {
-    if (!terms_.has_doorbell) return sleep_interruptibly(polling_pause(idle, longest_pause));
-    if (!await_doorbells(std::array{STDIN_FILENO}, longest_pause)) is_orphaned_ = true;
+    if (!terms_.has_wakeup_socket) return sleep_interruptibly(polling_pause(idle, longest_pause));
+    if (!await_wakeup(std::array{STDIN_FILENO}, longest_pause)) is_orphaned_ = true;
     throw_if_interrupted();
   }
 
   /// Returns false if it has paused the task.
-  bool carry_out(const Order& order) {
+  bool execute(const Order& order) {
     {
       const std::scoped_lock lock(mutex_);
       report_ = {.job = report_.job,
@@ -113,13 +114,13 @@ class PoolMember {
       note_activity();
     }
     if (!order.task) {
-      post([](Report&) {});
+      post([](WorkerStatus&) {});
       return true;
     }
     const Task& task = *order.task;
     try {
       const Result result = attempt(task, std::format("{}-{}", name_, order.number), order.upcoming);
-      post([&](Report& report) { report.result = result; });
+      post([&](WorkerStatus& report) { report.result = result; });
     } catch (const Superseded&) {
       log(std::format("{}: dropped, as it is no longer needed", task.describe()));
     } catch (const Paused&) {
@@ -129,17 +130,17 @@ class PoolMember {
       if (failure.kind == FailureKind::glitch && !task.joint)
         failure.kind = FailureKind::other;  // it has not passed
       log(std::format("{} failed: {}", task.describe(), failure.message));
-      post([&](Report& report) { report.failure = failure; });
+      post([&](WorkerStatus& report) { report.failure = failure; });
     }
     return true;
   }
 
-  Result attempt(const Task& task, const std::string& name, const std::vector<Stretch>& upcoming) {
+  Result attempt(const Task& task, const std::string& name, const std::vector<SampleRange>& upcoming) {
     work_.await_inputs(task, terms_.file_grace);
     const Stopwatch clock;
-    Pace pace;
+    TaskPace pace;
     const Result result = run_task_(task, upcoming, WorkDir::attempt_weights(task, name),
-                                    [&](int64_t done) { return take_progress(task, done, pace); });
+                                    [&](int64_t done) { return handle_progress(task, done, pace); });
     write_text(work_ / WorkDir::attempt_result(task, name), seal(result), Durability::cached);
     log(std::format("{}: {}, {:.3f} s", task.describe(), describe_result(task, result), clock.seconds()));
     const std::scoped_lock lock(mutex_);
@@ -148,19 +149,19 @@ class PoolMember {
   }
 
   /// How a task has gone since its first batch here.
-  struct Pace {
+  struct TaskPace {
     std::optional<int64_t> first_done;
     int64_t reports = 0;
     Stopwatch since_first;
     Stopwatch since_save;
   };
 
-  bool take_progress(const Task& task, int64_t done, Pace& pace) {
+  bool handle_progress(const Task& task, int64_t done, TaskPace& pace) {
     samples_done_ = done;
     throw_if_interrupted();
     if (task.joint) return false;  // the ranks decide together when to stop
     if (latest_order_ > current_order_) throw Superseded();
-    if (is_orphaned_ || is_disowned_) throw Paused();
+    if (is_orphaned_ || is_deregistered_) throw Paused();
     if (task.kind != TaskKind::train || !task.can_pause) return false;
 
     if (!pace.first_done) {
@@ -175,7 +176,7 @@ class PoolMember {
         throw Paused();
     }
     const bool is_due = pace.since_save.lap(terms_.save_interval) || take_warning();
-    if (is_due) post([](Report& report) { report.has_saved = true; }, /*is_urgent=*/false);
+    if (is_due) post([](WorkerStatus& report) { report.has_saved = true; }, /*is_urgent=*/false);
     return is_due;
   }
 
@@ -193,7 +194,7 @@ class PoolMember {
 
   /// A report that cannot be written now goes out with the next heartbeat. The write is outside the mutex, so
   /// that one thread's stall does not hold up the other.
-  void post(const std::function<void(Report&)>& change, bool is_urgent = true) {
+  void post(const std::function<void(WorkerStatus&)>& change, bool is_urgent = true) {
     std::unique_lock lock(mutex_);
     change(report_);
     report_.samples_done = samples_done_;
@@ -213,19 +214,19 @@ class PoolMember {
       if (serial == 1) throw;
       log(error.what());
     }
-    if (is_urgent && terms_.has_doorbell) ring_doorbell(STDIN_FILENO);
+    if (is_urgent && terms_.has_wakeup_socket) send_wakeup(STDIN_FILENO);
   }
 
   void beat() {
-    post([](Report&) {}, /*is_urgent=*/false);
+    post([](WorkerStatus&) {}, /*is_urgent=*/false);
     try {
       const std::map<std::string, int64_t> serials = orders_.serials();
       if (!serials.empty()) latest_order_ = serials.begin()->second;
-      if (serials.empty() && !path_exists(work_.orders(name_))) is_disowned_ = true;
+      if (serials.empty() && !path_exists(work_.orders(name_))) is_deregistered_ = true;
     } catch (const std::system_error& error) {
       log(error.what());
     }
-    if (terms_.has_doorbell) return;
+    if (terms_.has_wakeup_socket) return;
     const Json heartbeat = read_heartbeat(work_);
     orchestrator_silence_ += watch_.step();
     if (!heartbeat.empty() && heartbeat != std::exchange(last_heartbeat_, heartbeat))
@@ -234,23 +235,23 @@ class PoolMember {
   }
 
   WorkDir work_;
-  Membership terms_;
+  WorkerOptions terms_;
   RunTask run_task_;
   std::string name_;
   double job_age_at_start_;
   Stopwatch since_start_;
-  Noticeboard orders_;
-  Noticeboard reports_;
+  Mailbox orders_;
+  Mailbox reports_;
   std::atomic<int64_t> samples_done_ = 0;
   int64_t current_order_ = 0;
   std::atomic<int64_t> latest_order_ = 0;
   std::atomic<bool> is_orphaned_ = false;
-  std::atomic<bool> is_disowned_ = false;
+  std::atomic<bool> is_deregistered_ = false;
   std::optional<WriteGuard> guard_;
 
   std::mutex mutex_;  ///< For this group.
   TimeBudget budget_;
-  Report report_;
+  WorkerStatus report_;
   int64_t serial_ = 0;
   int64_t written_serial_ = 0;
 
@@ -258,12 +259,12 @@ class PoolMember {
   WatchClock watch_;
   Json last_heartbeat_;
   double orchestrator_silence_ = 0;
-  std::optional<Ticker> heart_;
+  std::optional<Ticker> heartbeat_;
 };
 
 }  // namespace
 
-void serve(const WorkDir& work, const std::string& job, double job_age, const Membership& terms,
+void serve(const WorkDir& work, const std::string& job, double job_age, const WorkerOptions& terms,
            const RunTask& run_task) {
   PoolMember member(work, job, job_age, terms, run_task);
   try {

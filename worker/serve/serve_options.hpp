@@ -15,7 +15,7 @@ struct ServeOptions {
   ServeOptions(const ServeOptions&) = delete;
   ServeOptions& operator=(const ServeOptions&) = delete;
 
-  [[nodiscard]] Membership terms() const { return Json::parse(terms_json); }
+  [[nodiscard]] WorkerOptions terms() const { return Json::parse(terms_json); }
 
   std::string work;
   std::string job;

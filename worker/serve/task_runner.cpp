@@ -42,12 +42,12 @@ Result run_merge(const WorkDir& work, const Task& task, const std::string& outpu
 
 }  // namespace
 
-TaskRunner::TaskRunner(WorkDir work, int slot, Group& group)
+TaskRunner::TaskRunner(WorkDir work, int slot, ProcessGroup& group)
     : work_(std::move(work)), slot_(slot), group_(&group) {}
 
 TaskRunner::~TaskRunner() = default;
 
-Result TaskRunner::run(const Task& task, const std::vector<Stretch>& upcoming, const std::string& output,
+Result TaskRunner::run(const Task& task, const std::vector<SampleRange>& upcoming, const std::string& output,
                        const OnProgress& on_progress) {
   if (task.merge) return run_merge(work_, task, output, on_progress);
   Result result;
@@ -107,7 +107,7 @@ TaskFiles TaskRunner::name_files(const MergeConfig& merge, const Task& task, con
   return files;
 }
 
-Result TaskRunner::run_part(Learner& learner, const Task& task, const std::vector<Stretch>& upcoming,
+Result TaskRunner::run_part(Learner& learner, const Task& task, const std::vector<SampleRange>& upcoming,
                             const std::string& output, const OnProgress& on_progress) const {
   const Setup& setup = learner.setup();
   const int rank = group_->rank();
@@ -115,10 +115,10 @@ Result TaskRunner::run_part(Learner& learner, const Task& task, const std::vecto
   if (task.kind == TaskKind::trial && rank == 0) result.data_fingerprint = fingerprint_data(setup);
   const TaskFiles files = name_files(setup.config.merge, task, output, result);
 
-  std::vector<Stretch> later = upcoming;
+  std::vector<SampleRange> later = upcoming;
   if (task.joint) {
-    std::erase_if(later, [&](const Stretch& stretch) { return stretch.stream.shards != group_->size(); });
-    for (Stretch& stretch : later) stretch = stretch.of_shard(setup, rank);
+    std::erase_if(later, [&](const SampleRange& stretch) { return stretch.stream.shards != group_->size(); });
+    for (SampleRange& stretch : later) stretch = stretch.of_shard(setup, rank);
   }
   try {
     const TaskProgress end = learner.run(task, task.joint ? task.samples.of_shard(setup, rank) : task.samples,

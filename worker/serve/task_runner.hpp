@@ -8,7 +8,7 @@
 
 namespace shardtrain {
 
-class Group;
+class ProcessGroup;
 class Learner;
 struct TaskFiles;
 
@@ -20,21 +20,21 @@ using OnProgress = std::function<bool(int64_t samples_done)>;
 struct Paused {};
 
 /// As TaskRunner::run.
-using RunTask =
-    std::function<Result(const Task&, const std::vector<Stretch>&, const std::string&, const OnProgress&)>;
+using RunTask = std::function<Result(const Task&, const std::vector<SampleRange>&, const std::string&,
+                                     const OnProgress&)>;
 
 /// Runs tasks of a work directory, keeping model and buffers from one to the next.
 class TaskRunner {
  public:
   /// `group` must outlive this.
-  TaskRunner(WorkDir work, int slot, Group& group);
+  TaskRunner(WorkDir work, int slot, ProcessGroup& group);
   TaskRunner(const TaskRunner&) = delete;
   TaskRunner& operator=(const TaskRunner&) = delete;
   ~TaskRunner();
 
   /// Does a task, or this rank's part of a joint one. If it yields weights and `output` is not empty, they
   /// are written there. That name is absolute, or relative to the work directory.
-  Result run(const Task& task, const std::vector<Stretch>& upcoming, const std::string& output,
+  Result run(const Task& task, const std::vector<SampleRange>& upcoming, const std::string& output,
              const OnProgress& on_progress);
 
  private:
@@ -42,12 +42,12 @@ class TaskRunner {
   /// Also puts the names of those that it will write into `result`.
   TaskFiles name_files(const MergeConfig& merge, const Task& task, const std::string& output,
                        Result& result) const;
-  Result run_part(Learner& learner, const Task& task, const std::vector<Stretch>& upcoming,
+  Result run_part(Learner& learner, const Task& task, const std::vector<SampleRange>& upcoming,
                   const std::string& output, const OnProgress& on_progress) const;
 
   WorkDir work_;
   int slot_;
-  Group* group_;
+  ProcessGroup* group_;
   std::string setup_name_;  ///< Of the learner; empty once that has failed, as it may hold half a step.
   std::unique_ptr<Learner> learner_;
 };

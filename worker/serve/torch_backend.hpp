@@ -21,7 +21,7 @@ struct TorchBackend {
   /// Throws an InputError unless the worker in `slot` has a GPU.
   void (*require_gpu)(int slot);
   /// `group` must outlive the result.
-  std::unique_ptr<Learner> (*make_trainer)(Setup setup, int slot, Group& group);
+  std::unique_ptr<Learner> (*make_trainer)(Setup setup, int slot, ProcessGroup& group);
   void (*predict)(const ConfigFile& config, const PredictOptions& options);
 };
 

@@ -17,21 +17,21 @@ namespace {
 
 const std::string own_job = "alone";
 
-class OwnHands : public Hands {
+class InProcessExecutor : public Executor {
  public:
-  OwnHands(Run& run, Group& group, Narrator& narrator)
+  InProcessExecutor(Run& run, ProcessGroup& group, RunLog& run_log)
       : run_(&run),
-        narrator_(&narrator),
+        run_log_(&run_log),
         leader_(group, run.work(),
                 {run.setup().config.launch.file_grace, run.setup().config.launch.worker_timeout}) {
-    run.chronicle().note_start();
-    run.chronicle().time_keeper().observe(own_job, Activity::starting);
+    run.recorder().note_start();
+    run.recorder().job_timer().observe(own_job, Activity::starting);
   }
 
-  std::vector<Result> run(const std::vector<Task>& tasks, std::vector<Stretch> later) override {
+  std::vector<Result> run(const std::vector<Task>& tasks, std::vector<SampleRange> later) override {
     run_->tidy_up();
     run_->store_tasks(tasks);
-    std::vector<Stretch> reads(tasks.size());
+    std::vector<SampleRange> reads(tasks.size());
     std::ranges::transform(tasks, reads.begin(), &Task::samples);
     reads.insert(reads.end(), later.begin(), later.end());
 
@@ -47,14 +47,14 @@ class OwnHands : public Hands {
   MergeSummary merge(const MergeRequest& request) override {
     return merge_files(request, run_->work().root());
   }
-  void warn(const std::string& message) override { narrator_->warn(message); }
+  void warn(const std::string& message) override { run_log_->warn(message); }
 
  private:
-  Result run_one(const Task& task, const std::vector<Stretch>& upcoming) {
+  Result run_one(const Task& task, const std::vector<SampleRange>& upcoming) {
     const std::string attempt = std::format("alone-{}", run_->claim().number());
     const std::string output = WorkDir::attempt_weights(task, attempt);
-    TimeKeeper& keeper = run_->chronicle().time_keeper();
-    if (task.kind != TaskKind::trial) keeper.observe(own_job, Activity::working);
+    JobTimer& timer = run_->recorder().job_timer();
+    if (task.kind != TaskKind::trial) timer.observe(own_job, Activity::working);
     try {
       const Result result =
           leader_.run(task, upcoming, output, [&, since_save = Stopwatch()](int64_t) mutable {
@@ -62,26 +62,26 @@ class OwnHands : public Hands {
             return !task.joint &&
                    (since_save.lap(run_->setup().config.launch.seconds_between_saves()) || take_warning());
           });
-      keeper.finish_task(own_job, task.kind, result);
+      timer.finish_task(own_job, task.kind, result);
       if (verbosity() == Verbosity::verbose)
-        narrator_->say(std::format("{}: {:.3f} s", task.describe(), result.tally.seconds));
+        run_log_->say(std::format("{}: {:.3f} s", task.describe(), result.tally.seconds));
       write_text(run_->work() / WorkDir::attempt_result(task, attempt), seal(result), Durability::cached);
       return result;
     } catch (const std::exception& error) {
       const Failure failure = Failure::of(error);
       if (task.kind == TaskKind::trial && failure.kind == FailureKind::input) throw;
-      run_->chronicle().note_setback(task, node_name(), failure.message);
+      run_->recorder().note_lost_attempt(task, node_name(), failure.message);
       throw Error("{} failed: {}", task.describe(), failure.message);
     }
   }
 
   Run* run_;
-  Narrator* narrator_;
+  RunLog* run_log_;
   Leader leader_;
 };
 
 /// The config, with the shards and the merge mode that this group can do.
-ConfigFile config_for(const RunOptions& options, const Group& group) {
+ConfigFile config_for(const RunOptions& options, const ProcessGroup& group) {
   const ConfigFile typed = options.read_config();
   const Config& config = typed.config();
   const std::string origin = "the MPI launcher";
@@ -110,39 +110,39 @@ ConfigFile config_for(const RunOptions& options, const Group& group) {
   return options.read_config(forced);
 }
 
-void train_rounds(Run& run, Group& group, Narrator& narrator, const AloneOptions& extras) {
-  OwnHands hands(run, group, narrator);
-  play_trial(run, hands);
+void train_rounds(Run& run, ProcessGroup& group, RunLog& run_log, const AloneOptions& extras) {
+  InProcessExecutor executor(run, group, run_log);
+  run_trial(run, executor);
   while (!run.is_finished()) {
-    play_round(run, hands);
-    narrator.tell_commit();
+    run_round(run, executor);
+    run_log.tell_commit();
     extras.on_commit(run.work(), run.last_commit());
   }
 }
 
 }  // namespace
 
-void train_alone(const RunOptions& options, Group& group, const AloneOptions& extras) {
+void train_alone(const RunOptions& options, ProcessGroup& group, const AloneOptions& extras) {
   const ConfigFile file = config_for(options, group);
   const Setup setup = options.prepare(survey(file));
   catch_interrupts();
   catch_warnings();
   Run run(options.directory(), setup, options.starts_anew());
   if (extras.is_disposable) run.make_disposable();
-  Narrator narrator(run);
-  narrator.tell_start();
-  for (const std::string& advice : advice_on(file, setup)) narrator.warn(advice);
+  RunLog run_log(run);
+  run_log.tell_start();
+  for (const std::string& advice : advice_on(file, setup)) run_log.warn(advice);
 
   extras.on_commit(run.work(), run.last_commit());
   try {
-    if (run.has_work()) train_rounds(run, group, narrator, extras);
+    if (run.has_work()) train_rounds(run, group, run_log, extras);
   } catch (const std::exception& error) {
-    narrator.log_only(Failure::of(error).message);
+    run_log.log_only(Failure::of(error).message);
     run.record_failure(error);
     throw;
   }
   run.export_model_to(options.output);
-  narrator.tell_outcome();
+  run_log.tell_outcome();
 }
 
 }  // namespace shardtrain

@@ -15,6 +15,6 @@ struct AloneOptions {
 
 /// Does without an orchestrator what `orchestrate` does, and arrives at the same weights: in this one
 /// process, or as rank 0 of a group whose ranks are the shards.
-void train_alone(const RunOptions& options, Group& group, const AloneOptions& extras = {});
+void train_alone(const RunOptions& options, ProcessGroup& group, const AloneOptions& extras = {});
 
 }  // namespace shardtrain

@@ -28,7 +28,7 @@ std::pair<Descriptor, Descriptor> make_pipe() {
 
 }  // namespace
 
-Conversation::Conversation(const WorkerConfig& config) {
+WorkerProcess::WorkerProcess(const WorkerConfig& config) {
   auto [their_input, input] = make_pipe();
   auto [output, their_output] = make_pipe();
   input_ = std::move(input);
@@ -41,14 +41,14 @@ Conversation::Conversation(const WorkerConfig& config) {
   child_.emplace(command, their_input.number(), their_output.number(), their_output.number());
 }
 
-Conversation::~Conversation() {
+WorkerProcess::~WorkerProcess() {
   input_ = Descriptor();
   std::string_view nothing;
   for (const Stopwatch waited; !is_busy_ && waited.seconds() < 3 && exchange(nothing);)
     std::cerr << std::exchange(unread_, {});
 }
 
-bool Conversation::exchange(std::string_view& unsent) {
+bool WorkerProcess::exchange(std::string_view& unsent) {
   std::array<pollfd, 2> ends{pollfd{output_.number(), POLLIN, 0},
                              {unsent.empty() ? -1 : input_.number(), POLLOUT, 0}};
   ::poll(ends.data(), ends.size(), /*timeout=*/200);
@@ -64,7 +64,7 @@ bool Conversation::exchange(std::string_view& unsent) {
   return count != 0;
 }
 
-std::optional<Json> Conversation::take_message() {
+std::optional<Json> WorkerProcess::take_message() {
   constexpr std::size_t lines_kept = 12;
   for (std::size_t end = 0;
        (end = unread_.find('\n')) != std::string::npos || unread_.size() > longest_line;) {
@@ -86,7 +86,7 @@ std::optional<Json> Conversation::take_message() {
   return std::nullopt;
 }
 
-std::optional<Json> Conversation::ask(const Json& request, const std::function<void(int64_t)>& on_progress) {
+std::optional<Json> WorkerProcess::ask(const Json& request, const std::function<void(int64_t)>& on_progress) {
   const std::string line = request.dump() + "\n";
   std::string_view unsent = line;
   int64_t done = 0;

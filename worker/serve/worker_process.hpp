@@ -11,13 +11,13 @@ namespace shardtrain {
 
 /// The running program of worker.command. It gets a line of JSON for each task; what it prints goes to the
 /// log, but for the lines that are marked as answers.
-class Conversation {
+class WorkerProcess {
  public:
-  explicit Conversation(const WorkerConfig& config);
-  Conversation(const Conversation&) = delete;
-  Conversation& operator=(const Conversation&) = delete;
+  explicit WorkerProcess(const WorkerConfig& config);
+  WorkerProcess(const WorkerProcess&) = delete;
+  WorkerProcess& operator=(const WorkerProcess&) = delete;
   /// Gives an idle program a moment to end by itself.
-  ~Conversation();
+  ~WorkerProcess();
 
   /// Returns the answer. Nothing means that the program has done a task before and has then ended well, as
   /// one may that does one task a start. `on_progress` is called several times a second, and may throw.

@@ -3,7 +3,6 @@
 #include <deque>
 #include <vector>
 
-#include "lib/report/history/measure.hpp"
 #include "worker/device/stream_mark.hpp"
 #include "worker/train/score_sums.hpp"
 
@@ -11,9 +10,9 @@ namespace shardtrain {
 
 /// Sums losses and scores. Losses leave the device many at a time, and are looked at once they have arrived,
 /// so that no step waits. One that is not finite throws a DivergenceError.
-class Scorekeeper {
+class MetricAccumulator {
  public:
-  Scorekeeper(int64_t first_step, Tally so_far) : first_step_(first_step), tally_(std::move(so_far)) {}
+  MetricAccumulator(int64_t first_step, Tally so_far) : first_step_(first_step), tally_(std::move(so_far)) {}
 
   void add(int64_t samples, const at::Tensor& loss, const std::vector<ScoreSums>& scores = {});
   /// `gradient_norm` is undefined at the steps that do not measure it.
@@ -24,20 +23,20 @@ class Scorekeeper {
   [[nodiscard]] int64_t next_step() const { return first_step_; }
 
  private:
-  struct Shipment {
+  struct Transfer {
     std::vector<int64_t> sizes;
     at::Tensor losses;
     StreamMark arrival;
   };
 
   void ship();
-  void take_first_shipment();
+  void add_first_transfer();
 
   int64_t first_step_;
   std::vector<int64_t> sizes_;
   std::vector<at::Tensor> losses_;
   std::vector<at::Tensor> gradient_norms_;
-  std::deque<Shipment> shipments_;
+  std::deque<Transfer> transfers_;
   std::vector<ScoreSums> scores_;
   Tally tally_;
 };

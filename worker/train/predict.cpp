@@ -58,7 +58,7 @@ class Predictor {
       std::vector<int64_t> numbers(std::min(per_read, setup_.valid.samples() - first));
       std::iota(numbers.begin(), numbers.end(), first);
       const SampleBuffer samples = reader_.read(numbers);
-      take_faults(samples);
+      note_faults(samples);
       for (int64_t slot = 0; slot < std::ssize(numbers); slot += batch_size)
         predict(samples, {slot, std::min(slot + batch_size, std::ssize(numbers))});
     }
@@ -75,7 +75,7 @@ class Predictor {
 
  private:
   /// Data that is yet to be labelled may have placeholders for targets.
-  void take_faults(const SampleBuffer& samples) {
+  void note_faults(const SampleBuffer& samples) {
     for (const auto& [slot, fault] : samples.faults()) {
       if (fault.kind == ValueFault::Kind::extreme) continue;
       if (fault.column < setup_.inputs()) throw InputError("{}", fault.message);

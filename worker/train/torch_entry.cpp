@@ -12,7 +12,7 @@ namespace {
 
 void require_gpu(int slot) { choose_device("cuda", slot); }
 
-std::unique_ptr<Learner> make_trainer(Setup setup, int slot, Group& group) try {
+std::unique_ptr<Learner> make_trainer(Setup setup, int slot, ProcessGroup& group) try {
   keep_freed_memory();
   at::set_num_threads(setup.config.launch.threads.value_or(1));
   const at::Device device = choose_device(setup.config.launch.device, slot);

@@ -28,7 +28,7 @@ bool measures_gradient_norm(int64_t step, Range task_steps) {
 
 }  // namespace
 
-Trainer::Trainer(Setup setup, at::Device device, Group& group)
+Trainer::Trainer(Setup setup, at::Device device, ProcessGroup& group)
     : setup_(std::move(setup)),
       device_(device),
       device_scope_(device),
@@ -51,8 +51,8 @@ std::string Trainer::device() const {
   return device_.is_cpu() ? "CPU" : std::format("GPU {}", static_cast<int>(device_.index()));
 }
 
-TaskProgress Trainer::run(const Task& task, Stretch samples, const TaskFiles& files,
-                          const std::vector<Stretch>& upcoming, const OnProgress& on_progress) try {
+TaskProgress Trainer::run(const Task& task, SampleRange samples, const TaskFiles& files,
+                          const std::vector<SampleRange>& upcoming, const OnProgress& on_progress) try {
   const Stopwatch clock;
   const Batches batches(samples.stream.size(setup_), setup_.config.train.batch_size);
   const Range steps = task.samples.steps(setup_);
@@ -74,7 +74,7 @@ TaskProgress Trainer::run(const Task& task, Stretch samples, const TaskFiles& fi
                   .clock = clock};
   try {
     run_steps(attempt);
-    if (task.kind == TaskKind::train) vouch(attempt);
+    if (task.kind == TaskKind::train) check_finite(attempt);
     attempt.scores.fetch();
   } catch (const DivergenceError& error) {
     const std::string extreme = feed_.extreme_before(batches.start(attempt.scores.next_step() + 1));
@@ -84,7 +84,7 @@ TaskProgress Trainer::run(const Task& task, Stretch samples, const TaskFiles& fi
   }
   feed_.end();
   if (task.kind == TaskKind::train) {
-    const Stint exchanging(attempt.exchange_seconds);
+    const ScopedTimer exchanging(attempt.exchange_seconds);
     exchange_->end(attempt.steps.last, files);
     save_outcome(task, files);
   }
@@ -133,7 +133,7 @@ void Trainer::train_step(Attempt& attempt) {
     epoch_done = static_cast<double>(attempt.batches.start(step)) / static_cast<double>(stream.size(setup_));
   }
   {
-    const Stint exchanging(attempt.exchange_seconds);
+    const ScopedTimer exchanging(attempt.exchange_seconds);
     if (const std::optional<double> together = exchange_->after_backward()) epoch_done = together;
   }
   if (!epoch_done) return;
@@ -179,8 +179,8 @@ Batch Trainer::next_batch(const Attempt& attempt) {
 }
 
 bool Trainer::exchange_after(int64_t step, Attempt& attempt) const {
-  const Stint exchanging(attempt.exchange_seconds);
-  return exchange_->after_step(step, [&] { vouch(attempt); });
+  const ScopedTimer exchanging(attempt.exchange_seconds);
+  return exchange_->after_step(step, [&] { check_finite(attempt); });
 }
 
 bool Trainer::report_progress(const Attempt& attempt) const {
@@ -189,7 +189,7 @@ bool Trainer::report_progress(const Attempt& attempt) const {
                              batches.start(attempt.task.samples.steps(setup_).first));
 }
 
-void Trainer::vouch(Attempt& attempt) const {
+void Trainer::check_finite(Attempt& attempt) const {
   attempt.scores.fetch();
   if (optimizer_.has_lost_scale())
     throw DivergenceError("the gradients overflow fp16 at every loss scale, up to batch {}",
@@ -267,7 +267,7 @@ void Trainer::save(const fs::path& path, NamedTensors tensors, Metadata metadata
 
 void Trainer::save_partial_result(Attempt& attempt) const {
   if (attempt.files.partial.empty()) return;
-  vouch(attempt);
+  check_finite(attempt);
   save(attempt.files.partial, whole_state(), describe_progress(attempt.task, progress_of(attempt)));
 }
 

@@ -19,11 +19,11 @@ namespace shardtrain {
 class Trainer : public Learner {
  public:
   /// `group` must outlive this.
-  Trainer(Setup setup, at::Device device, Group& group);
+  Trainer(Setup setup, at::Device device, ProcessGroup& group);
 
   [[nodiscard]] const Setup& setup() const override { return setup_; }
-  TaskProgress run(const Task& task, Stretch samples, const TaskFiles& files,
-                   const std::vector<Stretch>& upcoming, const OnProgress& on_progress) override;
+  TaskProgress run(const Task& task, SampleRange samples, const TaskFiles& files,
+                   const std::vector<SampleRange>& upcoming, const OnProgress& on_progress) override;
   [[nodiscard]] int gpus() const override;
   [[nodiscard]] std::string device() const override;
   [[nodiscard]] std::vector<std::string> warnings() const override { return warnings_; }
@@ -37,7 +37,7 @@ class Trainer : public Learner {
     Stream stream;
     Batches batches;
     Range steps;  ///< Those that are left.
-    Scorekeeper scores;
+    MetricAccumulator scores;
     Stopwatch clock;
     double exchange_seconds = clock.seconds();  ///< So far, it has only loaded.
   };
@@ -53,7 +53,7 @@ class Trainer : public Learner {
   /// Returns whether a partial result is due.
   [[nodiscard]] bool report_progress(const Attempt& attempt) const;
   /// Throws a DivergenceError unless all losses and weights so far are finite.
-  void vouch(Attempt& attempt) const;
+  void check_finite(Attempt& attempt) const;
   TaskProgress progress_of(Attempt& attempt) const;
   /// Finds the faults of a user's model that only validation would show.
   void rehearse_validation();

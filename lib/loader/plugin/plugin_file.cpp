@@ -5,7 +5,6 @@
 #include "lib/base/error.hpp"
 #include "lib/base/plugin_library.hpp"
 #include "lib/base/text.hpp"
-#include "lib/loader/hdf5/fields.hpp"
 #include "lib/weights/visit_element_type.hpp"
 #include "shardtrain/plugin.hpp"
 

@@ -9,7 +9,7 @@ void History::add(Start start) {
   if (starts.size() > most_listed) starts.pop_front();
 }
 
-void History::add(Setback setback) {
+void History::add(LostAttempt setback) {
   constexpr std::size_t longest_cause = 1000;
   if (setback.cause.size() > longest_cause) setback.cause.replace(longest_cause, std::string::npos, "...");
   setbacks.push_back(std::move(setback));

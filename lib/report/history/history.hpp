@@ -20,13 +20,13 @@ struct Start {
 SHARDTRAIN_RECORD(Start, at, date, host, versions)
 
 /// An attempt at a task that gave no result.
-struct Setback {
+struct LostAttempt {
   double at = 0;
   std::string task;
   std::string host;
   std::string cause;
 };
-SHARDTRAIN_RECORD(Setback, at, task, host, cause)
+SHARDTRAIN_RECORD(LostAttempt, at, task, host, cause)
 
 struct DeviceUse {
   std::int64_t tasks = 0;
@@ -47,11 +47,11 @@ struct History {
   std::vector<std::string> lane_hosts;  ///< The latest of each of the first lanes.
   std::map<std::string, std::map<std::string, DeviceUse>> devices;  ///< By host.
   std::deque<Start> starts;
-  std::deque<Setback> setbacks;
+  std::deque<LostAttempt> setbacks;
   std::int64_t setback_count = 0;
 
   void add(Start start);
-  void add(Setback setback);
+  void add(LostAttempt setback);
 };
 
 /// Empty if there is no such file. Throws an Error if it is damaged.

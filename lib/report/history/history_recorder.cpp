@@ -7,14 +7,14 @@
 
 namespace shardtrain {
 
-Chronicle::Chronicle(WorkDir work, const Claim& claim, std::function<void(std::string)> warn)
+HistoryRecorder::HistoryRecorder(WorkDir work, const Claim& claim, std::function<void(std::string)> warn)
     : work_(std::move(work)),
       claim_(&claim),
       warn_(std::move(warn)),
-      time_keeper_(history_, [this] { return now(); }),
+      job_timer_(history_, [this] { return now(); }),
       events_(work_) {}
 
-void Chronicle::resume() {
+void HistoryRecorder::resume() {
   try {
     history_ = read_history(work_.history());
   } catch (const std::exception& error) {
@@ -23,27 +23,27 @@ void Chronicle::resume() {
   earlier_seconds_ = history_.seconds;
 }
 
-const History& Chronicle::history() {
-  if (has_started_) time_keeper_.catch_up();
+const History& HistoryRecorder::history() {
+  if (has_started_) job_timer_.catch_up();
   return history_;
 }
 
-void Chronicle::note_start() {
+void HistoryRecorder::note_start() {
   has_started_ = true;
   history_.add(Start{now(), date_and_time(), host_name(), describe_versions()});
 }
 
-void Chronicle::note_libtorch(const std::string& version) {
+void HistoryRecorder::note_libtorch(const std::string& version) {
   if (!has_started_ || version.empty()) return;
   std::string& versions = history_.starts.back().versions;
   versions.insert(versions.find(','), ", LibTorch " + version);
 }
 
-void Chronicle::note_setback(const Task& task, const std::string& host, const std::string& cause) {
-  history_.add(Setback{now(), task.describe(), host, cause});
+void HistoryRecorder::note_lost_attempt(const Task& task, const std::string& host, const std::string& cause) {
+  history_.add(LostAttempt{now(), task.describe(), host, cause});
 }
 
-void Chronicle::note_commit(const Setup& setup, const Commit& commit) {
+void HistoryRecorder::note_commit(const Setup& setup, const Commit& commit) {
   end_curves_with(setup, commit, history_);
   attempt([&] {
     claim_->require_held();
@@ -52,17 +52,17 @@ void Chronicle::note_commit(const Setup& setup, const Commit& commit) {
   commit.ends_epoch() ? publish(setup, commit) : refresh(setup, commit);
 }
 
-void Chronicle::refresh(const Setup& setup, const Commit& commit) {
+void HistoryRecorder::refresh(const Setup& setup, const Commit& commit) {
   constexpr double most_seconds_unpublished = 10;
   if (since_published_.seconds() > most_seconds_unpublished) publish(setup, commit);
 }
 
-void Chronicle::close(const Setup& setup, const Commit& commit) {
-  time_keeper_.leave_all();
+void HistoryRecorder::close(const Setup& setup, const Commit& commit) {
+  job_timer_.leave_all();
   if (has_started_) publish(setup, commit);
 }
 
-void Chronicle::publish(const Setup& setup, const Commit& commit) {
+void HistoryRecorder::publish(const Setup& setup, const Commit& commit) {
   since_published_.restart();
   const auto replace = [&](const fs::path& path, std::string_view text) {
     PendingFile file(path, Durability::cached);
@@ -78,13 +78,13 @@ void Chronicle::publish(const Setup& setup, const Commit& commit) {
   });
 }
 
-void Chronicle::attempt(const std::function<void()>& writing) {
+void HistoryRecorder::attempt(const std::function<void()>& writing) {
   const auto warn_once = [&](const std::exception& error) {
     if (!std::exchange(has_warned_, true))
       warn_(std::format("the statistics may have gaps: {}", error.what()));
   };
   try {
-    patiently(writing);
+    retry_transient_io(writing);
   } catch (const std::system_error& error) {
     warn_once(error);
   } catch (const InputError& error) {

@@ -13,17 +13,17 @@ namespace shardtrain {
 
 /// Keeps a run's history, and from it TensorBoard's file and the report. Trouble with these is worth a
 /// warning, and never ends a run.
-class Chronicle {
+class HistoryRecorder {
  public:
   /// `claim` must outlive this.
-  Chronicle(WorkDir work, const Claim& claim, std::function<void(std::string)> warn);
-  Chronicle(const Chronicle&) = delete;
-  Chronicle& operator=(const Chronicle&) = delete;
-  ~Chronicle() = default;
+  HistoryRecorder(WorkDir work, const Claim& claim, std::function<void(std::string)> warn);
+  HistoryRecorder(const HistoryRecorder&) = delete;
+  HistoryRecorder& operator=(const HistoryRecorder&) = delete;
+  ~HistoryRecorder() = default;
 
   /// Goes on from the stored history.
   void resume();
-  TimeKeeper& time_keeper() { return time_keeper_; }
+  JobTimer& job_timer() { return job_timer_; }
   /// Brought up to now.
   const History& history();
 
@@ -31,7 +31,7 @@ class Chronicle {
   void note_start();
   /// Adds to the last start's versions, unless `version` is empty.
   void note_libtorch(const std::string& version);
-  void note_setback(const Task& task, const std::string& host, const std::string& cause);
+  void note_lost_attempt(const Task& task, const std::string& host, const std::string& cause);
   /// The run has reached this commit, or gone back to it.
   void note_commit(const Setup& setup, const Commit& commit);
   /// Between commits, which can be hours apart. Writes only if the report has grown old.
@@ -51,7 +51,7 @@ class Chronicle {
   double earlier_seconds_ = 0;
   Stopwatch clock_;
   Stopwatch since_published_;
-  TimeKeeper time_keeper_;
+  JobTimer job_timer_;
   EventFile events_;
   bool has_started_ = false;
   bool has_warned_ = false;

@@ -4,7 +4,7 @@
 
 namespace shardtrain {
 
-void TimeKeeper::observe(const std::string& name, Activity activity) {
+void JobTimer::observe(const std::string& name, Activity activity) {
   if (activity == Activity::working && !has_work_begun_) {
     catch_up();
     has_work_begun_ = true;
@@ -21,7 +21,7 @@ void TimeKeeper::observe(const std::string& name, Activity activity) {
   job.activity = activity;
 }
 
-void TimeKeeper::finish_task(const std::string& name, TaskKind kind, const Result& result) {
+void JobTimer::finish_task(const std::string& name, TaskKind kind, const Result& result) {
   const auto found = jobs_.find(name);
   if (found == jobs_.end() || found->second.activity != Activity::working) return;
   Job& job = found->second;
@@ -54,38 +54,38 @@ void TimeKeeper::finish_task(const std::string& name, TaskKind kind, const Resul
   history_->lane_hosts[job.lane] = result.host;
 }
 
-void TimeKeeper::pause_task(const std::string& name) {
+void JobTimer::pause_task(const std::string& name) {
   const auto found = jobs_.find(name);
   if (found == jobs_.end() || found->second.activity != Activity::working) return;
   book_until_now(found->second, Phase::compute);
   found->second.activity = Activity::idle;
 }
 
-void TimeKeeper::leave(const std::string& name) {
+void JobTimer::leave(const std::string& name) {
   const auto gone = jobs_.extract(name);
   if (!gone) return;
   book_until_now(gone.mapped(), phase_of(gone.mapped()));
   free_lanes_.insert(gone.mapped().lane);
 }
 
-void TimeKeeper::leave_all() {
+void JobTimer::leave_all() {
   while (!jobs_.empty()) leave(std::string(jobs_.begin()->first));
 }
 
-void TimeKeeper::catch_up() {
+void JobTimer::catch_up() {
   for (auto& [name, job] : jobs_) {
     if (job.activity != Activity::working) book_until_now(job, phase_of(job));
   }
   history_->seconds = now_();
 }
 
-Phase TimeKeeper::phase_of(const Job& job) const {
+Phase JobTimer::phase_of(const Job& job) const {
   if (job.activity == Activity::queued) return Phase::queue;
   if (job.activity == Activity::working) return Phase::unfinished;
   return job.activity == Activity::idle && has_work_begun_ ? Phase::merge_wait : Phase::start_up;
 }
 
-void TimeKeeper::book(Job& job, const PhaseSeconds& seconds) {
+void JobTimer::book(Job& job, const PhaseSeconds& seconds) {
   history_->timeline.add(job.lane, job.since, seconds);
   (job.device != nullptr ? job.device->seconds : job.before_device).add(seconds);
   job.since += seconds.total();

@@ -14,10 +14,10 @@ namespace shardtrain {
 enum class Activity : std::uint8_t { queued, starting, idle, working };
 
 /// Books the time of each job in a history.
-class TimeKeeper {
+class JobTimer {
  public:
   /// `history` must outlive this.
-  TimeKeeper(History& history, std::function<double()> now) : history_(&history), now_(std::move(now)) {}
+  JobTimer(History& history, std::function<double()> now) : history_(&history), now_(std::move(now)) {}
 
   /// Work that ends in none of the next two ways counts as unfinished.
   void observe(const std::string& name, Activity activity);

@@ -157,7 +157,7 @@ Html devices(const History& history) {
 Html retries(const History& history) {
   if (history.setback_count == 0) return element("p", {}, "None: every task was done at its first attempt.");
   std::vector<TableRow> rows;
-  for (const Setback& setback : std::views::reverse(history.setbacks))
+  for (const LostAttempt& setback : std::views::reverse(history.setbacks))
     rows.push_back({describe_seconds(setback.at), setback.task, setback.host, setback.cause});
   return element("p", {}, counted(history.setback_count, "attempt") + " gave no result. The latest:") +
          long_table({"After", "Task", "Host", "Cause"}, rows);

@@ -52,7 +52,7 @@ Setup make_setup(const TemporaryDirectory& directory, const std::vector<Override
 /// An epoch of training, and its validation.
 struct Epoch {
   Epoch(const Setup& setup, at::Device device, const fs::path& output) {
-    Group group;
+    ProcessGroup group;
     Trainer trainer(setup, device, group);
     const auto run = [&](TaskKind kind, Split split, const TaskFiles& files) {
       Task task{.kind = kind, .samples = {{split}, {0, steps * batch_size}}};

@@ -84,8 +84,8 @@ bool parse_scheduler_output(std::string_view bytes) {
     launch.time = 60;
     const auto scheduler = make_scheduler(launch);
     const CommandOutcome outcome{.output = std::string(bytes)};
-    const auto [verdict, id] = scheduler->read_submission(outcome);
-    if (verdict == Submission::Verdict::accepted) (void)scheduler->cancel({id});
+    const auto [reply, id] = scheduler->read_submission(outcome);
+    if (reply == Submission::Reply::accepted) (void)scheduler->cancel({id});
     (void)scheduler->read_explanation({}, outcome);
     for (const QueueEntry& entry : scheduler->read_query(outcome).value_or(std::vector<QueueEntry>{})) {
       (void)scheduler->cancel({entry.status.id});  // throws for an id that could mean all jobs

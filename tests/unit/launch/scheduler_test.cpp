@@ -5,7 +5,7 @@
 namespace shardtrain {
 namespace {
 
-using Verdict = Submission::Verdict;
+using Reply = Submission::Reply;
 
 std::unique_ptr<Scheduler> scheduler_named(const std::string& name,
                                            std::optional<double> time = std::nullopt) {
@@ -87,15 +87,14 @@ TEST_CASE("a full queue, a lost answer and a refusal are told apart") {
   const std::string policy =
       "\nsbatch: error: Job violates accounting/QOS policy (job submit limit, user's size and/or time "
       "limits)";
-  CHECK(slurm->read_submission(failure("sbatch: error: QOSMaxSubmitJobPerUserLimit" + policy)).verdict ==
-        Verdict::queue_full);
-  CHECK(slurm->read_submission(failure("sbatch: error: AssocMaxSubmitJobLimit" + policy)).verdict ==
-        Verdict::queue_full);
-  CHECK(slurm->read_submission(failure("sbatch: error: QOSMaxWallDurationPerJobLimit" + policy)).verdict ==
-        Verdict::refused);
-  CHECK(slurm->read_submission(failure("Socket timed out on send/recv operation")).verdict ==
-        Verdict::unsure);
-  CHECK(slurm->read_submission({.output = "no number here"}).verdict == Verdict::unsure);
+  CHECK(slurm->read_submission(failure("sbatch: error: QOSMaxSubmitJobPerUserLimit" + policy)).reply ==
+        Reply::queue_full);
+  CHECK(slurm->read_submission(failure("sbatch: error: AssocMaxSubmitJobLimit" + policy)).reply ==
+        Reply::queue_full);
+  CHECK(slurm->read_submission(failure("sbatch: error: QOSMaxWallDurationPerJobLimit" + policy)).reply ==
+        Reply::refused);
+  CHECK(slurm->read_submission(failure("Socket timed out on send/recv operation")).reply == Reply::unsure);
+  CHECK(slurm->read_submission({.output = "no number here"}).reply == Reply::unsure);
 }
 
 TEST_CASE("Slurm's states") {

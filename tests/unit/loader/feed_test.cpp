@@ -30,7 +30,7 @@ void write_files(Setup& setup, const TemporaryDirectory& directory) {
 }
 
 /// The numbers of the samples that the feed gives for a task, or -1 where input and target do not match.
-std::vector<int64_t> consume(Feed& feed, const Stretch& task, const std::vector<Stretch>& upcoming,
+std::vector<int64_t> consume(Feed& feed, const SampleRange& task, const std::vector<SampleRange>& upcoming,
                              int64_t batch_size) {
   std::vector<int64_t> numbers;
   feed.begin(task, upcoming);
@@ -56,7 +56,7 @@ TEST_CASE("real files give the planned samples, whatever the prefetch depth and 
     Feed feed(setup);
     for (Commit commit; commit.position.epoch < 2;) {
       const Round round(setup, "setup", commit, /*claim=*/1);
-      const std::vector<Stretch> later = round.reads_after(TaskKind::train);
+      const std::vector<SampleRange> later = round.reads_after(TaskKind::train);
       for (const Task& task : round.training_tasks()) {
         if (any_from(0, 3) == 0) continue;  // another worker takes it
         const std::vector upcoming(later.begin(),

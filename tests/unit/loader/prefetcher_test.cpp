@@ -11,7 +11,7 @@ Prefetcher::Piece piece(int64_t number) { return {{{}, {number, number + 1}}, /*
 
 /// Stands in for the disk, and records what is read from it and by whom.
 struct Disk {
-  SampleBuffer operator()(const Stretch& stretch, const std::stop_token& /*stop*/) {
+  SampleBuffer operator()(const SampleRange& stretch, const std::stop_token& /*stop*/) {
     if (stretch.positions.first == broken) throw Error("bad sector");
     reader = std::this_thread::get_id();
     ++reads;

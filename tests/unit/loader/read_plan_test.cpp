@@ -12,17 +12,17 @@ Setup with_buffers_of_100() {
   return setup;
 }
 
-Stretch stretch(int64_t first, int64_t last, int epoch = 0) {
+SampleRange stretch(int64_t first, int64_t last, int epoch = 0) {
   return {{.epoch = epoch, .shards = 2}, {first, last}};
 }
 
-Plan plan_reads(const Setup& setup, const Stretch& task, const std::vector<Stretch>& upcoming,
+Plan plan_reads(const Setup& setup, const SampleRange& task, const std::vector<SampleRange>& upcoming,
                 const Plan& known) {
   return ReadPlanner(setup).plan(task, upcoming, known);
 }
 
-std::vector<Stretch> stretches(const Plan& plan) {
-  std::vector<Stretch> all;
+std::vector<SampleRange> stretches(const Plan& plan) {
+  std::vector<SampleRange> all;
   all.reserve(plan.pieces.size());
   for (const Prefetcher::Piece& piece : plan.pieces) all.push_back(piece.stretch);
   return all;
@@ -59,7 +59,7 @@ TEST_CASE(
   setup.config.merge.every = 1;
   setup.config.data.prefetch = 1;
   const auto other = [](int64_t first, int64_t last) {
-    return Stretch{{.shards = 2, .shard = 1}, {first, last}};
+    return SampleRange{{.shards = 2, .shard = 1}, {first, last}};
   };
   const Plan first = plan_reads(setup, stretch(0, 10), {other(0, 10), stretch(10, 20), other(10, 20)}, {});
   CHECK(stretches(first) == std::vector{stretch(0, 100), other(0, 100), stretch(100, 200), other(100, 200)});
@@ -80,7 +80,7 @@ TEST_CASE("validation is read ahead before the next epoch") {
   Setup setup = with_buffers_of_100();
   setup.valid = setup_with({{60}}).train;
   CHECK(stretches(plan_reads(setup, stretch(900, 910), {stretch(910, 920)}, {})) ==
-        std::vector{stretch(900, 1000), Stretch{{Split::valid, 0, 2, 0}, {0, 30}}, stretch(0, 100, 1)});
+        std::vector{stretch(900, 1000), SampleRange{{Split::valid, 0, 2, 0}, {0, 30}}, stretch(0, 100, 1)});
 }
 
 }  // namespace

@@ -81,7 +81,7 @@ TEST_CASE("a shard waits for a worker that is late by chance, but not for a slow
 
 TEST_CASE("a worker is told of its own next tasks, in this round and the next") {
   TaskQueue queue;
-  std::vector<Stretch> later;
+  std::vector<SampleRange> later;
   for (const Task& task : tasks_of(2, 4)) later.push_back(task.samples);
   const std::vector<Task> tasks = tasks_of(1, 4);
   queue.reset(tasks, later);
@@ -131,7 +131,7 @@ TEST_CASE("a straggler is backed up once, and only if the backup would finish fi
 }
 
 TEST_CASE("a host is set aside after three strikes in a row, and only while another works") {
-  HostRecord hosts;
+  HostHealth hosts;
   hosts.credit("bad");
   for (int strike = 0; strike < 5; ++strike) CHECK_FALSE(hosts.blame("bad"));
   hosts.credit("bad");

@@ -43,9 +43,9 @@ TEST_CASE("a long curve keeps its mean, its extremes and its end") {
 TEST_CASE("a job's time is booked to what it did, and its successor takes its lane") {
   History history;
   double now = 0;
-  TimeKeeper keeper(history, [&] { return now; });
+  JobTimer timer(history, [&] { return now; });
   const auto spend = [&](const char* job, Activity activity, double seconds) {
-    keeper.observe(job, activity);
+    timer.observe(job, activity);
     now += seconds;
   };
   const Result result{.tally = {.samples = 8, .seconds = 10, .data_wait_seconds = 3, .exchange_seconds = 1},
@@ -55,13 +55,13 @@ TEST_CASE("a job's time is booked to what it did, and its successor takes its la
   spend("a", Activity::starting, 20);
   spend("a", Activity::idle, 5);  // during the trial step
   spend("a", Activity::working, 12);
-  keeper.finish_task("a", TaskKind::train, result);
+  timer.finish_task("a", TaskKind::train, result);
   spend("a", Activity::idle, 4);
   spend("a", Activity::working, 9);
-  keeper.leave("a");
+  timer.leave("a");
   spend("b", Activity::working, 50);
-  keeper.pause_task("b");
-  keeper.leave_all();
+  timer.pause_task("b");
+  timer.leave_all();
 
   const PhaseSeconds totals = history.timeline.totals();
   CHECK(totals[Phase::queue] == Approx(100));

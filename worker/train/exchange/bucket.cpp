@@ -8,7 +8,7 @@
 
 namespace shardtrain {
 
-Route choose_route(Group& group, at::Device device) {
+Route choose_route(ProcessGroup& group, at::Device device) {
   const std::string wish = environment_variable("SHARDTRAIN_MPI_DIRECT");
   if (!wish.empty() && wish != "0" && wish != "1")
     throw InputError("SHARDTRAIN_MPI_DIRECT: expected 0 or 1, found {}", quote(wish));
@@ -16,7 +16,7 @@ Route choose_route(Group& group, at::Device device) {
   return group.agree(is_direct) ? Route::direct : Route::allreduce;
 }
 
-Bucket::Bucket(Group& group, int64_t size, at::Device device, Route route)
+Bucket::Bucket(ProcessGroup& group, int64_t size, at::Device device, Route route)
     : group_(&group),
       route_(route),
       values_(at::empty({size}, at::TensorOptions(at::kFloat).device(device))),

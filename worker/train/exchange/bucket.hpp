@@ -14,14 +14,14 @@ enum class Route : std::uint8_t {
 };
 
 /// Rank 0's choice for all: SHARDTRAIN_MPI_DIRECT, or else whether MPI reaches the device.
-Route choose_route(Group& group, at::Device device);
+Route choose_route(ProcessGroup& group, at::Device device);
 
 /// Floats that are summed over the ranks in place. Call the methods in their order, and each for all buckets
 /// in the same order on all ranks.
 class Bucket {
  public:
   /// `group` must outlive this.
-  Bucket(Group& group, int64_t size, at::Device device, Route route);
+  Bucket(ProcessGroup& group, int64_t size, at::Device device, Route route);
 
   [[nodiscard]] const at::Tensor& values() const { return values_; }
 
@@ -36,7 +36,7 @@ class Bucket {
  private:
   [[nodiscard]] at::Tensor slice(int rank) const;
 
-  Group* group_;
+  ProcessGroup* group_;
   Route route_;
   at::Tensor values_;
   at::Tensor staged_;    ///< For an allreduce; on the CPU, the values themselves.

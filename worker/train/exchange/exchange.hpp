@@ -20,8 +20,8 @@ class Exchange {
   virtual void before_backward(int64_t /*step*/) {}
   /// Returns the fraction of the epoch done before this step, if all shards take it together.
   virtual std::optional<double> after_backward() { return std::nullopt; }
-  /// Returns whether the task ends here. Calls `vouch`, which throws, before weights leave this shard.
-  virtual bool after_step(int64_t /*step*/, const std::function<void()>& /*vouch*/) { return false; }
+  /// Returns whether the task ends here. Calls `check_finite`, which throws, before weights leave this shard.
+  virtual bool after_step(int64_t /*step*/, const std::function<void()>& /*check_finite*/) { return false; }
   virtual void end(int64_t /*end_step*/, const TaskFiles& /*files*/) {}
   /// This rank's share of it, at the last merge.
   [[nodiscard]] virtual double squared_drift() const { return 0; }

@@ -6,7 +6,8 @@
 
 namespace shardtrain {
 
-GradientBuckets::GradientBuckets(Group& group, const NamedTensors& parameters, Route route) : group_(&group) {
+GradientBuckets::GradientBuckets(ProcessGroup& group, const NamedTensors& parameters, Route route)
+    : group_(&group) {
   // The first bucket is small so that sending starts early, and later ones are large so that it is efficient.
   constexpr int64_t largest_bucket = 8 << 20;
   int64_t wanted = 64 << 10;

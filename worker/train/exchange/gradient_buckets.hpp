@@ -12,7 +12,7 @@ namespace shardtrain {
 class GradientBuckets {
  public:
   /// Hooks into the parameters, whose backward passes must all come between begin_step and finish_step.
-  GradientBuckets(Group& group, const NamedTensors& parameters, Route route);
+  GradientBuckets(ProcessGroup& group, const NamedTensors& parameters, Route route);
   GradientBuckets(const GradientBuckets&) = delete;
   GradientBuckets& operator=(const GradientBuckets&) = delete;
 
@@ -32,7 +32,7 @@ class GradientBuckets {
   void fill(Slot& slot, const at::Tensor& gradient) const;
   void send_full_buckets();
 
-  Group* group_;
+  ProcessGroup* group_;
   std::vector<Slot> slots_;  ///< The last parameter first, as gradients come.
   std::vector<Bucket> buckets_;
   std::vector<std::size_t> bucket_ends_;  ///< As slots.

@@ -12,7 +12,7 @@ namespace {
 /// What the two MPI modes have in common. Every rank knows every other's batches from the plan alone.
 class JointExchange : public Exchange {
  public:
-  JointExchange(const Setup& setup, Group& group) : setup_(&setup), group_(&group) {}
+  JointExchange(const Setup& setup, ProcessGroup& group) : setup_(&setup), group_(&group) {}
 
   void begin(const Task& task, const TaskFiles& /*files*/) override {
     steps_ = task.samples.steps(*setup_);
@@ -35,7 +35,7 @@ class JointExchange : public Exchange {
   bool is_time_to_commit() { return group_->agree(clock_.seconds() >= seconds_ || take_warning()); }
 
   const Setup* setup_;
-  Group* group_;
+  ProcessGroup* group_;
   Range steps_;
 
  private:
@@ -45,7 +45,7 @@ class JointExchange : public Exchange {
 
 class GradientExchange : public JointExchange {
  public:
-  GradientExchange(const Setup& setup, Group& group, const Model& model)
+  GradientExchange(const Setup& setup, ProcessGroup& group, const Model& model)
       : JointExchange(setup, group),
         parameters_(model.parameters()),
         buffers_(group, model.buffers(), model.buffer_names()) {}
@@ -70,7 +70,7 @@ class GradientExchange : public JointExchange {
     return epoch_done_;
   }
 
-  bool after_step(int64_t /*step*/, const std::function<void()>& /*vouch*/) override {
+  bool after_step(int64_t /*step*/, const std::function<void()>& /*check_finite*/) override {
     return is_time_to_commit();
   }
 
@@ -87,7 +87,7 @@ class GradientExchange : public JointExchange {
 
 class WeightExchange : public JointExchange {
  public:
-  WeightExchange(const Setup& setup, Group& group, const Model& model, Optimizer& optimizer)
+  WeightExchange(const Setup& setup, ProcessGroup& group, const Model& model, Optimizer& optimizer)
       : JointExchange(setup, group),
         config_(setup.config.merge),
         optimizer_(&optimizer),
@@ -102,10 +102,10 @@ class WeightExchange : public JointExchange {
     merge_.begin_outer_steps(files.outer_state, config_);
   }
 
-  bool after_step(int64_t step, const std::function<void()>& vouch) override {
+  bool after_step(int64_t step, const std::function<void()>& check_finite) override {
     const Range since_merge{last_merge_, step + 1};
     if (since_merge.size() != interval_ && since_merge.last != steps_.last) return false;
-    vouch();
+    check_finite();
     squared_drift_ = merge_.merge(samples_in(since_merge));
     if (config_.optimizer_state == OptimizerStateRule::reset) optimizer_->reset();
     last_merge_ = since_merge.last;
@@ -129,7 +129,7 @@ class WeightExchange : public JointExchange {
 
 }  // namespace
 
-std::unique_ptr<Exchange> make_exchange(const Setup& setup, Group& group, const Model& model,
+std::unique_ptr<Exchange> make_exchange(const Setup& setup, ProcessGroup& group, const Model& model,
                                         Optimizer& optimizer) {
   switch (setup.config.merge.mode) {
     case MergeMode::mpi_gradients: return std::make_unique<GradientExchange>(setup, group, model);

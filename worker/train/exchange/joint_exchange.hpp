@@ -10,7 +10,7 @@
 namespace shardtrain {
 
 /// The exchange for the setup's merge mode. All arguments must outlive it.
-std::unique_ptr<Exchange> make_exchange(const Setup& setup, Group& group, const Model& model,
+std::unique_ptr<Exchange> make_exchange(const Setup& setup, ProcessGroup& group, const Model& model,
                                         Optimizer& optimizer);
 
 }  // namespace shardtrain

@@ -13,7 +13,7 @@ std::span<std::byte> within(std::span<std::byte> slice, Range bytes) {
 
 }  // namespace
 
-RankMerge::RankMerge(Group& group, NamedTensors tensors, std::set<std::string> buffers)
+RankMerge::RankMerge(ProcessGroup& group, NamedTensors tensors, std::set<std::string> buffers)
     : group_(&group), tensors_(widest_first(std::move(tensors))) {
   constexpr int64_t widest_element = 8;
   int64_t bytes = 0;
@@ -85,7 +85,7 @@ double RankMerge::merge(const std::vector<int64_t>& samples) {
     }
     squared_drift += merge.squared_drift();
     if (step && piece.rule == MergeRule::parameter)
-      merge.take_outer_step(*step, within(start_, piece.bytes), piece.velocity);
+      merge.apply_outer_step(*step, within(start_, piece.bytes), piece.velocity);
     std::ranges::copy(merge.finish(), within(own, piece.bytes).begin());
   }
   if (step) start_.assign(own.begin(), own.end());

@@ -15,7 +15,7 @@ namespace shardtrain {
 class RankMerge {
  public:
   /// Merges into `tensors`, of which `buffers` take no outer step.
-  RankMerge(Group& group, NamedTensors tensors, std::set<std::string> buffers);
+  RankMerge(ProcessGroup& group, NamedTensors tensors, std::set<std::string> buffers);
 
   /// From now on merges take the outer step, first from the tensors as they are now.
   void begin_outer_steps(const fs::path& outer_state, const MergeConfig& config);
@@ -38,7 +38,7 @@ class RankMerge {
   void pack();
   std::span<std::byte> slice(std::vector<std::byte>& slices, int rank) const;
 
-  Group* group_;
+  ProcessGroup* group_;
   NamedTensors tensors_;
   std::vector<at::Tensor> packed_;  ///< Views of whole_.
   std::vector<TensorEntry> parameters_;
