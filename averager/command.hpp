@@ -4,7 +4,7 @@
 
 namespace shardtrain {
 
-/// Does what `shardtrain-averager` does with these arguments.
+/// Runs `shardtrain-averager` with the given command-line arguments.
 void averager_command(const Arguments& arguments);
 
 }  // namespace shardtrain

@@ -9,7 +9,7 @@
 namespace shardtrain {
 namespace {
 
-/// One can compute while the other reads. More would only burden a login node.
+/// One thread can compute while the other reads. More threads would only load a login node.
 constexpr int most_threads = 2;
 
 MergeSummary try_merge(const MergeRequest& request, const fs::path& base,
@@ -46,7 +46,7 @@ MergeSummary try_merge(const MergeRequest& request, const fs::path& base,
 
 MergeSummary merge_files(const MergeRequest& request, const fs::path& base,
                          const std::function<void()>& on_progress) {
-  // An output that replaces an input leaves nothing to try again with.
+  // A merge whose output replaces an input cannot be retried, because the input may be gone.
   const auto is_replaced = [&](const std::string& input) {
     std::error_code missing;
     return !input.empty() && fs::equivalent(base / input, base / request.output, missing);

@@ -4,9 +4,9 @@
 
 namespace shardtrain {
 
-/// Carries out a request whose paths start from `base`. It reads each file once, and holds two slices at a
-/// time however large and many the files are. Nothing is published if they disagree or are damaged.
-/// `on_progress` is called all along, from one thread at a time.
+/// Merges the files of a request whose paths are relative to `base`. Reads each file once and holds at most
+/// two slices, whatever the size and number of the files. Publishes nothing if the files disagree or are
+/// damaged. Calls `on_progress` regularly, from one thread at a time.
 MergeSummary merge_files(
     const MergeRequest& request, const fs::path& base = {}, const std::function<void()>& on_progress = [] {});
 

@@ -32,7 +32,7 @@ std::span<const Slice> slices_of(const MergePlan& plan, int64_t parts, int64_t p
 
 int64_t value_bytes(const Slice& slice) { return slice.count * size_of(slice.type); }
 
-/// A part's file has one tensor: the values and then the velocity of each slice, and at last its sums.
+/// A part's file has one tensor, which holds each slice's values and velocity and then the PartSums.
 TensorEntry tensor_for(const MergePlan& plan, std::span<const Slice> slices) {
   int64_t bytes = sizeof(PartSums);
   for (const Slice& slice : slices) bytes += value_bytes(slice) + plan.velocity_bytes(slice);

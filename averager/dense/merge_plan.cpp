@@ -15,10 +15,10 @@ using Role = MergeSource::Role;
 
 constexpr int64_t slice_elements = 16 << 10;
 
-/// How many of `wanted` files may stay open, once this process's limit is raised as far as they need.
+/// Raises the open-file limit as far as `wanted` files need, and returns how many may stay open.
 int64_t make_room_for_files(std::size_t wanted) {
   constexpr int64_t reserve = 32;
-  const rlim_t enough = 2 * wanted + reserve;  // half is left to the rest of the process
+  const rlim_t enough = 2 * wanted + reserve;  // the rest of the process gets half
   rlimit limit{};
   ::getrlimit(RLIMIT_NOFILE, &limit);
   const rlimit raised{std::min(enough, limit.rlim_max), limit.rlim_max};
@@ -26,7 +26,7 @@ int64_t make_room_for_files(std::size_t wanted) {
   return (static_cast<int64_t>(std::min(limit.rlim_cur, enough)) - reserve) / 2;
 }
 
-/// Refuses a file with a tensor that `reference` lacks. Optimizer state may be exempt.
+/// Throws if `file` has a tensor that `reference` lacks. Optimizer state counts only `with_optimizer_state`.
 void refuse_extras(const TensorFile& file, const TensorFile& reference, bool with_optimizer_state) {
   for (const TensorEntry& tensor : file.tensors()) {
     if (reference.find(tensor.name) == nullptr &&
@@ -108,7 +108,7 @@ void MergePlan::add_outer_step() {
 }
 
 void MergePlan::add_source(const TensorFile& file, Role role, double weight, std::vector<int64_t> offsets) {
-  // Files that are laid out alike share their offsets, so that memory does not grow with their number.
+  // Files with the same layout share their offsets, so that memory does not grow with the number of files.
   if (!last_offsets_ || *last_offsets_ != offsets)
     last_offsets_ = std::make_shared<const std::vector<int64_t>>(std::move(offsets));
   sources_.emplace_back(file, role, weight, last_offsets_, std::ssize(sources_) < most_open_files_);

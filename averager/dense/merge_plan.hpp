@@ -11,11 +11,11 @@ namespace shardtrain {
 
 struct MergedSlice {
   std::span<const std::byte> values;
-  std::span<const std::byte> velocity;  ///< Empty where the outer state holds none.
+  std::span<const std::byte> velocity;  ///< The span is empty if the slice has no outer velocity.
   double squared_drift = 0;
 };
 
-/// The files that a merge writes. Slices must come in their order.
+/// The files that a merge writes. Slices must be appended in order.
 struct MergeOutput {
   std::unique_ptr<WeightsWriter> weights;
   std::unique_ptr<WeightsWriter> outer_state;
@@ -24,8 +24,8 @@ struct MergeOutput {
   void publish() const;
 };
 
-/// A request whose files agree, cut into slices that fit a CPU's cache. Every process arrives at the same
-/// ones.
+/// A merge request whose files agree with each other, cut into slices that fit a CPU's cache. Every process
+/// computes the same slices.
 class MergePlan {
  public:
   /// The memory that one thread merges in.
@@ -37,16 +37,16 @@ class MergePlan {
   };
   using OnRead = std::function<void(std::size_t source, std::span<const std::byte> bytes)>;
 
-  /// Reads headers only. The request's paths start from `base`.
+  /// Reads only the files' headers. The request's paths are relative to `base`.
   MergePlan(MergeRequest request, fs::path base);
 
   [[nodiscard]] const std::vector<Slice>& slices() const { return slices_; }
-  /// The inputs in their order, then the start weights and the outer state if there are any.
+  /// Returns the inputs in order, then the start weights and the outer state if the merge has them.
   [[nodiscard]] std::vector<MergeSource>& sources() { return sources_; }
   [[nodiscard]] MergeSummary summary(double squared_drift) const;
   [[nodiscard]] int64_t velocity_bytes(const Slice& slice) const;
 
-  /// Shows `on_read` each source's bytes in turn, also where there are none. The result lies in `room`.
+  /// Merges a slice, and passes `on_read` each source's bytes, even if empty. The result points into `room`.
   MergedSlice merge(const Slice& slice, Workspace& room, const OnRead& on_read) const;
   [[nodiscard]] MergeOutput begin_output() const;
 
@@ -62,7 +62,7 @@ class MergePlan {
   TensorFile first_;
   int64_t most_open_files_;
   std::vector<TensorEntry> tensors_;
-  std::vector<MergeRule> rules_;  ///< By tensor.
+  std::vector<MergeRule> rules_;  ///< Each tensor has one rule.
   std::vector<Slice> slices_;
   std::vector<MergeSource> sources_;
   MergeSource::Offsets last_offsets_;

@@ -10,7 +10,7 @@
 
 namespace shardtrain {
 
-/// Some consecutive elements of the output's tensor number `tensor`.
+/// A range of consecutive elements of the output's tensor number `tensor`.
 struct Slice {
   std::size_t tensor;
   ElementType type;
@@ -19,22 +19,22 @@ struct Slice {
   int64_t count;
 };
 
-/// A file that a merge reads slice by slice, and verifies on the way.
+/// A file that a merge reads slice by slice, and verifies as it reads.
 class MergeSource {
  public:
   enum class Role : std::uint8_t { input, start, velocity };
-  /// Where each of the output's tensors begins in a file; 0 for those that it has no say in.
+  /// The offset of each output tensor in a file, or 0 if the file does not contribute to the tensor.
   using Offsets = std::shared_ptr<const std::vector<int64_t>>;
 
-  /// Unless it `stays_open`, the file is opened for each read.
+  /// If `stays_open` is false, the file is reopened for each read.
   MergeSource(const TensorFile& file, Role role, double weight, Offsets offsets, bool stays_open);
 
   [[nodiscard]] Role role() const { return role_; }
   [[nodiscard]] double weight() const { return weight_; }
 
-  /// Returns the part of `room` that holds the slice, which is empty if the file has no say in it.
+  /// Reads the slice into `room` and returns its bytes, or none if the file does not contribute to it.
   std::span<std::byte> read(const Slice& slice, std::vector<std::byte>& room) const;
-  /// Counts what read() has returned towards the checksum. Slices must come in their order.
+  /// Adds the bytes that read() returned to the checksum. Slices must be passed in order.
   void verify(const Slice& slice, std::span<const std::byte> bytes);
   /// Throws an InputError if the file is damaged.
   void finish_verifying();

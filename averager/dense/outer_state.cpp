@@ -20,7 +20,7 @@ OuterState::OuterState(const fs::path& file, std::vector<TensorEntry> parameters
 
   TensorFile stored(file);
   Metadata recorded = stored.metadata();
-  // Momentum that was gathered with another shard count has another scale.
+  // Momentum from a run with another shard count has a different scale, so it is discarded.
   const bool goes_on = recorded[shards_key] == std::to_string(shards);
   if (!caller_verifies || !goes_on) Verifier(stored).finish(stored.file());
   if (!recorded.contains(merges_key))

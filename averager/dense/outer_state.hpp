@@ -11,20 +11,20 @@
 
 namespace shardtrain {
 
-/// What the outer optimizer carries from one merge to the next: a velocity for each parameter, and a count.
+/// The outer optimizer's state between merges: a velocity for each parameter, and the number of merges.
 class OuterState {
  public:
-  /// An empty `file` is the state before the first merge. `parameters` are those of the file `whose`.
+  /// An empty `file` means that no merge has run yet. `whose` names the source of `parameters` in errors.
   OuterState(const fs::path& file, std::vector<TensorEntry> parameters, int shards, const std::string& whose,
              bool caller_verifies = false);
 
-  /// The stored velocities, unless they start from zero.
+  /// Returns the file of stored velocities, or nothing if the velocities start from zero.
   [[nodiscard]] const std::optional<TensorFile>& file() const { return file_; }
-  /// The settings of the next merge, which this counts.
+  /// Returns the settings of the next merge, and increments the number of merges.
   OuterStep next_step(const OuterConfig& config);
-  /// Fills `velocity` with the stored one of `parameter`, from element `first` on.
+  /// Reads the stored velocity of `parameter` into `velocity`, starting at element `first`.
   void read(const TensorEntry& parameter, int64_t first, std::span<std::byte> velocity) const;
-  /// Begins the file of this state. The velocities follow, in the order of the parameters.
+  /// Starts writing this state to a file. The caller appends the velocities in the parameters' order.
   [[nodiscard]] std::unique_ptr<WeightsWriter> begin_file(const fs::path& path) const;
 
  private:

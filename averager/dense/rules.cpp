@@ -37,7 +37,7 @@ using Bits = std::conditional_t<sizeof(T) == 8, std::uint64_t,
 template <class T, std::size_t Count>
 void add_weighted(std::span<const SliceMerge::Addend, Count> inputs, const std::byte* __restrict first,
                   double* __restrict sums, std::uint8_t* __restrict differs) {
-  std::array<SliceMerge::Addend, Count> own{};  // which no store can change
+  std::array<SliceMerge::Addend, Count> own{};  // a local copy, which no store can alias
   std::ranges::copy(inputs, own.begin());
   for (std::size_t i = 0; i < own[0].values.size() / sizeof(T); ++i) {
     double sum = sums[i];
@@ -51,7 +51,7 @@ void add_weighted(std::span<const SliceMerge::Addend, Count> inputs, const std::
   }
 }
 
-/// Summed in lanes, so that the loop vectorises.
+/// Sums the squares in separate lanes, so that the loop vectorises.
 template <class Term>
 double sum_of_squares(std::size_t count, const Term& term) {
   constexpr std::size_t lanes = 32;
@@ -109,7 +109,7 @@ void step_from(const std::byte* __restrict start, OuterStep step, Sums sums, std
   for (std::size_t i = 0; i < sums.size; ++i) {
     const auto from = static_cast<double>(load<T>(start, i));
     const double mean = sums.mean<T>(values, i);
-    const double change = from == mean ? 0 : from - mean;  // an infinite constant has not changed either
+    const double change = from == mean ? 0 : from - mean;  // avoids NaN for an unchanged infinity
     double moving = 0;
     if constexpr (HasVelocity) {
       moving = step.momentum * load<Velocity>(velocity, i) + change;
@@ -129,7 +129,7 @@ void keep_maximum(std::span<const std::byte> input, std::byte* maximum) {
   }
 }
 
-/// Calls `visit` with a value of the type, in the widest vectors that this processor has.
+/// Calls `visit` with a value of a floating-point `type`, using this CPU's widest vector instructions.
 template <class Visit>
 void visit_floating(ElementType type, const Visit& visit) {
   visit_element_type(type, [&]<class T>(T sample) {

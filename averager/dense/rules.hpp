@@ -9,17 +9,17 @@
 
 #include "lib/weights/safetensors.hpp"
 
-// The arithmetic of a merge. Every element depends on that element of the inputs alone, so a merge can be cut
-// into slices anywhere without changing a bit.
+// This file holds the arithmetic of a merge. Each output element depends only on the same element of the
+// inputs, so a merge can be cut into slices anywhere without changing a bit.
 namespace shardtrain {
 
 enum class MergeRule : std::uint8_t {
-  parameter,  ///< The weighted mean, then the outer step.
-  mean,       ///< Floating-point buffers and optimizer state.
-  maximum,    ///< Integers and step counters.
+  parameter,  ///< Parameters get the weighted mean, then the outer step.
+  mean,       ///< Floating-point buffers and optimizer state get the weighted mean.
+  maximum,    ///< Integers and step counters get the maximum.
 };
 
-/// Tells a file's tensors apart: by its list of buffers or, in a file without one, by PyTorch's names.
+/// Chooses each tensor's rule from the file's list of buffers or, without that list, from PyTorch's names.
 class RuleChooser {
  public:
   /// Throws an InputError for a pattern that matches no tensor.
@@ -33,7 +33,7 @@ class RuleChooser {
   std::vector<std::string> patterns_;
 };
 
-/// The momentum of `auto` at a merge counted from 0.
+/// Returns the momentum that `auto` means at merge number `merge`, counted from 0.
 double automatic_momentum(int64_t merge, int shards);
 
 struct OuterStep {
@@ -41,44 +41,44 @@ struct OuterStep {
   double momentum = 0;
 };
 
-/// The type in which a parameter's outer velocity is stored.
+/// Returns the type in which a parameter's outer velocity is stored.
 constexpr ElementType velocity_type(ElementType parameter) {
   return parameter == ElementType::f64 ? ElementType::f64 : ElementType::f32;
 }
 
-/// Merges some consecutive elements of one tensor, taking the inputs in their order.
+/// Merges a range of consecutive elements of one tensor, adding the inputs in order.
 class SliceMerge {
  public:
   struct Addend {
     std::span<const std::byte> values;
     double weight;
   };
-  /// So many inputs are added in one pass over the sums.
+  /// One pass over the sums adds this many inputs.
   static constexpr std::size_t best_group = 4;
 
   SliceMerge(ElementType type, MergeRule rule) : type_(type), rule_(rule) {}
 
-  /// Begins another slice in the same memory.
+  /// Starts a new slice, reusing the memory.
   void reset(ElementType type, MergeRule rule);
   void add(std::span<const Addend> inputs);
   void add(std::span<const std::byte> values, double weight) { add(std::array{Addend{values, weight}}); }
-  /// The inputs' squared distance from their mean, as a weighted mean; 0 unless they are parameters. Ask
-  /// before the outer step.
+  /// Returns the weighted mean of the inputs' squared distances from their mean, or 0 if the tensor is not a
+  /// parameter. Must be called before apply_outer_step().
   [[nodiscard]] double squared_drift() const;
-  /// Moves the mean by the outer step from `start`, and updates `velocity`, unless that is empty.
+  /// Applies the outer step from `start` towards the mean, and updates `velocity` unless it is empty.
   void apply_outer_step(const OuterStep& step, std::span<const std::byte> start,
                         std::span<std::byte> velocity);
-  /// An element that is the same in every input keeps its bits.
+  /// Returns the merged values. An element that is the same in every input keeps its bits.
   std::span<const std::byte> finish();
 
  private:
   ElementType type_;
   MergeRule rule_;
-  std::vector<std::byte> values_;  ///< The first input, and in the end the result.
-  std::vector<double> sums_;       ///< Empty once values_ holds the result.
+  std::vector<std::byte> values_;  ///< Holds the first input, and later the result.
+  std::vector<double> sums_;       ///< The sums are cleared once values_ holds the result.
   std::vector<std::uint8_t> differs_;
   double total_weight_ = 0;
-  double squares_from_first_ = 0;  ///< The inputs' squared distances from the first, weighted.
+  double squares_from_first_ = 0;  ///< Sums the inputs' weighted squared distances from the first input.
 };
 
 }  // namespace shardtrain

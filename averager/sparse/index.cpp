@@ -13,7 +13,7 @@ void FeatureIndex::locate(std::span<SparseRow> rows) {
     row.hash = static_cast<uint32_t>(std::hash<std::string>()(row.name));
     __builtin_prefetch(&slots_[home_of(row.hash)]);
   }
-  // Until the last pass, a row's feature is only the likely one.
+  // Until the last pass, a row's feature is only a guess from its hash, used for prefetching.
   for (SparseRow& row : rows) {
     row.feature = slots_[probe(home_of(row.hash), row.hash)].feature;
     if (row.feature == vacant) continue;

@@ -25,7 +25,7 @@ Descriptor open_text(const fs::path& path) {
   }
 }
 
-/// One whole gzip stream. A file may hold several in a row.
+/// Compresses `text` into one complete gzip stream. A file may hold several streams in a row.
 std::string gzip(std::string text) {
   constexpr int memory_level = 8;
   z_stream stream{};
@@ -44,7 +44,7 @@ std::string gzip(std::string text) {
 
 }  // namespace
 
-/// A file's text in blocks. It does without gzread(), which silently drops what follows a gzip stream.
+/// Reads a file's text in blocks. It avoids gzread(), which silently drops what follows a gzip stream.
 class LineReader::Source {
  public:
   explicit Source(const fs::path& path) : path_(path), file_(open_text(path)), raw_(read_block()) {
@@ -57,7 +57,7 @@ class LineReader::Source {
   Source& operator=(const Source&) = delete;
   ~Source() { inflateEnd(&stream_); }
 
-  /// Empty at the end.
+  /// Returns the next block, which is empty at the end of the file.
   std::string next() {
     if (is_gzipped_) return inflate_block();
     return raw_.empty() ? read_block() : std::exchange(raw_, {});
@@ -85,7 +85,7 @@ class LineReader::Source {
         stream_.next_in = zlib_bytes(raw_);
         stream_.avail_in = raw_.size();
       }
-      if (stream_.avail_in == 0 && stream_.total_in == 0) break;  // after a whole stream
+      if (stream_.avail_in == 0 && stream_.total_in == 0) break;  // the file ends after a complete stream
       const int status = inflate(&stream_, Z_NO_FLUSH);
       if (status == Z_STREAM_END) {
         inflateReset(&stream_);

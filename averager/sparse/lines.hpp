@@ -8,13 +8,13 @@
 
 #include "lib/base/files.hpp"
 
-// Text files as dtrain and its users write them: plain or gzipped.
+// These classes read and write plain or gzipped text files, as dtrain and its users do.
 namespace shardtrain {
 
 constexpr std::string_view gzip_magic = "\x1f\x8b\x08";
 constexpr std::string_view byte_order_mark = "\xef\xbb\xbf";
 
-/// Reads a file of any size, or a pipe, line by line. What cannot be read as text is an InputError.
+/// Reads a file of any size, or a pipe, line by line. Throws an InputError if the input is not text.
 class LineReader {
  public:
   explicit LineReader(fs::path path);
@@ -22,11 +22,11 @@ class LineReader {
   LineReader& operator=(const LineReader&) = delete;
   ~LineReader();
 
-  /// Without its LF or CRLF, or the file's byte order mark. Valid until the next call.
+  /// Returns the next line without its LF, CRLF or byte order mark. The view is valid until the next call.
   std::optional<std::string_view> next();
-  /// The number of the line last read, from 1.
+  /// Returns the number of the last line read, counted from 1.
   [[nodiscard]] int64_t line() const { return line_; }
-  /// "weights.0:12", for that line.
+  /// Returns the path and the number of the last line read, as in "weights.0:12".
   [[nodiscard]] std::string place() const;
 
  private:
@@ -37,11 +37,11 @@ class LineReader {
   fs::path path_;
   std::unique_ptr<Source> source_;
   std::string text_;
-  std::size_t start_ = 0;  ///< Of the next line in `text_`.
+  std::size_t start_ = 0;  ///< The next line starts at this position in `text_`.
   int64_t line_ = 0;
 };
 
-/// Writes a file that appears whole or not at all, gzipped if its name ends in .gz.
+/// Writes a file atomically, and gzips it if its name ends in .gz.
 class LineWriter {
  public:
   explicit LineWriter(const fs::path& path) : file_(path), is_gzipped_(path.extension() == ".gz") {}

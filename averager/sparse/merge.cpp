@@ -22,14 +22,14 @@ std::string_view trim(std::string_view text) {
   return {kept.begin(), kept.end()};
 }
 
-/// Reads the next line that is not blank, if there is one.
+/// Reads the next line that is not blank. Returns false at the end of the file.
 bool read_row(LineReader& lines, SparseRow& row) {
   while (const std::optional<std::string_view> line = lines.next()) {
-    // Files that were joined bring their marks along.
+    // Concatenated files can have a byte order mark at the start of any line.
     const std::string_view text =
         trim(line->substr(line->starts_with(byte_order_mark) ? byte_order_mark.size() : 0));
     if (text.empty()) continue;
-    // A zero byte ends a name too, and then spoils the number: a crash can leave such holes in a file.
+    // A crash can leave zero bytes in a file. One ends the name here, so that the number fails to parse.
     const auto* gap = std::ranges::find_if(text, [](char c) { return c == '\0' || is_space(c); });
     const std::optional<double> value = parse_finite(trim({gap, text.end()}));
     if (!value)
@@ -42,7 +42,7 @@ bool read_row(LineReader& lines, SparseRow& row) {
   return false;
 }
 
-/// The features of all inputs in order of first appearance. Only the median needs their single values.
+/// The features of all inputs in order of first appearance. Only the median keeps the individual values.
 class FeatureTable {
  public:
   FeatureTable(Norm norm, int shards, bool allows_repeats)
@@ -59,7 +59,7 @@ class FeatureTable {
     ++input_;
   }
 
-  /// With their scores. The names live as long as this table.
+  /// Returns the features with their final scores. The names live as long as this table.
   std::vector<Feature> take_features() {
     std::vector<Feature> features = std::move(index_.features());
     if (norm_ == Norm::median) score_medians(features);
@@ -101,7 +101,7 @@ class FeatureTable {
     for (std::size_t i = 0; i < features.size(); ++i) {
       const std::span column(&columns[ends[i] - features[i].values], features[i].values);
       std::ranges::sort(column);
-      // The padding of zeros lies between the negative values and the others.
+      // Shards without the feature count as zeros, which sort between the negative values and the rest.
       const auto negatives = std::ranges::lower_bound(column, 0.0) - column.begin();
       const auto zeros = shards_ - std::ssize(column);
       const int middle = shards_ / 2;
@@ -139,7 +139,7 @@ void write_means(const std::vector<Feature>& features, int shards, const fs::pat
   std::array<char, 32> digits{};
   for (const Feature& feature : features) {
     line.assign(feature.name) += '\t';
-    // The shortest digits that read back as the same number.
+    // to_chars writes the shortest digits that read back as the same number.
     line.append(digits.data(), std::to_chars(digits.begin(), digits.end(), feature.sum / shards).ptr);
     lines.write(line);
   }

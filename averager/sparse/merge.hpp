@@ -9,16 +9,16 @@
 namespace shardtrain {
 
 struct SparseSummary {
-  int64_t features = 0;  ///< In any input.
+  int64_t features = 0;  ///< Counts the distinct features of all inputs.
   int64_t kept = 0;
 };
 
-/// Writes the selected features with their mean over `shards` shards. Where those outnumber the inputs, the
-/// others are empty, or an input holds several of them one after the other.
+/// Writes the selected features with their mean over `shards` shards. If there are more shards than inputs,
+/// either the other shards are empty or one input holds several shards in a row.
 SparseSummary merge_sparse(const std::vector<fs::path>& inputs, int shards, const Selection& selection,
                            const fs::path& output);
 
-/// Throws the InputError that merge_sparse() would for this one shard's weights.
+/// Checks one shard's weights, and throws the InputError that merge_sparse() would throw.
 void check_sparse(const fs::path& input);
 
 }  // namespace shardtrain

@@ -11,11 +11,11 @@ namespace {
 
 enum class Kind : std::uint8_t { text, safetensors, empty, unreadable };
 
-/// Leans towards safetensors, so that a damaged file is still reported as one.
+/// Prefers safetensors when in doubt, so that a damaged weights file is reported as damaged.
 Kind kind_of(const fs::path& path) {
   std::error_code unreadable;
   if (path.extension() == ".safetensors" && fs::exists(path, unreadable)) return Kind::safetensors;
-  if (fs::is_fifo(path, unreadable)) return Kind::text;  // which a look would use up
+  if (fs::is_fifo(path, unreadable)) return Kind::text;  // reading a pipe would consume its data
   std::ifstream file(path, std::ios::binary);
   std::string head(256, '\0');
   head.resize(file.read(head.data(), std::ssize(head)).gcount());

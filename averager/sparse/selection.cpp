@@ -14,7 +14,7 @@
 namespace shardtrain {
 namespace {
 
-/// In the order of Norm.
+/// The names are in the order of Norm.
 const std::vector<std::string> norm_names{"l0", "l1", "l2", "linfty", "mean", "median"};
 
 }  // namespace
@@ -24,7 +24,7 @@ std::optional<double> parse_finite(std::string_view text) {
   double value = 0;
   const auto [end, error] = std::from_chars(text.begin(), text.end(), value);
   if (error == std::errc::invalid_argument || end != text.end()) return std::nullopt;
-  // Too small for a double is zero, and only too large is a fault.
+  // from_chars refuses both underflow and overflow, but only overflow is an error here.
   if (error == std::errc::result_out_of_range) value = std::strtod(std::string(text).c_str(), nullptr);
   return std::isfinite(value) ? std::optional(value) : std::nullopt;
 }

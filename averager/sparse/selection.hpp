@@ -7,7 +7,7 @@
 
 namespace shardtrain {
 
-/// Scores a feature by its values in the shards.
+/// The ways to score a feature from its values in the shards.
 enum class Norm : std::uint8_t { l0, l1, l2, linfty, mean, median };
 
 /// Which features a merge of sparse weights keeps.
@@ -15,16 +15,16 @@ struct Selection {
   static constexpr const char* usual = "l2 select_k 100000";
 
   Norm norm = Norm::l2;
-  std::optional<int64_t> best;  ///< How many of the highest scores; else all that reach `threshold`.
+  std::optional<int64_t> best;  ///< Keeps this many highest scores. If absent, `threshold` applies.
   double threshold = 0;
 
-  /// Reads "NORM select_k K" or "NORM cut THRESHOLD". An InputError names `flag`.
+  /// Parses "NORM select_k K" or "NORM cut THRESHOLD". Throws an InputError that names `flag`.
   static Selection parse(const std::string& text, std::string_view flag);
-  /// The same text for all spellings.
+  /// Returns the selection's canonical spelling.
   [[nodiscard]] std::string describe() const;
 };
 
-/// Nothing unless all of `text` is a finite decimal number.
+/// Returns the number, or nothing unless all of `text` is a finite decimal number.
 std::optional<double> parse_finite(std::string_view text);
 
 }  // namespace shardtrain

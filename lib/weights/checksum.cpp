@@ -8,7 +8,7 @@ namespace {
 const std::string checksum_key = "shardtrain.xxh3";
 const std::string blank_checksum(16, '0');
 
-/// Zeroes the checksum's digits, and returns where they are.
+/// Sets the checksum's digits to zeros, and returns their offset if the header has a checksum.
 std::optional<std::size_t> blank_out(std::string& header) {
   const std::string opening = '"' + checksum_key + R"(":")";
   const std::size_t key = header.find(opening);

@@ -6,15 +6,15 @@
 #include "lib/weights/safetensors.hpp"
 #include "lib/weights/xxh3.hpp"
 
-// A weights file's checksum is in its metadata: the XXH3 of the whole file with those 16 digits as zeros.
+// A weights file's metadata holds its checksum: the XXH3 of the file with those 16 digits set to zeros.
 namespace shardtrain {
 
-/// Checks a file with the bytes that its reader has fetched anyway, and reads only the others itself.
+/// Verifies a file's checksum from the bytes that the caller has read anyway, and reads only the rest.
 class Verifier {
  public:
   explicit Verifier(const TensorFile& file);
 
-  /// Is of use for bytes that come in the file's order.
+  /// Hashes bytes that the caller has read. Bytes that do not come in the file's order are ignored.
   void take(const InputFile& file, int64_t offset, std::span<const std::byte> bytes);
   /// Throws an InputError if the file has a checksum that does not match.
   void finish(const InputFile& file);
@@ -27,19 +27,19 @@ class Verifier {
   int64_t position_;
 };
 
-/// Opens and verifies.
+/// Opens a weights file and verifies its checksum.
 TensorFile open_verified(const fs::path& path);
 
-/// Of any file.
+/// Returns the XXH3 of a file of any format, as 16 hexadecimal digits.
 std::string checksum_of(const fs::path& path);
 
-/// A pending safetensors file that gets its checksum as it is published.
+/// Writes a safetensors file, and fills in its checksum when the file is published.
 class WeightsWriter {
  public:
-  /// The data of `tensors` must follow, in their order.
+  /// The caller must append the data of `tensors` in their order.
   WeightsWriter(const fs::path& path, const std::vector<TensorEntry>& tensors, Metadata metadata,
                 Durability durability = Durability::synced);
-  /// With the header of `like`, and so with a checksum only if that has one.
+  /// Reuses the header of `like`, so the file has a checksum only if `like` has one.
   WeightsWriter(const fs::path& path, const TensorFile& like);
 
   void append(std::span<const std::byte> bytes);
@@ -50,7 +50,7 @@ class WeightsWriter {
 
   PendingFile file_;
   Xxh3 hash_;
-  std::optional<std::size_t> place_;  ///< Of the checksum's digits.
+  std::optional<std::size_t> place_;  ///< The checksum's digits start at this offset.
 };
 
 }  // namespace shardtrain

@@ -13,7 +13,7 @@ struct Traits {
   std::int64_t size;
 };
 
-// In the order of the enumeration.
+// The entries are in the order of ElementType.
 constexpr auto traits = std::to_array<Traits>({{"BOOL", 1},
                                                {"U8", 1},
                                                {"I8", 1},

@@ -11,14 +11,14 @@ namespace shardtrain {
 /// The number types of weights and of data in memory.
 enum class ElementType : std::uint8_t { boolean, u8, i8, u16, i16, u32, i32, u64, i64, f16, bf16, f32, f64 };
 
-/// The type's name in safetensors files, such as "F32".
+/// Returns the type's name in safetensors files, such as "F32".
 std::string_view name_of(ElementType type);
 std::optional<ElementType> element_type_named(std::string_view name);
 std::int64_t size_of(ElementType type);
 constexpr bool is_floating(ElementType type) { return type >= ElementType::f16; }
 
-/// The type for values of both: their own if they agree, else a floating-point type that is exact if it can
-/// be.
+/// Returns the type for values of both types: the same type if they are equal, or else a floating-point type
+/// that holds both exactly if possible.
 ElementType common_type(ElementType a, ElementType b);
 
 void to_json(Json& json, ElementType type);

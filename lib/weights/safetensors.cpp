@@ -30,7 +30,7 @@ InputFile open_input(const fs::path& path) {
   }
 }
 
-/// Parses JSON, refusing what would otherwise be misread (a name given twice) or exhaust the stack.
+/// Parses JSON. Refuses duplicate names, which would be misread, and nesting that could exhaust the stack.
 Json parse_strictly(std::string_view text) {
   std::set<std::string> names;
   return Json::parse(text, [&](int depth, Json::parse_event_t event, const Json& value) {

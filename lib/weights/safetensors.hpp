@@ -15,7 +15,7 @@ struct TensorEntry {
   std::string name;
   ElementType type = ElementType::f32;
   Shape shape;
-  int64_t offset = 0;  ///< From the start of the file; set by the reader.
+  int64_t offset = 0;  ///< The offset counts from the start of the file. The reader sets it.
 
   [[nodiscard]] int64_t bytes() const { return element_count(shape) * size_of(type); }
   bool operator==(const TensorEntry&) const = default;
@@ -23,23 +23,23 @@ struct TensorEntry {
 
 using Metadata = std::map<std::string, std::string>;
 
-/// A safetensors file whose header has been checked against its size. Faults are InputErrors.
+/// A safetensors file whose header has been checked against its size. A malformed file is an InputError.
 class TensorFile {
  public:
   explicit TensorFile(const fs::path& path);
   explicit TensorFile(InputFile file);
 
   [[nodiscard]] const InputFile& file() const { return file_; }
-  /// In the order of their data.
+  /// Returns the tensors in the order of their data.
   [[nodiscard]] const std::vector<TensorEntry>& tensors() const { return tensors_; }
   [[nodiscard]] const Metadata& metadata() const { return metadata_; }
-  /// Everything before the data, as stored.
+  /// Returns the bytes before the data, as they are stored.
   [[nodiscard]] const std::string& header() const { return header_; }
 
   [[nodiscard]] const TensorEntry* find(const std::string& name) const;
-  /// The tensor of `wanted`'s name, which must have its shape, as the model or file `whose` has.
+  /// Returns the tensor with `wanted`'s name and shape, or throws. `whose` names the source of `wanted`.
   [[nodiscard]] const TensorEntry& require(const TensorEntry& wanted, std::string_view whose) const;
-  /// Where the data of each of `wanted` starts. Their types must agree as well.
+  /// Returns the offset of each wanted tensor. Throws unless the names, shapes and types all match.
   [[nodiscard]] std::vector<int64_t> locate(const std::vector<TensorEntry>& wanted,
                                             const std::string& whose) const;
 
@@ -54,7 +54,7 @@ class TensorFile {
   Metadata metadata_;
 };
 
-/// The header of a file in which the data of `tensors` follows in their order.
+/// Returns the header of a file that stores the data of `tensors` in their order.
 std::string encode_header(const std::vector<TensorEntry>& tensors, const Metadata& metadata);
 
 }  // namespace shardtrain
