@@ -116,7 +116,7 @@ void check_losses(const ConfigFile& file) {
   }
 }
 
-/// A setting that would be ignored is refused.
+/// Refuses the settings that worker.command would ignore.
 void check_worker_command(const ConfigFile& file) {
   const Config& config = file.config();
   refuse_keys(

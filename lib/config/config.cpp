@@ -71,7 +71,7 @@ bool JobConfig::has_gpu_in_scheduler_args() const {
   static const std::regex request(
       R"((gres|tres-per-\w+)[= ]\S*(gpu|shard|mps)|(^| )(--gpus|-G|-gpu( |$))|gpus?(_physical)?=[1-9])");
   static const std::regex none(R"(\S*(gpu(:\w+)?:|gpus(-per-\w+)?[= ]|-G ?)0+( |$))");
-  constexpr std::size_t longest = 2000;  // a regular expression takes stack for each character
+  constexpr std::size_t longest = 2000;  // std::regex uses stack space for each character
   return std::regex_search(std::regex_replace(join(scheduler_args, " ").substr(0, longest), none, ""),
                            request);
 }

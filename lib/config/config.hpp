@@ -8,8 +8,8 @@
 
 namespace shardtrain {
 
-/// The config as the programs use it. In every section a field has its key's name, an initialiser is the
-/// key's default, and an empty optional means "auto" or "not given". docs/config.md explains each key.
+/// The config as the programs use it. In every section, each field is named after its key and initialised to
+/// the key's default. An empty optional means "auto" or "not given". docs/config.md explains each key.
 struct Config {
   DataConfig data;
   ModelConfig model;

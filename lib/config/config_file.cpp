@@ -82,7 +82,7 @@ void ConfigFile::complete_orchestrator_job(Json& launch) {
 void ConfigFile::complete_losses() {
   std::vector<LossConfig>& losses = config_.train.loss;
   for (LossConfig& loss : losses) {
-    // A single weight favours no class, only its target.
+    // A single weight applies to every class, so it only scales the target's loss.
     if (loss.weight.size() == 1) loss.factor *= std::exchange(loss.weight, {}).front();
   }
   if (losses.size() == 1 && !config_.train.has_own_loss())

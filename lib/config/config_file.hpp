@@ -10,24 +10,24 @@
 
 namespace shardtrain {
 
-/// A user's config, checked as far as is possible without the data. Faults are InputErrors.
+/// A user's config, checked as far as possible without the data. The constructor throws InputErrors.
 class ConfigFile {
  public:
   explicit ConfigFile(const fs::path& path, const std::vector<Override>& overrides = {});
 
   [[nodiscard]] const Config& config() const { return config_; }
-  /// Present if the file is CosmoFlow's test.yaml.
+  /// Returns a value only if the file is CosmoFlow's test.yaml.
   [[nodiscard]] const std::optional<CosmoFlowClaims>& cosmoflow() const { return cosmoflow_; }
-  /// Where the user set `key`, so that later checks can name file and line too.
+  /// Returns the node of `key`, or its closest parent, so that later checks can name the file and line.
   [[nodiscard]] const ConfigNode& at(std::string_view key) const { return root_.closest(key); }
   [[nodiscard]] bool has(std::string_view key) const {
     return at(key).key == key && at(key).kind != ConfigNode::Kind::empty;
   }
-  /// Like at(), for entry `index` of the "inputs" or "targets" that "data.train" or "data.valid" has or
-  /// inherits.
+  /// Like at(), returns the node of entry `index` in the "inputs" or "targets" (`role`) that "data.train" or
+  /// "data.valid" (`split`) has or inherits.
   [[nodiscard]] const ConfigNode& column(const std::string& split, const std::string& role,
                                          std::size_t index) const;
-  /// The directory that a path typed in the config starts from, and the rest of that path.
+  /// Splits a path from the config into the directory that it is relative to, and the rest.
   [[nodiscard]] std::pair<fs::path, std::string> split_path(const std::string& typed) const;
 
  private:

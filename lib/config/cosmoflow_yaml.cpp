@@ -20,7 +20,7 @@ constexpr const char* original_training =
     "{epochs: 1, batch_size: 8, loss: mse, optimizer: {name: adam, eps: 1e-7}, "
     "schedule: {name: piecewise, boundaries: [1600, 2400], values: [2e-3, 2e-4, 2e-5]}}";
 
-/// Null if the key is missing or has no value.
+/// Returns the child, or null if the key is missing or has no value.
 const ConfigNode* given(const ConfigNode& parent, std::string_view name) {
   const ConfigNode* node = parent.child(name);
   return node != nullptr && node->kind != Kind::empty ? node : nullptr;
@@ -40,7 +40,7 @@ fs::path data_directory(const ConfigNode& root, const fs::path& beside_file) {
   if (const ConfigNode* below = given(root, "subDir"))
     path += "/" + rules::text().read(*below).get<std::string>();
   if (path.starts_with("~/")) return path;
-  // The original starts from the current directory.
+  // The original CosmoFlow resolves the path from the current directory.
   std::error_code unreadable;
   return fs::exists(path, unreadable) ? fs::absolute(path) : beside_file / path;
 }
@@ -54,7 +54,7 @@ Json files_of(const ConfigNode& indices, const ConfigNode& root, const fs::path&
     const auto named = [&](const std::string& name) {
       return directory / boost::replace_first_copy(name, "*", index.dump());
     };
-    // The original ignores the template, so a file that works there may have any.
+    // The original CosmoFlow ignores the template, so a file that works there may have a wrong one.
     std::error_code unreadable;
     const bool is_stale =
         !fs::exists(named(pattern), unreadable) && fs::exists(named(original_template), unreadable);
@@ -65,7 +65,7 @@ Json files_of(const ConfigNode& indices, const ConfigNode& root, const fs::path&
   return files;
 }
 
-/// Gives `settings` what `typed` says. An optimizer or schedule of another name inherits nothing.
+/// Overrides `settings` with `typed`. An optimizer or schedule with another name inherits nothing.
 void lay_over(ConfigNode& settings, const ConfigNode& typed) {
   const ConfigNode* name = typed.child("name");
   const bool is_other = name != nullptr && name->text != settings.closest(name->key).text;

@@ -4,20 +4,20 @@
 
 #include "lib/config/node.hpp"
 
-// The test.yaml of asynchronous-I/O CosmoFlow, which describes data alone.
+// These functions read the test.yaml of asynchronous-I/O CosmoFlow, which describes only the data.
 namespace shardtrain {
 
-/// What such a file claims of its data.
+/// What a test.yaml states about its data.
 struct CosmoFlowClaims {
   std::optional<std::int64_t> samples_per_file;
   std::optional<std::int64_t> parameters;
-  std::vector<std::string> likely_typos;  ///< The original ignores unknown keys, so these are only warnings.
+  std::vector<std::string> likely_typos;  ///< These are only warnings, as CosmoFlow ignores unknown keys.
 };
 
 bool is_cosmoflow_yaml(const ConfigNode& root);
 
-/// Makes `root` a config with the original's network and defaults, under any sections of a config that it
-/// has. `directory` holds the file.
+/// Turns `root` into a config with the original CosmoFlow's network and defaults. Any shardtrain sections in
+/// the file override those defaults. `directory` is the file's directory.
 CosmoFlowClaims translate_cosmoflow_yaml(ConfigNode& root, const std::filesystem::path& directory);
 
 }  // namespace shardtrain

@@ -12,11 +12,11 @@ namespace shardtrain {
 
 /// An input or a target: its datasets, and the steps between the file and the model.
 struct ColumnConfig {
-  std::vector<std::string> dataset;  ///< Names or globs, as are the next two.
+  std::vector<std::string> dataset;  ///< `dataset`, `fields` and `exclude` hold names or globs.
   std::vector<std::string> fields;
   std::vector<std::string> exclude;
   std::string sample_axis = "first";
-  Json missing = "error";  ///< Or "mean", or a number.
+  Json missing = "error";  ///< The value is "error", "mean" or a number.
   std::string channels = "first";
   std::optional<Shape> shape;
   std::string transform = "none";
@@ -32,15 +32,15 @@ struct ColumnConfig {
 };
 
 struct SplitConfig {
-  std::vector<std::string> files;  ///< Names or globs, as typed.
+  std::vector<std::string> files;  ///< The names or globs are as the user typed them.
   std::vector<ColumnConfig> inputs;
   std::vector<ColumnConfig> targets;
   std::optional<double> fraction;
-  std::optional<int64_t> samples;  ///< In place of files, for a worker that reads its own data.
+  std::optional<int64_t> samples;  ///< A count replaces `files` if the worker reads its own data.
 };
 
 struct AugmentConfig {
-  Json flip = false;  ///< Or true, or a list of axes; as is the next.
+  Json flip = false;  ///< `flip` and `rotate` are false, true or a list of axes.
   Json rotate = false;
   Shape crop;
   std::optional<bool> crop_validation;
@@ -57,7 +57,7 @@ struct DataConfig {
   std::optional<PluginConfig> plugin;
   std::optional<AugmentConfig> augment;
 
-  bool is_null = false;  ///< Not a key, but --null-data.
+  bool is_null = false;  ///< --null-data sets this field, which is not a config key.
 };
 
 }  // namespace shardtrain

@@ -5,7 +5,7 @@
 namespace shardtrain {
 
 rules::Rule data_section();
-/// A shared library, and perhaps options for it.
+/// Accepts a shared library with optional settings.
 rules::Rule plugin();
 
 }  // namespace shardtrain

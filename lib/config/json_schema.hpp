@@ -6,13 +6,13 @@
 
 #include "lib/base/json.hpp"
 
-// The config's rules, for editors and shells.
+// These functions export the config's rules for editors and shell completion.
 namespace shardtrain {
 
 Json config_json_schema();
 
 using KeyWords = std::map<std::string, std::vector<std::string>>;
-/// Each key that takes a value, as in "merge.mode", with the fixed words among those values.
+/// Returns each key that takes a value, such as "merge.mode", with the fixed words that the key accepts.
 KeyWords words_by_key();
 
 }  // namespace shardtrain

@@ -13,21 +13,21 @@ enum class WorkerLifetime : std::uint8_t { run, epoch, task };
 
 struct Warning {
   std::string signal = "USR1";
-  double seconds = 120;  ///< Before the time limit.
+  double seconds = 120;  ///< The signal comes this long before the time limit.
 };
 
 /// What a job asks its scheduler for, and how it starts its program.
 struct JobConfig {
   std::optional<int> gpus;
   std::optional<int> cpus;
-  std::optional<int64_t> memory;  ///< MiB
-  std::optional<double> time;     ///< Seconds, as are all durations.
+  std::optional<int64_t> memory;  ///< The unit is MiB.
+  std::optional<double> time;     ///< All durations are in seconds.
   std::optional<std::string> queue;
   std::optional<std::string> account;
   std::optional<Warning> warn_signal;
   std::optional<int> max_jobs;
   std::vector<std::string> setup;
-  std::string prefix;  ///< Shell code.
+  std::string prefix;  ///< The prefix is shell code.
   std::vector<std::string> scheduler_args;
 
   [[nodiscard]] bool has_gpu_in_scheduler_args() const;
@@ -49,10 +49,10 @@ struct LaunchConfig : JobConfig {
   WorkerLifetime worker_lifetime = WorkerLifetime::run;
   int retries = 3;
   JobConfig orchestrator;
-  std::string mpi_command;  ///< Shell code.
-  int ranks = 0;            ///< Not a key. In an MPI mode, the orchestrator sets how many a job has.
+  std::string mpi_command;  ///< The command is shell code.
+  int ranks = 0;            ///< The orchestrator sets a job's rank count in MPI modes; it is not a key.
 
-  bool runs_command = false;  ///< Not a key. The device is then worker.command's to check.
+  bool runs_command = false;  ///< If true, worker.command checks the device; it is not a key.
 
   double save_interval = 300;
   double poll_interval = 5;
@@ -64,12 +64,12 @@ struct LaunchConfig : JobConfig {
   bool script_as_argument = false;
   GridEngineNames sge;
 
-  /// Well within a job's time limit.
+  /// Returns `save_interval`, capped at a quarter of the job's time limit.
   [[nodiscard]] double seconds_between_saves() const {
     return time && *time / 4 < save_interval ? *time / 4 : save_interval;
   }
   [[nodiscard]] bool is_local() const { return launcher == "local"; }
-  /// Whether each worker is a job in a queue, and not a child process or a step of this job.
+  /// Returns whether each worker is a job in a queue, rather than a child process or a step of this job.
   [[nodiscard]] bool is_batch() const {
     return launcher == "slurm" || launcher == "lsf" || launcher == "sge";
   }

@@ -50,7 +50,7 @@ Rule duration() {
           text_with_unit};
 }
 
-/// A shorter time-out would end what is healthy: `why` says what has to fit within it.
+/// Accepts a duration long enough for a healthy process. `why` says what must fit within the time-out.
 Rule timeout(int least_seconds, const char* why) {
   Rule rule = duration();
   rule.match = [=, any_duration = rule.match](const ConfigNode& node) {
@@ -62,7 +62,7 @@ Rule timeout(int least_seconds, const char* why) {
   return rule;
 }
 
-/// These go into directives, for which no scheduler has reliable quoting.
+/// Accepts only plain names, because no scheduler has reliable quoting in its directives.
 Rule site_name() {
   return {"a name of letters, digits and _ . , : @ / + -",
           [](const ConfigNode& node) {
@@ -98,8 +98,8 @@ Rule lines() {
           any_of({text().json_schema, list_of(text()).json_schema})};
 }
 
-/// An item is one word. But text in place of the list, or an item such as "-p gpu", is split as a shell
-/// would.
+/// Accepts a list of words. Text in place of the list, or an item such as "-p gpu", is split into words as a
+/// shell would split it.
 Rule arguments() {
   return {"a list of arguments",
           [](const ConfigNode& node) -> Match {

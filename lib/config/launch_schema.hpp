@@ -4,11 +4,11 @@
 
 namespace shardtrain {
 
-/// The config's `launch` section. Its output reads as a LaunchConfig.
+/// Returns the rule for the config's `launch` section, whose output converts to a LaunchConfig.
 rules::Rule launch_section();
-/// Text is shell code as typed; the items of a list are words that stay as they are.
+/// Accepts text, which is shell code as typed, or a list of words, which are quoted for the shell.
 rules::Rule shell_code();
-/// A size with its unit, which reads as MiB.
+/// Accepts a size with its unit, and converts it to MiB.
 rules::Rule mebibytes();
 
 }  // namespace shardtrain

@@ -34,12 +34,12 @@ struct Layer {
   LayerKind kind = LayerKind::relu;
   int64_t out = 0;
   Shape kernel;
-  Shape stride;                             ///< Empty: 1 for a convolution, the kernel for pooling.
-  std::optional<Shape> padding = Shape{0};  ///< Absent: "same".
+  Shape stride;                             ///< The default is 1, or the kernel size for pooling.
+  std::optional<Shape> padding = Shape{0};  ///< No value means "same".
   Shape dilation{1};
   Shape size;
   int64_t groups = 1;
-  int64_t axes = 0;  ///< The trailing axes that layer_norm covers; 0: all of a sample's.
+  int64_t axes = 0;  ///< layer_norm covers this many trailing axes, or all of a sample's if 0.
   bool bias = true;
   bool affine = true;
   double eps = 1e-5;

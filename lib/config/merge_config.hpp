@@ -25,12 +25,12 @@ struct MergeWarmup {
 
 struct MergeConfig {
   MergeMode mode = MergeMode::files;
-  std::optional<int64_t> every;  ///< Batches per shard; else once an epoch.
+  std::optional<int64_t> every;  ///< The unit is batches per shard. No value means once an epoch.
   OptimizerStateRule optimizer_state = OptimizerStateRule::average;
   OuterConfig outer;
   std::string bad_shards = "stop";
   std::optional<MergeWarmup> warmup;
-  std::optional<int64_t> split_above;  ///< MiB
+  std::optional<int64_t> split_above;  ///< The unit is MiB.
 
   [[nodiscard]] std::optional<int64_t> interval_in(int epoch) const {
     return warmup && epoch < warmup->epochs ? warmup->every : every;
@@ -44,7 +44,7 @@ struct MergeConfig {
   [[nodiscard]] OuterConfig outer_for(int shards) const {
     return {outer.lr, has_momentum(shards) ? outer.momentum : 0.0};
   }
-  /// Whether there is one optimizer state for all shards, which is stored with the weights.
+  /// Returns whether all shards have one optimizer state, which is stored with the weights.
   [[nodiscard]] bool shares_optimizer_state() const {
     return mode == MergeMode::mpi_gradients || optimizer_state == OptimizerStateRule::average;
   }

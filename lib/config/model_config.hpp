@@ -24,13 +24,13 @@ struct ModelConfig {
   std::optional<std::string> optimizer_state;
   std::vector<std::string> freeze;
 
-  /// Whether its shapes and tensors are known without running it.
+  /// Returns whether the model is a list of layers, whose shapes and tensors are known without running it.
   [[nodiscard]] bool is_layer_list() const { return !layers.empty() || builtin; }
 };
 
 struct WorkerConfig {
-  std::string command;  ///< Shell code.
-  // Not keys:
+  std::string command;  ///< The command is shell code.
+  // The remaining fields are not config keys.
   std::string directory;
   bool gets_learning_rates = false;
 };

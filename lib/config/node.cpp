@@ -37,7 +37,7 @@ class TreeBuilder : public YAML::EventHandler {
   ConfigNode take_root() { return std::move(root_); }
 
   void OnDocumentStart(const YAML::Mark& mark) override {
-    // Empty documents pass, as a closing "---" makes one; but the parser can yield them without end.
+    // Empty documents are allowed, as a closing "---" makes one, but the parser can yield them endlessly.
     if (++documents_ > 3) throw InputError("{}: expected one YAML document, found more", origin(mark));
   }
   void OnDocumentEnd() override {}
@@ -155,7 +155,7 @@ class TreeBuilder : public YAML::EventHandler {
   std::size_t text_bytes_ = 0;
 };
 
-/// The usual reasons for a syntax error, which are hard to see and which the parser's message does not name.
+/// Returns a common cause of syntax errors that is hard to see and that the parser's message omits.
 std::string_view flaw_in(std::string_view line) {
   if (line.find('\t') < line.find_first_not_of(" \t"))
     return "is indented with a tab, where YAML needs spaces";

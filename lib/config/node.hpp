@@ -11,21 +11,21 @@
 
 namespace shardtrain {
 
-/// A value as the user typed it, with aliases and merge keys expanded, and where it came from.
+/// A value as the user typed it, with aliases and merge keys expanded, together with its origin.
 struct ConfigNode {
   enum class Kind : std::uint8_t { empty, scalar, list, mapping };
 
   Kind kind = Kind::empty;
-  std::string text;                  ///< Of a scalar; or of a mapping that --set has made of one.
-  std::vector<ConfigNode> children;  ///< Of a list or a mapping.
-  std::string name;                  ///< Within a mapping: "lr".
-  std::string key;                   ///< From the top: "train.optimizer.lr".
-  std::string origin;                ///< "config.yaml:12", or the flag that set it.
+  std::string text;                  ///< Holds a scalar's text, even after --set makes it a mapping.
+  std::vector<ConfigNode> children;  ///< Only lists and mappings have children.
+  std::string name;                  ///< The name is the key within the parent, such as "lr".
+  std::string key;                   ///< The key is the full path, such as "train.optimizer.lr".
+  std::string origin;                ///< The origin is "config.yaml:12", or the flag that set the value.
 
   [[nodiscard]] const ConfigNode* child(std::string_view child_name) const;
-  /// The node at `wanted_key` or, where the user left that out, the closest one above it.
+  /// Returns the node at `wanted_key` or, if the user left the key out, the closest node above it.
   [[nodiscard]] const ConfigNode& closest(std::string_view wanted_key) const;
-  /// What this is, for a message: "'abc'", "a list".
+  /// Describes the value for a message, as in "'abc'" or "a list".
   [[nodiscard]] std::string describe() const;
 
   template <class... Args>
@@ -35,11 +35,11 @@ struct ConfigNode {
   }
 };
 
-/// A setting from the command line, which wins over the file.
+/// A setting from the command line, which overrides the file.
 struct Override {
-  std::string key;    ///< "train.optimizer.lr" or "model.layers[2].dropout"
-  std::string value;  ///< YAML
-  std::string flag;   ///< As typed, for messages.
+  std::string key;    ///< Examples are "train.optimizer.lr" and "model.layers[2].dropout".
+  std::string value;  ///< The value is YAML text.
+  std::string flag;   ///< Messages show the flag as the user typed it.
 };
 
 /// Splits the argument of --set.

@@ -13,7 +13,7 @@ namespace {
 
 using Kind = ConfigNode::Kind;
 
-/// Empty for anything but a scalar.
+/// Returns a scalar's text, or an empty string for any other node.
 std::string scalar(const ConfigNode& node) { return node.kind == Kind::scalar ? node.text : ""; }
 
 template <class Number>
@@ -43,14 +43,14 @@ std::vector<std::string> names_of(const Items& items, Name name) {
   return names;
 }
 
-/// Reads a mapping. An empty value counts as a key left out, which is what a commented-out section leaves.
+/// Reads a mapping. An empty value, such as a commented-out section leaves, counts as an absent key.
 Json read_keys(const ConfigNode& node, const Keys& keys) {
   Json values = Json::object();
   for (const ConfigNode& child : node.children) {
     const auto key = std::ranges::find(keys, child.name, &Key::name);
     if (key != keys.end()) {
       if (child.kind != Kind::empty) values[child.name] = key->rule.read(child);
-    } else if (!child.name.starts_with("x-")) {  // room for anchors and notes
+    } else if (!child.name.starts_with("x-")) {  // "x-" keys are free for anchors and notes
       ConfigNode place{.key = node.key, .origin = child.origin};
       place.fail("unknown key {}; {}", quote(child.name), suggest(child.name, names_of(keys, &Key::name)));
     }
@@ -79,7 +79,7 @@ Json mapping_schema(const Keys& keys) {
   return schema;
 }
 
-/// The mapping that a short form stands for, in which `first_key` has its value.
+/// Expands a short form into the mapping in which `first_key` has the short form's value.
 ConfigNode spelled_out(const ConfigNode& node, const std::string& first_key) {
   ConfigNode full{.kind = Kind::mapping, .key = node.key, .origin = node.origin};
   ConfigNode value = node;
@@ -146,7 +146,7 @@ Rule integer(std::int64_t least, std::int64_t most) {
   return {std::format("a whole number from {} to {}", least, most),
           [=](const ConfigNode& node) -> Match {
             auto value = parse<std::int64_t>(scalar(node));
-            // 1e6 is welcome; 1.000 is refused, being a thousand to some.
+            // 1e6 is accepted. 1.000 is refused, because in some locales it means a thousand.
             const auto real = node.text.find_first_of("eE") != std::string::npos ? parse<double>(scalar(node))
                                                                                  : std::nullopt;
             if (real && std::abs(*real) < 1e15 && std::trunc(*real) == *real) value = std::llround(*real);

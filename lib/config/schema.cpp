@@ -112,7 +112,7 @@ Rule loss() {
                /*usual=*/"");
 }
 
-/// One of `names`, perhaps written as in metrics.jsonl.
+/// Accepts one of `names`, with or without the "valid_" prefix that metrics.jsonl uses.
 Rule metric(const std::vector<std::string>& names) {
   constexpr std::string_view prefix = "valid_";
   const Rule name = choice(names);

@@ -4,7 +4,7 @@
 
 namespace shardtrain {
 
-/// Every key of the config, and the values that it takes. Its output reads as a Config.
+/// Returns the rule for every key of the config and its values. The rule's output converts to a Config.
 rules::Rule config_schema();
 
 }  // namespace shardtrain

@@ -56,7 +56,7 @@ struct TrainConfig {
   int shards = 1;
   int epochs = 10;
   int64_t batch_size = 64;
-  std::vector<LossConfig> loss;  ///< One for each target, or the model's own alone; none for worker.command.
+  std::vector<LossConfig> loss;  ///< Each target has one. `model` stands alone; worker.command has none.
   std::vector<std::string> metrics;
   std::string monitor = "loss";
   OptimizerConfig optimizer;

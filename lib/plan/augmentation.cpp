@@ -65,7 +65,7 @@ Augmentation::Augmentation(const Setup& setup) : first_axes_(setup.inputs() + se
     first_axes_[column] = find_spatial_axes(setup, column);
     if (column >= setup.inputs() && first_axes_[column]) has_spatial_target = true;
   }
-  // A model that labels each position takes any size. Others are built for the crop's.
+  // A model that labels each position accepts any size. Other models are built for the crop's size.
   crops_validation_ = !crop_.empty() && config.crop_validation.value_or(!has_spatial_target);
 }
 
@@ -112,7 +112,7 @@ Distortion Augmentation::draw(Random& random) const {
   for (std::size_t axis = 0; axis < crop_.size(); ++axis)
     distortion.corner.push_back(below(extent_[axis] - crop_[axis] + 1));
 
-  // A rotation is any mix of swaps and flips whose number is even.
+  // A rotation is any combination of an even total number of swaps and flips.
   std::vector<bool> is_flipped(extent_.size());
   bool is_mirrored = false;
   for (int64_t last = std::ssize(turning_) - 1; last > 0; --last) {

@@ -7,29 +7,29 @@
 
 namespace shardtrain {
 
-/// What happens to one sample, in this order. Axes are spatial ones.
+/// The augmentation of one sample, applied in the order of the fields. Axes are spatial axes.
 struct Distortion {
-  Shape corner;  ///< Of the crop.
-  Shape order;   ///< Axis i of the outcome is axis order[i].
+  Shape corner;  ///< The crop starts at this corner.
+  Shape order;   ///< Axis i of the result is axis order[i] of the sample.
   Shape flips;
 };
 
-/// `data.augment`, worked out for the data. The spatial axes are those of the first input after its channels.
+/// `data.augment`, resolved for the data. The spatial axes are the first input's axes after its channels.
 class Augmentation {
  public:
   /// Throws an InputError if the settings do not fit the data.
   explicit Augmentation(const Setup& setup);
 
-  /// Whether the samples of a column change.
+  /// Returns whether augmentation changes the samples of a column.
   [[nodiscard]] bool affects(Split split, std::size_t column) const;
-  /// Where a column's spatial axes begin.
+  /// Returns the position of a column's first spatial axis.
   [[nodiscard]] int64_t first_axis(std::size_t column) const { return first_axes_.at(column).value(); }
-  /// Empty without cropping.
+  /// Returns the crop's size, which is empty without cropping.
   [[nodiscard]] const Shape& crop() const { return crop_; }
   [[nodiscard]] Shape cropped(Shape shape, Split split, std::size_t column) const;
 
   [[nodiscard]] Distortion draw(Random& random) const;
-  /// For validation: the crop from the middle, and nothing else.
+  /// Returns validation's distortion, which only crops from the middle.
   [[nodiscard]] Distortion centre() const;
 
  private:
@@ -39,7 +39,7 @@ class Augmentation {
   Shape crop_;
   Shape flipping_;
   Shape turning_;
-  std::vector<std::optional<int64_t>> first_axes_;  ///< For each column that is spatial.
+  std::vector<std::optional<int64_t>> first_axes_;  ///< Only spatial columns have a value.
   bool crops_validation_ = false;
 };
 

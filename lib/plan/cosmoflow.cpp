@@ -22,7 +22,7 @@ constexpr auto blocks = std::to_array<Block>({{16, 1, true},
                                               {256, 1, false},
                                               {256, 1, false}});
 
-/// Keras's "same" padding at stride 2, which on an even side is a single zero at the end.
+/// Returns Keras's "same" padding for stride 2, which on an even side is a single zero at the end.
 Layer padding_for_stride_two(const Shape& sides) {
   Shape zeros;
   for (const int64_t side : sides) zeros.insert(zeros.begin(), {side % 2, 1});
@@ -41,7 +41,7 @@ Shape sides_of_cube(const Shape& input) {
   return {input.begin() + 1, input.end()};
 }
 
-/// A small cube runs out of voxels. Pooling by 1 then keeps the tensors' names as they are at full size.
+/// Halves each side. A side of 1 is pooled by 1, so that small cubes keep the full-size tensor names.
 Layer halve(Shape& sides, LayerKind pooling) {
   Layer pool{.kind = pooling};
   for (int64_t& side : sides) side /= pool.kernel.emplace_back(std::min<int64_t>(side, 2));

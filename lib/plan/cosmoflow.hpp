@@ -6,9 +6,9 @@
 
 namespace shardtrain {
 
-/// The asynchronous-I/O CosmoFlow network for samples of [channels, depth, height, width].
+/// Returns the asynchronous-I/O CosmoFlow network for samples of [channels, depth, height, width].
 std::vector<Layer> cosmoflow_layers(const Shape& input, int64_t outputs);
-/// MLPerf HPC's variant of it.
+/// Returns MLPerf HPC's variant of the CosmoFlow network.
 std::vector<Layer> mlperf_cosmoflow_layers(const Shape& input, int64_t outputs);
 
 }  // namespace shardtrain

@@ -8,11 +8,11 @@
 #include "lib/plan/data_index.hpp"
 #include "lib/plan/stream.hpp"
 
-// Tells other data of the same sizes, at a cost that does not grow with the data.
+// A fingerprint detects different data of the same sizes, at a cost that does not grow with the data.
 namespace shardtrain {
 
-/// For each split that has been seen, a hash of each of its probes. The hash is empty where a probe holds a
-/// bad value, so that mending that is no change.
+/// Holds a hash of each probe, for each split that has been read. The hash is empty if the probe holds a bad
+/// value, so that fixing the value does not count as a change.
 using DataFingerprint = std::map<std::string, std::vector<std::string>>;
 
 struct Probe {
@@ -20,11 +20,11 @@ struct Probe {
   bool reads_inputs = true;
 };
 
-/// Up to 64 runs of samples, evenly spread, which cover all of a small data set. For a larger one, up to 64
-/// more probes follow, with the first targets of every file.
+/// Returns up to 64 evenly spread runs of samples, which cover all of a small data set. For a larger data
+/// set, up to 64 more probes follow, which hold the first targets of every file.
 std::vector<Probe> probes_of(const DataIndex& index);
 
-/// Adds to `known` what it lacks of `seen`. Returns where the two disagree, if they do.
+/// Adds to `known` the hashes that only `seen` has. Returns the first rows where they disagree, if any.
 std::optional<std::string> reconcile(DataFingerprint& known, const DataFingerprint& seen, const Setup& setup);
 
 }  // namespace shardtrain

@@ -8,7 +8,7 @@
 namespace shardtrain {
 namespace {
 
-/// Where the samples of a Holdout are.
+/// Maps the samples of a Holdout to their stored numbers.
 class Draw {
  public:
   Draw(const DataIndex& index, const Holdout& holdout)
@@ -51,7 +51,7 @@ class Draw {
 
   int64_t seed_;
   int64_t drawn_;
-  int64_t left_;  ///< For training.
+  int64_t left_;  ///< This many samples are left for training.
   int64_t parts_;
 };
 

@@ -4,8 +4,8 @@
 
 namespace shardtrain {
 
-/// The rate for a shard's batch number `step` of the run, before which `progress` (0 to 1) of the run is
-/// done.
+/// Returns the rate for a shard's batch number `step`, counted over the whole run. `progress` is the fraction
+/// of the run that is done before the batch.
 double learning_rate(const TrainConfig& config, int64_t step, double progress);
 
 }  // namespace shardtrain

@@ -41,7 +41,7 @@ Metrics metrics_of_target(const TrainConfig& train, const Score& score) {
   return metrics;
 }
 
-/// As if all samples were one batch. The mean of the batches' means would differ under class weights.
+/// Computes the loss as if all samples were one batch. A mean of batch means would differ with class weights.
 double loss_of(const TrainConfig& train, const Tally& tally) {
   if (train.has_own_loss()) return tally.mean_loss();
   double loss = 0;

@@ -8,19 +8,19 @@
 
 namespace shardtrain {
 
-/// By their names in metrics.jsonl without "valid_". Null stands for a mean of nothing.
+/// The keys are the names in metrics.jsonl without "valid_". Null stands for a mean over no values.
 using Metrics = nlohmann::ordered_json;
 
-/// In Tally::reported, a metric's name with this holds how many samples it has a value for.
+/// In Tally::reported, a metric's name with this suffix holds the number of samples that the metric covers.
 constexpr const char* counted_suffix = "/samples";
 
 Metrics metrics_of(const Setup& setup, const Tally& validation);
-/// "loss 0.3301  accuracy 88.12%"
+/// Formats the metrics as in "loss 0.3301  accuracy 88.12%".
 std::string describe_metrics(const Metrics& metrics);
 
-/// The value of `train.monitor`, if there is one. Throws if it is not measured at all.
+/// Returns the value of `train.monitor`, or nothing if it is null. Throws if the metric is not reported.
 std::optional<double> monitored(const TrainConfig& train, const Metrics& metrics);
-/// By how much `value` of `train.monitor` is better than `other`.
+/// Returns by how much `value` is better than `other`, as values of `train.monitor`.
 double gain(const TrainConfig& train, double value, double other);
 
 }  // namespace shardtrain

@@ -85,7 +85,7 @@ void check_loss(const ConfigFile& file, const Setup& setup, Split split, const N
   } catch (const InputError& error) {
     file.at("train.loss").fail("{}", error.what());
   }
-  // Both losses apply the function themselves; applied twice, it trains badly without any error.
+  // Both losses apply softmax or sigmoid themselves. Applying it twice trains badly without any error.
   const Loss loss = setup.config.train.loss.front().name;
   const LayerKind last = network.layers.back().kind;
   if ((loss == Loss::cross_entropy && last == LayerKind::softmax) ||
@@ -147,7 +147,7 @@ void check_outputs(const Setup& setup, Split split, const std::vector<Shape>& ou
 }
 
 void check_model_fit(const ConfigFile& file, const Setup& setup) {
-  // Ranks come with the allocation, so an empty one merely takes part with weight zero.
+  // The allocation decides the number of MPI ranks, so a rank without samples takes part with weight zero.
   if (const int shards = setup.config.train.shards;
       shards > setup.train.samples() && !setup.config.merge.uses_mpi())
     file.at("train.shards")

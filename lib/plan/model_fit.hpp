@@ -5,12 +5,12 @@
 
 namespace shardtrain {
 
-/// Checks that inputs fit the model, and its output the targets and the loss.
+/// Checks that the inputs fit the model, and that the model's output fits the targets and the loss.
 void check_model_fit(const ConfigFile& file, const Setup& setup);
 
-/// The part of that for which a model other than a layer list must be run. Throws an InputError.
+/// Throws an InputError unless the model's `outputs` fit the targets and their losses.
 void check_outputs(const Setup& setup, Split split, const std::vector<Shape>& outputs);
-/// As much of it as needs no targets at hand.
+/// Checks only the number of outputs, which does not need the targets' shapes.
 void check_output_count(const Setup& setup, const std::vector<Shape>& outputs);
 
 }  // namespace shardtrain

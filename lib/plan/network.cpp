@@ -7,7 +7,7 @@
 namespace shardtrain {
 namespace {
 
-/// The axes after the channels; `wanted` of them, or any number that PyTorch has an operation for.
+/// Returns the number of axes after the channels. Throws unless it is `wanted` or, by default, 1 to 3.
 std::size_t spatial_axes(const Shape& input, std::optional<std::size_t> wanted = std::nullopt) {
   const std::size_t axes = input.size() - 1;
   if (wanted ? axes == *wanted : axes >= 1 && axes <= 3) return axes;
@@ -22,7 +22,7 @@ Shape for_each_axis(const Shape& given, std::size_t axes, std::string_view optio
   throw InputError("expected 1 or {} numbers as {}, found {}", axes, option, describe(given));
 }
 
-/// PyTorch's "same": an odd amount puts the extra zero at the end.
+/// Pads as PyTorch's "same" does: an odd amount puts the extra zero at the end.
 void pad_to_same(PlacedLayer& layer) {
   if (std::ranges::max(layer.stride) != 1) throw InputError("padding 'same' needs a stride of 1");
   for (std::size_t axis = 0; axis < layer.kernel.size(); ++axis) {
@@ -117,7 +117,7 @@ PlacedLayer place(const Layer& options, const Shape& input) {
       if (layer.bias) layer.bias_shape = {layer.out};
       break;
     case LayerKind::flatten: layer.output = {element_count(input)}; break;
-    default: break;  // element-wise
+    default: break;  // the other layers keep the shape
   }
   if (!is_plausible(layer.output) || !is_plausible(layer.weight)) {
     throw InputError("too large: its output has the shape {}", describe(layer.output));

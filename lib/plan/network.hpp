@@ -6,17 +6,17 @@
 #include "lib/config/model_config.hpp"
 #include "lib/weights/safetensors.hpp"
 
-// A model's shapes, worked out without LibTorch so that a login node can check them.
+// A model's shapes are computed without LibTorch, so that a login node can check them.
 namespace shardtrain {
 
 /// A layer whose options are spelled out for each axis. Shapes are those of one sample.
 struct PlacedLayer : Layer {
   Shape input;
   Shape output;
-  Shape margins;      ///< The layer's own padding, the same on both sides of an axis.
-  Shape extra_zeros;  ///< Added first, as torch.nn.functional.pad takes them; empty for none.
-  Shape weight;       ///< Empty if it has none.
-  Shape bias_shape;   ///< Likewise.
+  Shape margins;      ///< The layer pads both sides of each axis by this much.
+  Shape extra_zeros;  ///< Any such zeros are added first, in torch.nn.functional.pad's order.
+  Shape weight;       ///< The shape is empty if the layer has no weight.
+  Shape bias_shape;   ///< The shape is empty if the layer has no bias.
 };
 
 /// Layer `index` does not fit its input.
@@ -33,12 +33,12 @@ struct Network {
   Initialisation initialisation = Initialisation::pytorch;
 
   [[nodiscard]] const Shape& output() const { return layers.back().output; }
-  /// The state_dict of the same torch.nn.Sequential.
+  /// Returns the state_dict entries of the equivalent torch.nn.Sequential.
   [[nodiscard]] std::vector<TensorEntry> tensors() const;
   [[nodiscard]] int64_t parameter_count() const;
 };
 
-/// The config's model for samples of these shapes.
+/// Lays out the config's model for samples of these shapes.
 Network plan_network(const ModelConfig& model, const Shape& input, const Shape& target);
 
 }  // namespace shardtrain

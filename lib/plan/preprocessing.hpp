@@ -3,10 +3,10 @@
 #include "lib/plan/setup.hpp"
 #include "lib/weights/safetensors.hpp"
 
-// What a model expects of its data, for those who use it after the run.
+// These functions record what a model expects of its data, for those who use the model after the run.
 namespace shardtrain {
 
-/// The contents of preprocessing.json.
+/// Returns the contents of preprocessing.json.
 Json describe_preprocessing(const Setup& setup);
 
 /// What a run has done to the values of an input or a target.
@@ -15,15 +15,15 @@ struct ColumnFacts {
   std::string transform = "none";
   double scale = 1;
   double offset = 0;
-  // What globs stood for, in order; empty where there were none.
+  // The last two fields list the names that globs matched, in order. They are empty without globs.
   std::vector<std::string> datasets;
   std::vector<std::string> fields;
 };
 SHARDTRAIN_RECORD(ColumnFacts, statistics, transform, scale, offset, datasets, fields)
 
-/// Metadata with which those facts travel in weights files.
+/// Returns the metadata that stores each column's facts in weights files.
 Metadata column_facts_as_metadata(const Setup& setup);
-/// For each column; empty if the file has none.
+/// Returns each column's facts, or an empty list if the file has none.
 std::vector<ColumnFacts> column_facts_in(const TensorFile& weights);
 
 }  // namespace shardtrain

@@ -8,7 +8,7 @@
 
 namespace shardtrain {
 
-/// Keeps the random streams of one seed apart. The values are part of the sample order.
+/// Separates the random streams of one seed. Changing a value changes the sample order.
 enum class RandomUse : std::uint8_t {
   deal = 1,
   shard_order = 2,

@@ -6,11 +6,11 @@
 
 namespace shardtrain {
 
-/// The buffer that holds a position of a stream of `size` samples. Buffers are of even size, as a short last
-/// one would mix little.
+/// Returns the buffer that holds a position in a stream of `size` samples. Buffers have nearly equal sizes,
+/// because a short last buffer would mix its samples poorly.
 Range buffer_holding(int64_t size, int64_t capacity, int64_t position);
 
-/// Which sample is at each position of a stream: the shard's blocks, shuffled a buffer at a time.
+/// Maps each position of a stream to a sample: the shard's blocks, shuffled a buffer at a time.
 class SampleOrder {
  public:
   SampleOrder(const Setup& setup, const Stream& stream);
@@ -22,10 +22,10 @@ class SampleOrder {
 
   Stream stream_;
   int64_t seed_;
-  int64_t capacity_;  ///< Of a buffer.
+  int64_t capacity_;  ///< A buffer holds at most this many samples.
   bool shuffles_;
   std::vector<Range> runs_;
-  std::vector<int64_t> run_ends_;  ///< As positions.
+  std::vector<int64_t> run_ends_;  ///< Each run ends at this position of the stream.
 };
 
 }  // namespace shardtrain

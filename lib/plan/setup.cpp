@@ -40,7 +40,7 @@ std::optional<int64_t> Setup::classes(std::size_t column) const {
   if (loss == nullptr || loss->name != Loss::cross_entropy) return std::nullopt;
   const Shape& output = outputs.at(column - inputs());
   if (squeezed(output) == squeezed(shape_for_model(Split::train, column)))
-    return std::nullopt;  // one probability per class
+    return std::nullopt;  // the target holds one probability per class
   return output.front();
 }
 
@@ -58,7 +58,7 @@ bool Setup::lacks_statistics() const {
 void Setup::keep_choices_of(const Setup& before) {
   if (!config.launch.threads) config.launch.threads = before.config.launch.threads;
   statistics = before.statistics;
-  // Were it to grow with launch.memory, an interrupted round's results would belong to another setup.
+  // If spare_bytes grew with launch.memory, an interrupted round's results would belong to another setup.
   spare_bytes = std::min(spare_bytes, before.spare_bytes);
   for (DataIndex* split : {&train, &valid}) {
     if (split->holdout && before.train.holdout) split->holdout->runs = before.train.holdout->runs;

@@ -19,11 +19,11 @@ struct Setup {
 
   Config config;
   DataIndex train;
-  DataIndex valid;                         ///< Empty without validation data.
-  std::string model_checksum;              ///< Of the TorchScript file or the plugin.
-  std::vector<Statistics> statistics;      ///< For each input, once a run's first trial has measured them.
-  int64_t spare_bytes = most_spare_bytes;  ///< What a worker may hold beyond its buffers, to read less.
-  /// The shapes of the model's outputs for one training sample. Not stored: a worker finds them.
+  DataIndex valid;                         ///< The index is empty without validation data.
+  std::string model_checksum;              ///< The checksum covers the TorchScript file or the plugin.
+  std::vector<Statistics> statistics;      ///< Each input has an entry once the run has measured them.
+  int64_t spare_bytes = most_spare_bytes;  ///< A worker may cache this much beyond its buffers.
+  /// Holds the shapes of the model's outputs for one training sample. Workers compute them; none is stored.
   std::vector<Shape> outputs;
 
   [[nodiscard]] const DataIndex& index(Split split) const { return split == Split::train ? train : valid; }
@@ -32,24 +32,24 @@ struct Setup {
   [[nodiscard]] std::size_t targets() const { return config.data.train.targets.size(); }
   [[nodiscard]] const ColumnConfig& column(Split split, std::size_t number) const;
 
-  /// The shape of one sample after the column's `channels` and `shape`.
+  /// Returns the shape of one sample after the column's `channels` and `shape` are applied.
   [[nodiscard]] Shape arranged_shape(Split split, std::size_t column) const;
-  /// And after any crop.
+  /// Returns arranged_shape() after any crop.
   [[nodiscard]] Shape shape_for_model(Split split, std::size_t column) const;
-  /// Of a model that is a layer list.
+  /// Returns the network. The model must be a layer list.
   [[nodiscard]] Network network(Split split = Split::train) const;
-  /// The loss of a column that is a target, unless the model has its own.
+  /// Returns a target column's loss, or null for an input or if the model has its own loss.
   [[nodiscard]] const LossConfig* loss_of(std::size_t column) const;
-  /// The number of classes, if the column holds class numbers rather than values to match. Needs `outputs`.
+  /// Returns the number of classes if the column holds class numbers. `outputs` must be set.
   [[nodiscard]] std::optional<int64_t> classes(std::size_t column) const;
-  /// Whether the model or the loss gets the column as int64 rather than float32.
+  /// Returns whether the model or the loss gets the column as int64 rather than float32.
   [[nodiscard]] bool is_integer(std::size_t column) const;
   [[nodiscard]] bool lacks_statistics() const;
 
-  /// Takes over what is settled once for a run.
+  /// Copies from `before` the choices that are made only once in a run.
   void keep_choices_of(const Setup& before);
 
-  /// Leaves out the launch settings that change no result.
+  /// Leaves out the launch settings that do not affect results.
   [[nodiscard]] Json as_json() const;
   static Setup from(const Json& json);
 };

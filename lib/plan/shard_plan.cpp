@@ -11,7 +11,7 @@ namespace {
 constexpr int64_t mebibyte = 1 << 20;
 constexpr int64_t most_blocks = 1 << 20;  // keeps the plan of a petabyte within 32 MiB
 
-/// Blocks large enough to read quickly, yet many to a buffer and to a shard.
+/// Returns a block size that is large enough to read quickly, yet gives each buffer and shard many blocks.
 int64_t preferred_block(const DataIndex& index, const DataConfig& data, int shards) {
   const int64_t block = std::min({4 * mebibyte / index.sample_bytes(), buffer_samples(index, data) / 64,
                                   index.samples() / shards / 256});
@@ -39,7 +39,7 @@ std::vector<Range> cut_into_blocks(const DataIndex& index, const DataConfig& dat
   return blocks;
 }
 
-/// Gives the lower or, by a coin toss, the upper half of `blocks` every other place, and so on within each.
+/// Puts a randomly chosen half of `blocks` in every other place, and does the same within each half.
 void interleave_halves(std::span<const Range> blocks, std::span<Range> places, std::size_t stride,
                        Random& random) {
   if (blocks.size() == 1) {
@@ -54,15 +54,15 @@ void interleave_halves(std::span<const Range> blocks, std::span<Range> places, s
                     2 * stride, random);
 }
 
-/// A random order in which every run of blocks comes from all over the data. After a plain shuffle, a shard
-/// or buffer of few blocks would miss whole classes of a sorted file.
+/// Returns a random order in which every run of blocks comes from all over the data. After a plain shuffle, a
+/// shard or buffer of few blocks would miss whole classes of a sorted file.
 std::vector<Range> spread(const std::vector<Range>& blocks, Random random) {
   std::vector<Range> order(blocks.size());
   if (!blocks.empty()) interleave_halves(blocks, order, 1, random);
   return order;
 }
 
-/// The samples at `positions` when `blocks` are laid end to end.
+/// Returns the samples at `positions` when `blocks` are concatenated.
 std::vector<Range> slice(const std::vector<Range>& blocks, Range positions) {
   std::vector<Range> runs;
   int64_t start = 0;
@@ -84,7 +84,7 @@ int64_t Batches::count() const {
 
 int64_t buffer_samples(const DataIndex& index, const DataConfig& data) {
   if (data.buffer_samples) return std::min(*data.buffer_samples, index.samples());
-  // 256 MiB; more, up to 2 GiB, where that would not hold 16 chunks or 128 samples.
+  // A buffer takes 256 MiB, or up to 2 GiB if it needs more to hold 16 chunks and 128 samples.
   const int64_t chunk = std::ranges::max(index.files, {}, &IndexedFile::chunk_samples).chunk_samples;
   const int64_t usual = std::min<int64_t>(256 * mebibyte / index.sample_bytes(), 1 << 20);
   const int64_t for_mixing =

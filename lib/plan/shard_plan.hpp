@@ -7,7 +7,7 @@
 #include "lib/config/data_config.hpp"
 #include "lib/plan/data_index.hpp"
 
-// Which samples a shard gets in an epoch. Pure arithmetic: every process works out the same plan.
+// These functions decide which samples a shard gets in an epoch. Every process computes the same plan.
 namespace shardtrain {
 
 /// A shard's batches. The last may be short; a leftover of one sample joins the batch before it.
@@ -16,7 +16,7 @@ class Batches {
   Batches(int64_t samples, int64_t batch_size) : samples_(samples), batch_size_(batch_size) {}
 
   [[nodiscard]] int64_t count() const;
-  /// Where batch `step` starts; from count() on, the end of the shard.
+  /// Returns the position where batch `step` starts, or the end of the shard if `step` is count() or more.
   [[nodiscard]] int64_t start(int64_t step) const { return step < count() ? step * batch_size_ : samples_; }
   [[nodiscard]] int64_t size(int64_t step) const { return start(step + 1) - start(step); }
 
@@ -25,13 +25,13 @@ class Batches {
   int64_t batch_size_;
 };
 
-/// The most samples that are shuffled together.
+/// Returns the most samples that are shuffled together.
 int64_t buffer_samples(const DataIndex& index, const DataConfig& data);
 
-/// The most samples that a block of a file holds when shards are dealt.
+/// Returns the most samples in one block, which is the unit in which files are dealt to shards.
 int64_t largest_block(const DataIndex& index, const DataConfig& data, int shards);
 
-/// The runs of samples that a shard trains on in an epoch, in the order in which they enter its buffers.
+/// Returns the runs of samples that a shard trains on in an epoch, in the order that they enter its buffers.
 std::vector<Range> deal_blocks(const DataIndex& index, const DataConfig& data, int64_t seed, int epoch,
                                int shards, int shard);
 

@@ -15,7 +15,7 @@ SHARDTRAIN_RECORD(Range, first, last)
 /// One shard's samples of one epoch, in the order of their use.
 struct Stream {
   Split split = Split::train;
-  int epoch = 0;  ///< From 0. Validation has one order, that of epoch 0.
+  int epoch = 0;  ///< Epochs count from 0. Validation always uses the order of epoch 0.
   int shards = 1;
   int shard = 0;
 
@@ -24,20 +24,20 @@ struct Stream {
 };
 SHARDTRAIN_RECORD(Stream, split, epoch, shards, shard)
 
-/// Some consecutive positions of a stream.
+/// A range of consecutive positions in a stream.
 struct SampleRange {
   Stream stream;
   Range positions;
 
-  /// The same batches of another shard, which may have fewer or none. This must be of the largest shard.
+  /// Returns the same batches of another shard, which may have fewer. `*this` must be of the largest shard.
   [[nodiscard]] SampleRange of_shard(const Setup& setup, int shard) const;
-  /// The numbers of its batches.
+  /// Returns the numbers of the range's batches.
   [[nodiscard]] Range steps(const Setup& setup) const;
   bool operator==(const SampleRange&) const = default;
 };
 SHARDTRAIN_RECORD(SampleRange, stream, positions)
 
-/// The most stretches that a worker is told to expect after its task.
+/// A worker is told to expect at most this many sample ranges after its task.
 constexpr std::size_t most_upcoming = 32;
 
 }  // namespace shardtrain

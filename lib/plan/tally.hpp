@@ -12,16 +12,15 @@ namespace shardtrain {
 /// Sums over the values of one target in validation. What is not measured is absent or empty.
 struct Score {
   double loss = 0;
-  double loss_weight =
-      0;  ///< What the loss's mean divides by: class weights count, and ignored values do not.
+  double loss_weight = 0;  ///< The mean loss divides by this total weight of the values not ignored.
   double values = 0;
   std::optional<double> correct;
   std::optional<double> error;
-  // For each class:
+  // The next three vectors have an entry for each class.
   std::vector<double> hits;
   std::vector<double> predicted;
   std::vector<double> actual;
-  bool has_background = false;  ///< Class 0.
+  bool has_background = false;  ///< If true, class 0 is the background.
 
   Score& operator+=(const Score& other);
 };
@@ -33,14 +32,14 @@ struct Tally {
   double loss = 0;
   double seconds = 0;
   double data_wait_seconds = 0;
-  std::vector<Score> scores;               ///< For each target.
-  std::map<std::string, double> reported;  ///< The metrics of worker.command.
-  double exchange_seconds = 0;             ///< Spent loading and saving weights, and waiting for other ranks.
+  std::vector<Score> scores;               ///< Each target has one score.
+  std::map<std::string, double> reported;  ///< worker.command reports these metrics.
+  double exchange_seconds = 0;             ///< Counts loading and saving weights, and waiting for ranks.
   double learning_rate = 0;
-  // Summed over the few steps at which the norm is measured:
+  // The next two fields sum over the few steps at which the norm is measured.
   double gradient_norm = 0;
   std::int64_t gradient_norms = 0;
-  double squared_drift = 0;  ///< See SliceMerge::squared_drift(). Summed over all parameters.
+  double squared_drift = 0;  ///< Sums SliceMerge::squared_drift() over all parameters.
 
   Tally& operator+=(const Tally& other);
   [[nodiscard]] double mean_loss() const { return loss / static_cast<double>(samples); }
