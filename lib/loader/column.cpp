@@ -14,7 +14,7 @@ bool is_glob(const std::string& name) { return name.find_first_of("*?[") != std:
 
 std::string without_root(const std::string& name) { return name.substr(name.starts_with('/') ? 1 : 0); }
 
-/// Keeps track of which patterns have excluded something, as one that has not is likely mistyped.
+/// Tracks which patterns have excluded something, because a pattern that has not is probably mistyped.
 class Exclusions {
  public:
   explicit Exclusions(const std::vector<std::string>& patterns)
@@ -54,7 +54,7 @@ std::vector<std::string> choose_datasets(const DataFile& file, const ColumnConfi
     std::vector<std::string> names =
         is_glob(pattern) ? file.datasets_matching(pattern) : std::vector{pattern};
     if (std::ranges::count(names, pattern) > 0 || names.empty())
-      names = {pattern};  // opening it then explains
+      names = {pattern};  // if the dataset is missing, opening it reports the error
     sort_naturally(names);
     for (const std::string& name : names) {
       if (!exclusions.cover(name)) add_once(chosen, name);
@@ -87,7 +87,7 @@ std::vector<std::string> choose_fields(const DataFile& file, const std::string& 
   return chosen;
 }
 
-/// Lays the samples of several datasets end to end.
+/// Concatenates the values of several datasets within each sample.
 class Stack : public Samples {
  public:
   Stack(std::vector<std::unique_ptr<Samples>> parts, const std::string& path, const StoredColumn& names)

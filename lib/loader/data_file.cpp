@@ -11,9 +11,9 @@ namespace shardtrain {
 namespace {
 
 constexpr int64_t usual_read_bytes = 1 << 20;
-constexpr int64_t largest_read_bytes = 256 << 20;  // reached only within one row of chunks
+constexpr int64_t largest_read_bytes = 256 << 20;  // applies only within one row of chunks
 
-/// Whether the read that covers `rows` should grow to cover `row` too.
+/// Returns whether the read that covers `rows` should grow to cover `row` too.
 bool joins(Range rows, int64_t row, int64_t chunk_rows, int64_t sample_bytes) {
   const int64_t bytes = (row + 1 - rows.first) * sample_bytes;
   const int64_t chunks_ahead = row / chunk_rows - (rows.last - 1) / chunk_rows;
@@ -40,7 +40,7 @@ void Samples::scatter(Destination destination, Decoders& decoders) {
     for (; count < rest.size() && joins(rows, rest[count].row, layout_.chunk_rows, bytes); ++count)
       rows.last = rest[count].row + 1;
 
-    // A lone sample, as a large one always is, goes straight to its slot.
+    // A sample that is read alone, as a large one always is, goes straight to its slot.
     const Destination run = destination.take(count);
     const std::span<std::byte> landing = count > 1 ? decoders.scratch().anew(rows.size() * bytes)
                                                    : std::span(run.place_of(run.picks.front()), bytes);

@@ -9,12 +9,12 @@
 #include "lib/plan/data_index.hpp"
 #include "lib/plan/shard_plan.hpp"
 
-// Where samples come from: an HDF5 file, or what a plugin has opened. Faults of the data are InputErrors.
+// Samples come from an HDF5 file or from a plugin's source. Faults in the data throw InputErrors.
 namespace shardtrain {
 
 class Decoders;
 
-/// Reading across so much is cheaper than another call.
+/// Reading across a gap of up to this size is cheaper than another call.
 constexpr int64_t largest_gap_bytes = 4096;
 
 /// A row of a file, and its place in a buffer.
@@ -23,29 +23,29 @@ struct Pick {
   int64_t slot;
 };
 
-/// Where the picked rows of a file are to go.
+/// The picked rows of a file, and the memory that they are read into.
 struct Destination {
-  std::span<const Pick> picks;  ///< In the order of their rows.
+  std::span<const Pick> picks;  ///< The picks are sorted by row.
   ElementType type;
   std::byte* first_slot;
   int64_t slot_bytes;
-  /// To be shown every value, and perhaps others, while it is in the CPU's cache. Any thread may call it.
+  /// Any thread may call this. It must see every picked value, and may see others, while they are in cache.
   std::function<void(std::span<const std::byte>)> inspect;
 
   [[nodiscard]] std::byte* place_of(const Pick& pick) const { return first_slot + pick.slot * slot_bytes; }
-  /// Hands over the first `count` picks.
+  /// Removes the first `count` picks and returns a destination for them.
   Destination take(std::size_t count);
 };
 
-/// The samples of a dataset, of some of its fields, or of several datasets. Its file must outlive it.
+/// The samples of a dataset, of some of its fields, or of several datasets. The file must outlive them.
 class Samples {
  public:
   struct Layout {
-    std::string label;  ///< "FILE: dataset 'NAME'", to begin a message.
+    std::string label;  ///< Messages begin with the label, "FILE: dataset 'NAME'".
     int64_t rows = 0;
     int64_t chunk_rows = 1;
-    ElementType type = ElementType::f32;  ///< The smallest that holds every value.
-    Shape shape;                          ///< Of one sample.
+    ElementType type = ElementType::f32;  ///< This is the smallest type that holds every value.
+    Shape shape;                          ///< The shape is that of one sample.
 
     [[nodiscard]] int64_t sample_bytes() const { return element_count(shape) * size_of(type); }
   };
@@ -58,19 +58,19 @@ class Samples {
   [[nodiscard]] const Layout& layout() const { return layout_; }
   /// Reads whole samples into `out`, as their own type or a floating-point one. A missing value is NaN.
   virtual void read(Range rows, ElementType type, std::byte* out) = 0;
-  /// Likewise, decoding no chunk twice. It may leave jobs to `decoders`, which can outlive this and its file.
+  /// Reads the picked rows, decoding no chunk twice. Jobs left in `decoders` may outlive `this` and its file.
   virtual void scatter(Destination destination, Decoders& decoders);
-  /// Throws unless all samples can be read, as far as metadata tells.
+  /// Throws if the metadata shows that some samples cannot be read.
   virtual void check_storage() {}
 
  protected:
   Layout layout_;
 };
 
-/// A member of a table's rows that holds numbers.
+/// A numeric field of a table's rows.
 struct FieldName {
   std::string name;
-  std::string block;  ///< The member that pandas has packed it into, if any.
+  std::string block;  ///< Names the member that pandas has packed the field into, if any.
 };
 
 class DataFile {
@@ -81,15 +81,15 @@ class DataFile {
   virtual ~DataFile() = default;
 
   [[nodiscard]] const std::string& path() const { return path_; }
-  /// The datasets of numbers or tables that a glob matches.
+  /// Returns the numeric datasets and tables that a glob matches.
   [[nodiscard]] virtual std::vector<std::string> datasets_matching(const std::string& pattern) const = 0;
-  /// Throws if the dataset is no table.
+  /// Throws if the dataset is not a table.
   [[nodiscard]] virtual std::vector<FieldName> fields_of(const std::string& dataset) const = 0;
-  /// The error for a missing dataset suggests a name.
+  /// If the dataset is missing, throws an InputError that suggests a similar name.
   [[nodiscard]] virtual std::unique_ptr<Samples> open(const std::string& dataset,
                                                       const std::vector<std::string>& fields,
                                                       const std::string& sample_axis) const = 0;
-  /// Throws if what has been read since the file was opened cannot be trusted.
+  /// Throws if the data read since the file was opened cannot be trusted.
   virtual void require_whole() const {}
 
  private:

@@ -18,7 +18,7 @@ void Decoders::add(Job job, std::size_t backlog) {
 
 void Decoders::expect_chunks_of(std::size_t bytes) {
   constexpr std::size_t most_bytes = 256 << 20;
-  constexpr std::size_t chunks_a_helper = 5;  // two that wait, one as stored, and its two rooms
+  constexpr std::size_t chunks_a_helper = 5;  // two queued, one being decoded, two scratch buffers
   most_helpers_ = std::min(most_helpers_, most_bytes / (chunks_a_helper * bytes));
   if (helpers_.size() > most_helpers_) finish();
 }

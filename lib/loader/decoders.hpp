@@ -13,19 +13,19 @@
 
 namespace shardtrain {
 
-/// A thread's room for the steps of decoding, each of which needs only the output of the one before.
+/// A thread's two buffers for the steps of decoding. Each step needs only the previous step's output.
 class Scratch {
  public:
-  /// Leaves the last result intact, but no earlier one.
+  /// Returns the other buffer, so that the last result stays intact but the one before is overwritten.
   std::span<std::byte> next(std::size_t bytes) {
     std::swap(rooms_[0], rooms_[1]);
     return anew(bytes);
   }
 
-  /// Gives the room of the last result again.
+  /// Returns the buffer of the last result again, to be overwritten.
   std::span<std::byte> anew(std::size_t bytes) {
     if (rooms_[0].size() < bytes) {
-      rooms_[0] = std::vector<std::byte>();  // so that old and new are not held at once
+      rooms_[0] = std::vector<std::byte>();  // frees the old buffer before the new one is allocated
       rooms_[0].resize(bytes);
     }
     return std::span(rooms_[0]).first(bytes);
@@ -35,8 +35,8 @@ class Scratch {
   std::array<std::vector<std::byte>, 2> rooms_;
 };
 
-/// Runs the parts of a read that need no call of HDF5 or a plugin, on the thread that adds them and on
-/// helpers. Jobs that have not begun when this ends are dropped.
+/// Runs the parts of a read that call neither HDF5 nor a plugin, on the thread that adds them and on helper
+/// threads. The destructor drops the jobs that have not started.
 class Decoders {
  public:
   using Job = std::function<void(Scratch&)>;
@@ -45,21 +45,21 @@ class Decoders {
   Decoders(const Decoders&) = delete;
   Decoders& operator=(const Decoders&) = delete;
 
-  /// Runs the oldest jobs until only `backlog` wait, besides two for each helper. May throw what any job has
-  /// thrown.
+  /// Adds a job, then runs the oldest jobs until at most `backlog` plus two for each helper are waiting. May
+  /// rethrow the exception of any job.
   void add(Job job, std::size_t backlog = 0);
-  /// Makes do with fewer helpers, if their rooms and jobs would take over 256 MiB for chunks of this size.
+  /// Reduces the number of helpers if their buffers and jobs would take over 256 MiB with such chunks.
   void expect_chunks_of(std::size_t bytes);
-  /// Returns once all jobs are done, or throws what one has thrown.
+  /// Waits until all jobs are done, and rethrows the first exception of a job.
   void finish();
 
-  /// Whether the read is no longer wanted.
+  /// Returns whether the read has been cancelled.
   [[nodiscard]] bool is_stopped() const { return stop_.stop_requested(); }
-  /// That of the thread which adds the jobs.
+  /// Returns the scratch buffers of the thread that adds the jobs.
   Scratch& scratch() { return scratch_; }
 
  private:
-  /// Needs mutex_.
+  /// The caller must hold mutex_.
   void run_first(std::unique_lock<std::mutex>& lock, Scratch& scratch);
 
   void help(const std::stop_token& dismissed);

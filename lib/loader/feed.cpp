@@ -50,7 +50,7 @@ std::vector<std::byte*> Feed::next(int64_t count, const std::function<void()>& w
   return columns;
 }
 
-/// Real samples, as made-up ones might not suit the model or the loss, or be quicker to compute with.
+/// Repeats real samples, because synthetic ones might not suit the model or the loss, or compute faster.
 std::vector<std::byte*> Feed::repeat(int64_t count) {
   constexpr int64_t bytes = 16 << 20;
   const Split split = rest_.stream.split;

@@ -14,7 +14,7 @@ namespace {
 
 bool is_transient(int error) { return error == ESTALE || error == EIO; }
 
-/// The files that one name or glob stands for; none if it matches nothing.
+/// Returns the files that one name or glob matches, which may be none.
 std::vector<std::string> expand(const fs::path& directory, const std::string& pattern) {
   const fs::path literal = directory / pattern;
   std::error_code error;
@@ -24,7 +24,7 @@ std::vector<std::string> expand(const fs::path& directory, const std::string& pa
   // Only the part that the user typed is a pattern.
   const fs::path escaped = std::regex_replace(directory.string(), std::regex(R"([\\*?[\]{}])"), R"(\$&)");
   glob_t matches{};
-  // A directory that is passed over would silently shorten the data.
+  // Skipping a directory after a transient error would silently drop data.
   const auto stops = [](const char* /*path*/, int cause) { return is_transient(cause) ? 1 : 0; };
   const int outcome = ::glob((escaped / pattern).c_str(), GLOB_NOSORT | GLOB_BRACE, stops, &matches);
   std::vector<std::string> paths(matches.gl_pathv, matches.gl_pathv + matches.gl_pathc);
@@ -50,7 +50,7 @@ class Indexer {
     const auto attempt = [&] {
       blamed = place_;
       const std::unique_ptr<DataFile> file = open_data_file(*data_, path);
-      // The first file with samples says what globs stand for.
+      // Globs are resolved against the first file that has samples.
       if (index_.files.empty()) index_.columns.clear();
       std::vector<std::unique_ptr<Samples>> columns;
       for (const auto& [config, place] : wanted_) {
@@ -89,7 +89,7 @@ class Indexer {
     const auto& bulkiest = *std::ranges::max_element(
         columns, {}, [](const auto& column) { return column->layout().sample_bytes(); });
     index_.files.push_back({path, index_.samples(), rows, std::min(bulkiest->layout().chunk_rows, rows)});
-    // The index is stored as JSON, so a name that is not UTF-8 throws now.
+    // The index is stored as JSON later, so a name that is not UTF-8 must fail here.
     (void)(index_.files.size() == 1 ? Json(index_) : Json(path)).dump();
   }
 
@@ -132,7 +132,7 @@ std::vector<std::string> find_files(const ConfigFile& file, const std::vector<st
     for (const fs::path path : matches) {
       if (fs::is_directory(path) && !has_plugin)
         place.fail("{} is a directory; expected files, as in {}", path.string(), (path / "*.h5").string());
-      // The file's own name stays: HDF5 looks for linked files beside it.
+      // The file's own name is not resolved, because HDF5 looks for linked files beside that name.
       paths.push_back(fs::canonical(path.parent_path()) / path.filename());
       if (!seen.insert(fs::weakly_canonical(path)).second) place.fail("{} is listed twice", paths.back());
     }

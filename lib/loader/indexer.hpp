@@ -6,14 +6,14 @@
 #include "lib/config/config_file.hpp"
 #include "lib/plan/data_index.hpp"
 
-// Faults are InputErrors that name the line of the config.
+// These functions report faults as InputErrors that name the line of the config.
 namespace shardtrain {
 
-/// The files that names and globs stand for, in natural order.
+/// Returns the files that the names and globs match. Each glob's matches are in natural order.
 std::vector<std::string> find_files(const ConfigFile& file, const std::vector<std::string>& typed,
                                     const ConfigNode& place);
 
-/// Reads the metadata of the files for a split's inputs and targets. `key` is the split's.
+/// Reads the files' metadata for a split's inputs and targets. `key` is the split's config key.
 DataIndex index_files(const ConfigFile& file, const SplitConfig& split, const std::string& key,
                       const std::vector<std::string>& paths);
 

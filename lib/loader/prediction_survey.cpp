@@ -34,7 +34,7 @@ bool holds(const DataConfig& data, const std::string& path, const std::vector<Co
   }
 }
 
-/// The run may have had other ones through --set, or before an edit. Validation keeps any that are its own.
+/// Adopts the run's transform, scale and offset if the config's differ. Validation keeps its own overrides.
 void adopt_scales(const ColumnFacts& facts, std::size_t number, Setup& setup) {
   const auto scales = [](auto& column) { return std::tie(column.transform, column.scale, column.offset); };
   const ColumnConfig typed = setup.column(Split::train, number);
@@ -49,7 +49,7 @@ void adopt_scales(const ColumnFacts& facts, std::size_t number, Setup& setup) {
   }
 }
 
-/// A setup with the run's preprocessing, which has of the training data only the names that globs stood for.
+/// Returns a setup with the run's preprocessing. Its training index holds only dataset and field names.
 Setup as_trained(const ConfigFile& file, const TensorFile& weights) {
   Setup setup{.config = file.config(), .model_checksum = checksum_of_model(file)};
   const std::vector<ColumnFacts> facts = column_facts_in(weights);
@@ -70,7 +70,7 @@ Setup as_trained(const ConfigFile& file, const TensorFile& weights) {
   return setup;
 }
 
-/// With the first training file alone, if that is at hand.
+/// Returns a setup that indexes only the first training file, or nothing if the file cannot be read.
 std::optional<Setup> glance_at_training_data(const ConfigFile& file) {
   try {
     const SplitConfig& train = file.config().data.train;
@@ -82,7 +82,7 @@ std::optional<Setup> glance_at_training_data(const ConfigFile& file) {
   }
 }
 
-/// A built-in network is as wide as its targets, and so as its last bias.
+/// A built-in network's output has the shape of its targets, which is also the shape of its last bias.
 Shape guess_target_shape(const ModelConfig& model, const TensorFile& weights) {
   std::vector<std::string> biases;
   for (const TensorEntry& tensor : weights.tensors()) {
@@ -92,7 +92,7 @@ Shape guess_target_shape(const ModelConfig& model, const TensorFile& weights) {
   return model.builtin && !biases.empty() ? weights.find(biases.back())->shape : Shape{};
 }
 
-/// Keeps of the augmentation the crop that validation has. `reference` has targets, unless it is null.
+/// Removes all augmentation but validation's crop. `reference` is null or a setup that has targets.
 void keep_validation_crop(const ConfigFile& file, const Setup* reference, Setup& setup) {
   std::optional<AugmentConfig>& augment = setup.config.data.augment;
   if (!augment) return;
@@ -126,7 +126,7 @@ void check_inputs(const Setup& setup) {
 PredictionSetup survey_for_prediction(const ConfigFile& file, const std::vector<std::string>& files,
                                       const TensorFile& weights) {
   Setup setup = as_trained(file, weights);
-  // Weights from elsewhere bring no statistics.
+  // Weights that shardtrain did not write have no statistics.
   if (setup.lacks_statistics()) setup.statistics = measure_inputs(survey(file), [] {});
 
   DataConfig& data = setup.config.data;

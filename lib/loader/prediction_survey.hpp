@@ -11,11 +11,11 @@ enum class TargetKnowledge : std::uint8_t { none, layout, values };
 /// A setup in which both splits are the data to predict.
 struct PredictionSetup {
   Setup setup;
-  TargetKnowledge targets;  ///< The layout alone comes from the training data.
+  TargetKnowledge targets;  ///< With `layout`, the targets' layout comes from the training data.
 };
 
-/// `files` are names or globs; if there are none, the config's validation files serve, or else its training
-/// files.
+/// Indexes the data to predict. `files` are names or globs. If it is empty, the config's validation files are
+/// used, or else the training files.
 PredictionSetup survey_for_prediction(const ConfigFile& file, const std::vector<std::string>& files,
                                       const TensorFile& weights);
 

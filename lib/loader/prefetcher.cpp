@@ -29,7 +29,7 @@ void Prefetcher::expect(const Plan& plan) {
   std::deque<std::shared_ptr<Slot>> before = std::exchange(queue_, {});
   for (const Piece& piece : pieces) queue_.push_back(std::make_shared<Slot>(piece));
 
-  // What falls outside the budget is given up, since it is needed last.
+  // Pieces beyond the budget are dropped, because they are needed last.
   const std::size_t kept = affordable();
   for (std::size_t i = 0; i < kept; ++i) {
     const auto same = std::ranges::find_if(before, [&](const auto& slot) {

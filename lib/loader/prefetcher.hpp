@@ -14,7 +14,7 @@
 
 namespace shardtrain {
 
-/// Keeps in memory as many of the next pieces as a budget allows, reading them in a thread of its own.
+/// Keeps in memory as many of the next pieces as a budget allows, reading them in a background thread.
 class Prefetcher {
  public:
   using Load = std::function<SampleBuffer(const SampleRange&, const std::stop_token&)>;
@@ -25,29 +25,29 @@ class Prefetcher {
   };
 
   struct Plan {
-    std::vector<Piece> pieces;  ///< In the order of their use.
+    std::vector<Piece> pieces;  ///< The pieces are in the order of their use.
     int64_t budget_bytes = 0;   ///< The front piece is loaded even if it alone exceeds this.
   };
 
-  /// Without `reads_ahead` there is no thread.
+  /// If `reads_ahead` is false, there is no thread, and front() does the reading.
   Prefetcher(Load load, bool reads_ahead);
   Prefetcher(const Prefetcher&) = delete;
   Prefetcher& operator=(const Prefetcher&) = delete;
   ~Prefetcher();
 
-  /// A piece that was expected before is not read again, nor is the end of one, whose start is then freed.
+  /// Sets the plan. A known piece, or the tail of one, is not read again; the part before the tail is freed.
   void expect(const Plan& plan);
   [[nodiscard]] Plan expected() const;
 
-  /// Waits for the first piece. If reading it failed, throws what the reader threw; the next call tries anew.
-  /// Meanwhile it calls `while_waiting` now and then, which may throw.
+  /// Waits for the first piece, and meanwhile regularly calls `while_waiting`, which may throw. If reading
+  /// the piece failed, rethrows the reader's exception; the next call tries again.
   std::pair<SampleRange, SampleBuffer> front(const std::function<void()>& while_waiting = [] {});
   void pop();
 
  private:
   struct Slot {
     Piece piece;
-    SampleRange loaded = piece.stretch;  ///< Keeps the start that `piece` may lose.
+    SampleRange loaded = piece.stretch;  ///< The loaded range stays whole when `piece` is shortened.
     std::optional<SampleBuffer> samples;
     std::exception_ptr failure;
     std::stop_source unwanted;
@@ -57,7 +57,7 @@ class Prefetcher {
     void shorten_to(const Piece& end);
   };
 
-  // All of these need mutex_.
+  // The callers of the next three functions must hold mutex_.
   [[nodiscard]] std::size_t affordable() const;
   [[nodiscard]] std::shared_ptr<Slot> next_to_load() const;
   void fill(Slot& slot, std::unique_lock<std::mutex>& lock);

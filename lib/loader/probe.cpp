@@ -25,8 +25,8 @@ void refuse_faults(const SampleBuffer& samples, Split split) {
   }
 }
 
-/// Hashes the probes that do, or do not, read inputs. They are read a buffer at a time, so that a chunk is
-/// decoded no more often than in training.
+/// Hashes the probes whose `reads_inputs` equals the argument. Reads them a buffer at a time, so that a chunk
+/// is decoded no more often than in training.
 void add_hashes(const Setup& setup, Split split, bool reads_inputs, DataFingerprint& fingerprints) {
   const DataIndex& index = setup.index(split);
   std::vector<Probe> probes = probes_of(index);
@@ -47,7 +47,7 @@ void add_hashes(const Setup& setup, Split split, bool reads_inputs, DataFingerpr
       slots.push_back({first, std::ssize(numbers)});
     }
     const SampleBuffer samples = reader.read(numbers);
-    if (!setup.config.worker) refuse_faults(samples, split);  // a command deals with the values itself
+    if (!setup.config.worker) refuse_faults(samples, split);  // worker.command checks the values itself
     for (const Range& hashed : slots) fingerprints[Json(split)].push_back(hash_of(samples, hashed));
   }
 }

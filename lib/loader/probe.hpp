@@ -4,7 +4,7 @@
 
 namespace shardtrain {
 
-/// Throws an InputError for a bad label among the samples that it reads, and for any bad value in validation.
+/// Hashes the probes' samples. Throws an InputError for a bad label, or a non-finite value in validation.
 DataFingerprint fingerprint_data(const Setup& setup);
 
 }  // namespace shardtrain

@@ -24,11 +24,11 @@ const Piece* find_piece(const std::vector<Piece>& pieces, const Stream& stream, 
 
 class ReadPlanner::CommandOutput {
  public:
-  /// With `frees_used`, a known piece loses the samples that come before those to be covered.
+  /// If `frees_used` is set, a known training piece drops its samples before the range to be covered.
   CommandOutput(const ReadPlanner& planner, const std::vector<Piece>& known, bool frees_used)
       : planner_(&planner), known_(&known), frees_used_(frees_used) {}
 
-  /// Adds pieces until `stretch` is covered. A new piece goes on for `reach` samples, even past the stretch.
+  /// Adds pieces until the range is covered. A new piece extends for `reach` samples, even past the range.
   void cover(const SampleRange& stretch, int64_t reach) {
     const Stream& stream = stretch.stream;
     for (int64_t position = stretch.positions.first;
@@ -86,7 +86,7 @@ int64_t ReadPlanner::budget(int64_t shards) const {
          bytes_for_turns(shards);
 }
 
-/// Whole buffers wherever they fit: any part of one is spread over all its chunks.
+/// Returns a piece's length: a whole buffer if possible, as any part of a buffer spans all of its chunks.
 int64_t ReadPlanner::reach_for(int64_t shards) const {
   const int64_t samples = budget(shards) / setup_->train.sample_bytes();
   return samples >= shards * buffer_size() ? train_capacity_
@@ -95,19 +95,19 @@ int64_t ReadPlanner::reach_for(int64_t shards) const {
 
 Prefetcher::Plan ReadPlanner::plan(const SampleRange& task, const std::vector<SampleRange>& upcoming,
                                    const Prefetcher::Plan& known) const {
-  if (task.positions.size() == 0) return known;  // a rank with nothing to read
+  if (task.positions.size() == 0) return known;  // this rank has nothing to read
 
   std::set<int> shards{task.stream.shard};
   for (const SampleRange& stretch : upcoming) shards.insert(stretch.stream.shard);
   const int64_t reach = reach_for(std::ssize(shards));
 
-  // A task that is taken over in the middle of a buffer, or has no successor here, reads only its own
-  // samples.
+  // A task that is taken over in the middle of a buffer, or that has no next task on this worker, reads only
+  // its own samples.
   const bool opens_buffer = buffer_at(task.stream, task.positions.first).first == task.positions.first;
   const bool is_known = std::ranges::any_of(
       known.pieces, [&](const Piece& piece) { return piece.stretch.stream == task.stream; });
-  // Shards that take turns all need their next buffers in the same round, so what they have used must make
-  // room for those.
+  // Shards that take turns all need their next buffers in the same round, so their used samples must be freed
+  // to make room.
   CommandOutput draft(*this, known.pieces, /*frees_used=*/shards.size() > 1);
   draft.cover(task, !upcoming.empty() && (opens_buffer || is_known) ? reach : 0);
   for (const SampleRange& stretch : upcoming) draft.cover(stretch, reach);
@@ -115,11 +115,11 @@ Prefetcher::Plan ReadPlanner::plan(const SampleRange& task, const std::vector<Sa
   return {draft.take(), budget(std::ssize(shards))};
 }
 
-/// Tasks can be far shorter than a buffer takes to read. The order is the same whichever shard's turn it is,
-/// or else pieces would drop out of the budget, and be read again.
+/// Plans beyond the upcoming tasks, which can be far shorter than reading a buffer. The order is the same
+/// whichever shard's turn it is; otherwise pieces would drop out of the budget and be read again.
 void ReadPlanner::look_past(const SampleRange& task, const std::vector<SampleRange>& upcoming, int64_t reach,
                             CommandOutput& draft) const {
-  std::map<int, SampleRange> latest;  // by shard
+  std::map<int, SampleRange> latest;  // the key is the shard
   for (const SampleRange& stretch : upcoming) {
     if (stretch.stream.split == Split::train) latest[stretch.stream.shard] = stretch;
   }
@@ -146,7 +146,7 @@ void ReadPlanner::look_past(const SampleRange& task, const std::vector<SampleRan
   }
 }
 
-/// A fraction shares its chunks with the training samples, so reading it means reading those again.
+/// A validation fraction shares chunks with the training samples, so reading it decodes those chunks again.
 int64_t kept_validation_bytes(const Setup& setup) {
   const int64_t most_bytes = setup.spare_bytes / 4;
   return setup.valid.holdout ? std::min(most_bytes, setup.valid.samples() * setup.valid.sample_bytes()) : 0;

@@ -7,24 +7,24 @@
 
 namespace shardtrain {
 
-/// A long task is planned in instalments.
+/// A long task is planned at most this many pieces at a time.
 constexpr std::size_t most_planned_pieces = 256;
 
-/// Decides what a worker reads, in which pieces, and how much of it may be in memory.
+/// Decides what a worker reads, in which pieces, and how much data may be in memory.
 class ReadPlanner {
  public:
-  /// `setup` must outlive this.
+  /// `setup` must outlive the planner.
   explicit ReadPlanner(const Setup& setup);
 
-  /// Cuts a task's samples, and then those that are likely to follow, into pieces, none of which crosses a
-  /// buffer's end. It prefers the `known` pieces, which may be in memory already.
+  /// Cuts a task's samples, and then those that are likely to follow, into pieces that never cross a buffer's
+  /// end. Prefers the `known` pieces, which may already be in memory.
   [[nodiscard]] Prefetcher::Plan plan(const SampleRange& task, const std::vector<SampleRange>& upcoming,
                                       const Prefetcher::Plan& known) const;
-  /// The memory for the buffers of a worker that has so many shards.
+  /// Returns the bytes that the buffers may take in a worker that trains `shards` shards.
   [[nodiscard]] int64_t budget(int64_t shards) const;
-  /// The part of that which lets each of the shards keep its buffer between its turns.
+  /// Returns the part of budget() that lets each shard keep its buffer between its turns.
   [[nodiscard]] int64_t bytes_for_turns(int64_t shards) const;
-  /// The samples in a training buffer.
+  /// Returns the number of samples in a training buffer.
   [[nodiscard]] int64_t buffer_size() const {
     return buffer_at({.shards = setup_->config.train.shards}, 0).size();
   }
@@ -42,13 +42,13 @@ class ReadPlanner {
   int64_t valid_capacity_;
 };
 
-/// How much validation data a worker keeps from epoch to epoch.
+/// Returns how many bytes of validation data a worker keeps between epochs.
 int64_t kept_validation_bytes(const Setup& setup);
-/// The most memory that a worker's samples take.
+/// Returns the most bytes that a worker's samples take.
 int64_t buffer_budget(const Setup& setup);
-/// The part of that without which a worker cannot read.
+/// Returns the part of buffer_budget() without which a worker cannot read.
 double needed_buffer_bytes(const Setup& setup);
-/// Throws an InputError if that part outgrows the `memory` of `whose`.
+/// Throws an InputError if needed_buffer_bytes() exceeds `memory`. `whose` names the memory's owner.
 void require_room_for_buffers(const Setup& setup, double memory, std::string_view whose);
 
 }  // namespace shardtrain

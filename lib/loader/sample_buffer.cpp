@@ -14,7 +14,7 @@ namespace {
 
 using Pages = std::span<std::byte>;
 
-/// Keeps the pages of the last buffer that was freed, as new ones take about as long to clear as to fill.
+/// Keeps the pages of the last freed buffer, because new pages take about as long to clear as to fill.
 Pages exchange_spare(Pages pages) {
   static std::mutex mutex;
   static Pages spare;
@@ -26,7 +26,7 @@ void unmap(Pages pages) {
   if (!pages.empty()) ::munmap(pages.data(), pages.size());
 }
 
-/// Empty if there is no memory.
+/// Returns an empty span if there is not enough memory.
 Pages allocate_pages(std::size_t bytes) {
   const Pages spare = exchange_spare({});
   if (bytes <= spare.size() && spare.size() - bytes <= bytes / 16) return spare;

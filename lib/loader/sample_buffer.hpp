@@ -11,17 +11,17 @@ namespace shardtrain {
 
 struct ValueFault {
   enum class Kind : std::uint8_t {
-    extreme,  ///< No error, but the likely cause if training diverges.
+    extreme,  ///< The value is allowed, but is the likely cause if training diverges.
     non_finite,
     label,
   };
   Kind kind;
   std::string message;
-  std::size_t column = 0;  ///< In its buffer.
+  std::size_t column = 0;  ///< The number counts the columns of the buffer.
 };
 
-/// Samples in the types of their files, each column in one array. Copies share the samples. Its pages do
-/// not come from the worker's allocator, which keeps what is freed: the next buffer takes or frees them.
+/// Samples in their files' types, with each column in one array. Copies share the samples. The pages bypass
+/// the worker's allocator, which never returns memory; the next buffer reuses or frees them.
 class SampleBuffer {
  public:
   SampleBuffer(const std::vector<StoredColumn>& columns, int64_t samples);
@@ -32,10 +32,10 @@ class SampleBuffer {
     return pages_.get() + starts_[column] + sample * sample_bytes_[column];
   }
 
-  /// Gives the system the memory of the samples before this one.
+  /// Returns the memory of the samples before `sample` to the operating system.
   void release_before(int64_t sample) const;
 
-  /// By sample. They count only once their sample is used, so that reading ahead changes no task's outcome.
+  /// Returns the faults by sample. A fault counts only once its sample is used, so read-ahead fails no task.
   [[nodiscard]] std::multimap<int64_t, ValueFault>& faults() const { return *faults_; }
 
  private:

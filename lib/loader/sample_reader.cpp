@@ -20,12 +20,12 @@ int decode_threads_for(const Config& config) {
 
 }  // namespace
 
-/// What is read of one column from one file.
+/// The read of one column from one file.
 struct SampleReader::Visit {
   std::size_t column;
   std::span<const Pick> picks;
   std::string label;
-  std::atomic<bool> is_suspect = false;  ///< Whether its values need a closer look.
+  std::atomic<bool> is_suspect = false;  ///< Some values failed the quick check.
 };
 
 SampleReader::SampleReader(const Setup& setup, Split split, std::optional<Range> columns)
@@ -44,7 +44,7 @@ SampleBuffer SampleReader::read(const std::vector<int64_t>& samples, const std::
   std::vector<Pick> picks = picks_for(samples);
   SampleBuffer buffer(columns_, std::ssize(samples));
   std::deque<Visit> visits;
-  Decoders decoders(decode_threads_, stop);  // last, as its jobs use the others
+  Decoders decoders(decode_threads_, stop);  // declared last, as its jobs use the other variables
   for (std::span<Pick> rest = picks; !rest.empty() && !stop.stop_requested();) {
     const IndexedFile& file = index_->file_holding(rest.front().row);
     const std::span<Pick> in_file(
@@ -86,7 +86,7 @@ const DataFile& SampleReader::open(const std::string& path) {
 
 void SampleReader::start(Visit& visit, const IndexedFile& file, const SampleBuffer& buffer,
                          Decoders& decoders) {
-  // Opened for each visit, so that its chunk cache does not stay in memory.
+  // The column is reopened for each visit, so that its chunk cache does not stay in memory.
   const StoredColumn& stored = columns_[visit.column];
   const std::unique_ptr<Samples> source = open_column(open(file.path), configs_[visit.column], stored);
   const Samples::Layout& found = source->layout();

@@ -13,16 +13,16 @@
 
 namespace shardtrain {
 
-/// Reads any samples of a split, in file order and with each chunk decoded once. For one thread at a time.
+/// Reads any samples of a split in file order, decoding each chunk once. A reader is not thread-safe.
 class SampleReader {
  public:
   static constexpr std::size_t most_open_files = 16;
 
-  /// `setup` must outlive this. Its buffers hold the columns in `columns`, by default all.
+  /// `setup` must outlive the reader. The buffers hold the columns in `columns`, by default all.
   SampleReader(const Setup& setup, Split split, std::optional<Range> columns = std::nullopt);
 
-  /// The samples with these numbers, in this order; unfinished if `stop` is requested.
-  /// Values that cannot be trained on are among the buffer's faults, with file and row.
+  /// Reads the samples with these numbers, in this order. The buffer is incomplete if `stop` is requested.
+  /// The buffer's faults list the values that cannot be trained on, with their file and row.
   SampleBuffer read(const std::vector<int64_t>& samples, const std::stop_token& stop = {});
 
  private:
@@ -36,10 +36,10 @@ class SampleReader {
   const DataConfig* data_;
   const DataIndex* index_;
   int decode_threads_;
-  std::vector<ColumnConfig> configs_;  ///< One for each column, as the next two have.
+  std::vector<ColumnConfig> configs_;  ///< This vector and the next two have one entry for each column.
   std::vector<StoredColumn> columns_;
   std::vector<ValueCheck> checks_;
-  std::list<std::unique_ptr<DataFile>> open_files_;  ///< The last used first.
+  std::list<std::unique_ptr<DataFile>> open_files_;  ///< The most recently used file is first.
 };
 
 }  // namespace shardtrain

@@ -13,7 +13,7 @@ namespace {
 constexpr int64_t most_values = int64_t{1} << 28;
 constexpr int64_t values_per_read = int64_t{1} << 21;
 
-/// Sums differences from the first value, which keeps the variance of values far from 0.
+/// Sums differences from the first value, so that the variance of values far from 0 stays accurate.
 class Moments {
  public:
   void add(double value) {
@@ -24,7 +24,7 @@ class Moments {
   }
 
   [[nodiscard]] double mean() const { return count_ == 0 ? 0 : first_ + sum_ / count_; }
-  /// 1 for a constant, which then becomes 0.
+  /// Returns 1 for a constant channel, which is then standardized to 0.
   [[nodiscard]] double deviation() const {
     const double deviation = std::sqrt((squares_ - sum_ * sum_ / count_) / count_);
     return std::isnormal(static_cast<float>(deviation)) ? deviation : 1;

@@ -7,10 +7,10 @@
 
 namespace shardtrain {
 
-/// Measures the inputs that are standardized, over all training samples or, of more than 2^28 values, over
-/// that many from all over the data. The outcome does not depend on how they are stored. Calls
+/// Measures the standardized inputs over all training samples or, if an input has more than 2^28 values, over
+/// about that many from all over the data. The result does not depend on how the data is stored. Statistics
+/// in the start weights are reused, so that the model's inputs keep the scale that it was trained on. Calls
 /// `between_reads`, which may throw.
-/// Start weights that bring statistics keep those, so that the model goes on seeing what it has learnt from.
 std::vector<Statistics> measure_inputs(const Setup& setup, const std::function<void()>& between_reads);
 
 }  // namespace shardtrain

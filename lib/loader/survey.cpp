@@ -86,7 +86,7 @@ Setup survey(const ConfigFile& file) {
   check_buffers(file, setup);
   if (const auto& mebibytes = setup.config.launch.memory) {
     const int64_t left = (*mebibytes << 20) - static_cast<int64_t>(needed_buffer_bytes(setup));
-    setup.spare_bytes = std::min(setup.spare_bytes, left / 4);  // the model needs room too
+    setup.spare_bytes = std::min(setup.spare_bytes, left / 4);  // the model needs memory too
   }
   return setup;
 }

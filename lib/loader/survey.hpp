@@ -9,10 +9,10 @@ namespace shardtrain {
 /// Faults are InputErrors that name the line of the config.
 Setup survey(const ConfigFile& file);
 
-/// Makes the globs that a split has inherited stand for what they do in training, whatever the order in its
-/// own files.
+/// Replaces the globs that a split has inherited with the names that they matched in training, whatever the
+/// order in the split's own files.
 SplitConfig with_names_of_training(SplitConfig valid, const Setup& setup);
-/// Empty for a layer list.
+/// Returns the checksum of the TorchScript file or the model plugin, or an empty string for other models.
 std::string checksum_of_model(const ConfigFile& file);
 
 }  // namespace shardtrain

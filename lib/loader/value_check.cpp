@@ -11,9 +11,9 @@ namespace shardtrain {
 namespace {
 
 constexpr double largest = std::numeric_limits<float>::max();
-constexpr double extreme = 1e10;  // such as a fill value, and beyond any 32-bit integer
+constexpr double extreme = 1e10;  // exceeds any 32-bit integer, so is probably a fill value
 
-/// Without an early exit, so that it vectorises. NaN is in no range.
+/// The loop has no early exit, so that it vectorises. NaN is outside every range.
 template <class T>
 bool all_within(const T* values, int64_t count, float above, float most) {
   unsigned outside = 0;
@@ -101,7 +101,7 @@ std::optional<ValueFault> ValueCheck::fault_in_value(double value) const {
   if (takes_logarithm && value <= -1)
     return ValueFault{Kind::non_finite, std::format("log1p needs values above -1, found {}", value)};
   const double label = (takes_logarithm ? std::log1p(value) : value) * config_.scale + config_.offset;
-  constexpr double rounding = 1e-3;  // of a scale such as 0.0039216
+  constexpr double rounding = 1e-3;  // allows for a rounded scale such as 0.0039216
   if (holds_probabilities_ && (label < -rounding || label > 1 + rounding)) {
     return ValueFault{
         Kind::label,

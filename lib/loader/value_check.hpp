@@ -13,12 +13,12 @@ namespace shardtrain {
 /// Finds values that would spoil training, while their file and row are still known.
 class ValueCheck {
  public:
-  /// For column number `column` of a split's index.
+  /// Creates the check for column number `column` of a split's index.
   ValueCheck(const Setup& setup, Split split, std::size_t column);
 
-  /// A quick test of any number of values, which may fail it and yet be fine.
+  /// Tests any number of values quickly. A false result means only that they need a full check.
   [[nodiscard]] bool are_plainly_fine(std::span<const std::byte> values) const;
-  /// What is wrong with a sample, if anything is.
+  /// Returns the sample's fault, if it has one.
   [[nodiscard]] std::optional<ValueFault> fault_in(const std::byte* sample) const;
 
  private:
@@ -31,7 +31,7 @@ class ValueCheck {
   ColumnConfig config_;
   ElementType type_;
   int64_t values_;
-  float lowest_usual_;  ///< As stored, and exclusive.
+  float lowest_usual_;  ///< The bound is exclusive, and in the file's units.
   float highest_usual_;
   std::optional<int64_t> classes_;
   std::optional<int64_t> ignored_class_;

@@ -129,7 +129,7 @@ void Hdf5Array::check_storage() const {
   check_raw_files();
 }
 
-/// A dataset may keep its bytes in plain files, past whose ends HDF5 reads zeros.
+/// Checks the external files that may hold a dataset's bytes, because HDF5 reads zeros past their ends.
 void Hdf5Array::check_raw_files() const {
   const Hdf5Id storage(H5Dget_create_plist(dataset_));
   hsize_t left = element_count(shape_) * H5Tget_size(type_);
@@ -176,7 +176,7 @@ std::pair<Hdf5Id, Shape> Hdf5Array::check_source(const Source& source) const {
 }
 
 Range Hdf5Array::open_sources(std::optional<std::size_t> axis, Range rows) {
-  std::multimap<int64_t, std::size_t> needed;  // by first row
+  std::multimap<int64_t, std::size_t> needed;  // the key is a source's first row
   for (std::size_t i = 0; i < sources_.size(); ++i) {
     const Range filled = axis ? sources_[i].fills.at(*axis) : rows;
     if (filled.first < rows.last && rows.first < filled.last) needed.emplace(filled.first, i);
@@ -185,8 +185,8 @@ Range Hdf5Array::open_sources(std::optional<std::size_t> axis, Range rows) {
     rows.last = std::max(rows.first + 1, std::next(needed.begin(), most_open_sources)->first);
   needed.erase(needed.lower_bound(rows.last), needed.end());
 
-  // HDF5 keeps sources open with their virtual dataset, and would take a lack of descriptors for a missing
-  // file.
+  // HDF5 keeps sources open as long as their virtual dataset, and would treat running out of descriptors as a
+  // missing file. Reopening the dataset closes the sources.
   const auto is_new = [&](const auto& entry) { return !open_sources_.contains(entry.second); };
   if (open_sources_.size() >= most_open_sources && std::ranges::any_of(needed, is_new)) {
     dataset_ = Hdf5Id();

@@ -16,30 +16,30 @@ struct Filter {
   bool is_available;
 };
 
-/// A dataset as it is stored. HDF5 reads the missing sources of a virtual one as fill values without a word,
-/// so this opens each source itself first.
+/// A dataset as it is stored. HDF5 silently reads the missing sources of a virtual dataset as fill values, so
+/// this class opens each source itself first.
 class Hdf5Array {
  public:
   /// `file` must stay open. `path` is for messages. `depth` counts the virtual datasets above this one.
   Hdf5Array(hid_t file, std::string path, std::string name, int depth = 0);
 
-  /// "FILE: dataset 'NAME'", to begin a message.
+  /// Returns "FILE: dataset 'NAME'", to begin a message.
   [[nodiscard]] std::string label() const;
   [[nodiscard]] hid_t id() const { return dataset_; }
   [[nodiscard]] hid_t type() const { return type_; }
   [[nodiscard]] const Shape& shape() const { return shape_; }
-  /// Whether it stands for no values and no shape, as MATLAB's [] and h5py's Empty do.
+  /// Returns whether the dataset has no values and no shape, like MATLAB's [] and h5py's Empty.
   [[nodiscard]] bool is_void() const { return is_void_; }
-  /// Whether it is only what netCDF stores for an axis without a variable, and so reads as zeros.
+  /// Returns whether the dataset is netCDF's stand-in for an axis without a variable, which reads as zeros.
   [[nodiscard]] bool is_placeholder() const;
-  /// Empty if the dataset is contiguous. For a virtual one, that of its first source.
+  /// Returns the chunk shape, which is empty if contiguous. A virtual dataset has its first source's.
   [[nodiscard]] Shape chunk() const;
   [[nodiscard]] const std::vector<Filter>& filters() const { return filters_; }
   [[nodiscard]] std::size_t source_count() const { return sources_.size(); }
   [[nodiscard]] bool has_attribute(const std::string& name) const;
-  /// Empty if there is no such attribute of numbers.
+  /// Returns the values of a numeric attribute, or none if there is no such attribute.
   [[nodiscard]] std::vector<double> number_attribute(const std::string& name) const;
-  /// Empty if there is no such attribute of fixed-length text.
+  /// Returns the value of a fixed-length text attribute, or an empty string if there is no such attribute.
   [[nodiscard]] std::string text_attribute(const std::string& name) const;
 
   /// Throws an InputError for a filter or a source that is missing.
@@ -51,16 +51,16 @@ class Hdf5Array {
   struct Source {
     std::string file;
     std::string dataset;
-    std::vector<Range> fills;  ///< On each axis of the virtual dataset.
-    std::vector<Range> takes;  ///< On each axis of its own; empty for all of it.
+    std::vector<Range> fills;  ///< The source fills these ranges of the virtual dataset's axes.
+    std::vector<Range> takes;  ///< These ranges of the source's axes are read. Empty means all.
     int64_t values;
   };
 
   void inspect_storage();
   void check_raw_files() const;
-  /// The source's file, which is returned open, and its chunk.
+  /// Checks a source, and returns its open file and its chunk shape.
   [[nodiscard]] std::pair<Hdf5Id, Shape> check_source(const Source& source) const;
-  /// Opens the sources of as many of `rows` as a bounded number of files holds, and returns those rows.
+  /// Opens the sources for as many of `rows` as the limit on open files allows, and returns those rows.
   Range open_sources(std::optional<std::size_t> axis, Range rows);
 
   hid_t file_;

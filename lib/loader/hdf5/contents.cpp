@@ -33,7 +33,7 @@ void summarise(const Hdf5Array& array, DatasetSummary& summary) {
 std::vector<DatasetSummary> list_contents(const std::string& path) {
   const Hdf5Id file = open_hdf5(path);
   std::vector<std::string> names = dataset_names(file);
-  // The insides of PyTables' indexes and of MATLAB's cells.
+  // The internal datasets of PyTables' indexes and of MATLAB's cells are left out.
   std::erase_if(names, [](const std::string& name) {
     return ("/" + name).find("/_i_") != std::string::npos || name.starts_with("#refs#");
   });

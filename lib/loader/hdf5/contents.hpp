@@ -8,8 +8,8 @@
 namespace shardtrain {
 
 struct FieldSummary {
-  std::string name;    ///< Empty unless the dataset is a table.
-  std::string values;  ///< "float32", "text"
+  std::string name;    ///< The name is empty unless the dataset is a table.
+  std::string values;  ///< Describes the values, as in "float32" or "text".
   Shape shape;
   bool holds_numbers = false;
 };
@@ -20,16 +20,16 @@ struct DatasetSummary {
   int64_t element_bytes = 0;
   std::vector<FieldSummary> fields;
   Shape chunk;
-  std::vector<std::string> notes;  ///< Its filters, and whether it is virtual or packed.
-  std::string fault;               ///< Why it cannot be read.
+  std::vector<std::string> notes;  ///< Notes name the filters, virtual sources and packing attributes.
+  std::string fault;               ///< Says why the dataset cannot be read, or is empty.
   bool is_from_matlab = false;
   bool is_from_pandas = false;
-  bool is_auxiliary = false;  ///< An index, a coordinate, or something else that holds no samples.
+  bool is_auxiliary = false;  ///< The dataset holds no samples, but for example an index or a coordinate.
 
   [[nodiscard]] bool is_table() const { return !fields.empty() && !fields.front().name.empty(); }
 };
 
-/// The datasets of an HDF5 file, from its metadata.
+/// Lists the datasets of an HDF5 file, reading only its metadata.
 std::vector<DatasetSummary> list_contents(const std::string& path);
 
 }  // namespace shardtrain

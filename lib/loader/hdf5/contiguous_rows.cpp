@@ -13,8 +13,8 @@ namespace shardtrain {
 namespace {
 
 constexpr int64_t smallest_sample_bytes = 1024;
-constexpr int64_t read_bytes = 512 << 10;  // stays in a CPU's cache until it has been inspected
-constexpr std::size_t reads_ahead = 32;    // that the system is told of before they are made
+constexpr int64_t read_bytes = 512 << 10;  // a read this small is still in cache when it is inspected
+constexpr std::size_t reads_ahead = 32;    // the kernel is told of this many reads in advance
 static_assert(read_bytes / smallest_sample_bytes <= IOV_MAX);
 
 }  // namespace
@@ -29,7 +29,7 @@ std::shared_ptr<const ContiguousRows> ContiguousRows::of(const Hdf5Array& array,
     return nullptr;
   const haddr_t start = H5Dget_offset(array.id());
   if (start == HADDR_UNDEF) return nullptr;
-  // Behind a link, the dataset is in another file than the one that was opened.
+  // If the dataset is behind an external link, its file is not the one that was opened.
   Descriptor file(::fcntl(descriptor_of(Hdf5Id(H5Iget_file_id(array.id()))), F_DUPFD_CLOEXEC, 0));
   if (file.number() < 0) return nullptr;
   return std::make_shared<ContiguousRows>(array.label(), std::move(file), start, sample_bytes);
@@ -50,7 +50,7 @@ void ContiguousRows::fetch(Destination destination, Decoders& decoders) const {
       const Range part{first, std::min(sample_bytes_, first + read_bytes)};
       const Range stored{start_ + run.picks.front().row * sample_bytes_ + part.first,
                          start_ + run.picks.back().row * sample_bytes_ + part.last};
-      // The system's own reading ahead cannot foresee the jump to the next block.
+      // The kernel's own read-ahead cannot predict the jump to the next block.
       ::posix_fadvise(file_.number(), stored.first, stored.size(), POSIX_FADV_WILLNEED);
       decoders.add([self = shared_from_this(), run, part,
                     stored](Scratch& scratch) { self->read(run, part, stored, scratch); },

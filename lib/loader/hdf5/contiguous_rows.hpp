@@ -10,10 +10,10 @@
 
 namespace shardtrain {
 
-/// Has the system read rows of a contiguous dataset straight to their slots, which spares a copy.
+/// Reads rows of a contiguous dataset straight into their slots with system calls, which saves a copy.
 class ContiguousRows : public std::enable_shared_from_this<ContiguousRows> {
  public:
-  /// Null unless the file holds the samples just as they are wanted, and they are large enough to gain.
+  /// Returns null unless the samples are stored exactly as `type` and are large enough to benefit.
   static std::shared_ptr<const ContiguousRows> of(const Hdf5Array& array, ElementType type,
                                                   int64_t sample_bytes);
   ContiguousRows(std::string label, Descriptor file, int64_t start, int64_t sample_bytes)
@@ -22,11 +22,11 @@ class ContiguousRows : public std::enable_shared_from_this<ContiguousRows> {
   void fetch(Destination destination, Decoders& decoders) const;
 
  private:
-  /// Reads the bytes `part` of each picked sample. `stored` is all that lies between the first and the last.
+  /// Reads the byte range `part` of each picked sample. `stored` is the file range from first to last.
   void read(const Destination& run, Range part, Range stored, Scratch& scratch) const;
 
   std::string label_;
-  Descriptor file_;  ///< Its own, as HDF5 may have closed the file by the time that a job runs.
+  Descriptor file_;  ///< The descriptor is a duplicate, as HDF5 may close the file before a job runs.
   int64_t start_;
   int64_t sample_bytes_;
 };

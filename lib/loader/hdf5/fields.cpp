@@ -39,13 +39,13 @@ void collect_fields(Field field, std::vector<Field>& fields) {
     field.value_type = Hdf5Id(H5Tget_super(type));
     return collect_fields(field, fields);
   }
-  // PyTables' booleans. HDF5 converts a bit field to no kind of number.
+  // PyTables stores booleans as bit fields, which HDF5 cannot convert to numbers.
   if (kind == H5T_BITFIELD && H5Tget_size(type) == 1) field.value_type = Hdf5Id(H5Tcopy(H5T_NATIVE_UINT8));
   field.type = element_type_for(field.value_type);
   fields.push_back(field);
 }
 
-/// pandas packs its columns into blocks, and pickles each block's names with one to a line.
+/// pandas packs its columns into blocks, and pickles each block's column names one to a line.
 std::vector<std::string> pandas_names(const std::string& pickled) {
   std::vector<std::string> names;
   std::istringstream lines(pickled);

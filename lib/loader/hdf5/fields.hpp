@@ -9,19 +9,19 @@
 
 namespace shardtrain {
 
-/// A part of a dataset's element. Only tables have more than one, or give it a name.
+/// A part of a dataset's element. Only a table has several fields, or named ones.
 struct Field : FieldName {
   std::size_t offset = 0;
-  Shape shape;        ///< Empty for a single value.
-  Hdf5Id value_type;  ///< Of one value, which HDF5 can convert if it is a number.
+  Shape shape;        ///< The shape is empty for a single value.
+  Hdf5Id value_type;  ///< HDF5 can convert this type of one value if it is numeric.
   std::optional<ElementType>
-      type;  ///< The smallest that holds every value; absent for other things than numbers.
+      type;  ///< This is the smallest type that holds every value. Only numbers have one.
 };
 
-/// Nested members are named "outer/inner", and the columns of a pandas table as pandas shows them.
+/// Lists the fields. Nested members are named "outer/inner", and pandas columns as pandas shows them.
 std::vector<Field> fields_of(const Hdf5Array& array);
 
-/// "float32", "text"
+/// Describes the field's values, as in "float32" or "text".
 std::string describe_values(const Field& field);
 
 }  // namespace shardtrain

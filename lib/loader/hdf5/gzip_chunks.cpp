@@ -17,7 +17,7 @@ herr_t read_stored(hid_t dataset, const hsize_t* origin, std::uint32_t* skipped_
 #endif
 }
 
-/// Gives `use` a small size as a constant, with which a copy is one instruction rather than a call.
+/// Passes a small size to `use` as a constant, so that a copy is one instruction rather than a call.
 template <class Use>
 void with_size(std::size_t bytes, const Use& use) {
   switch (bytes) {

@@ -9,10 +9,10 @@
 
 namespace shardtrain {
 
-/// Has HDF5 fetch gzip chunks as they are stored, and leaves the rest to decoders, outside HDF5's lock.
+/// Fetches gzip chunks through HDF5 as they are stored, and decodes them in Decoders, outside HDF5's lock.
 class GzipChunks : public std::enable_shared_from_this<GzipChunks> {
  public:
-  /// Null for a dataset that is stored in another way. `axis` counts samples, and is the first or the last.
+  /// Returns null for a dataset that is stored in another way. `axis` is the sample axis, first or last.
   static std::shared_ptr<const GzipChunks> of(const Hdf5Array& array, std::optional<std::size_t> axis,
                                               const Packing& packing);
   GzipChunks(const Hdf5Array& array, std::optional<std::size_t> axis, Packing packing, GzipPipeline pipeline,
@@ -28,7 +28,7 @@ class GzipChunks : public std::enable_shared_from_this<GzipChunks> {
   /// How one sample's part of a chunk is copied, in values.
   struct Moves {
     int64_t length = 1;
-    std::vector<std::pair<int64_t, int64_t>> offsets;  ///< In the chunk, and in the sample.
+    std::vector<std::pair<int64_t, int64_t>> offsets;  ///< Each pair is (chunk offset, sample offset).
   };
 
   [[nodiscard]] std::vector<Origin> chunks_holding(int64_t row) const;
@@ -42,7 +42,7 @@ class GzipChunks : public std::enable_shared_from_this<GzipChunks> {
   Shape chunk_;
   Shape chunk_strides_;
   std::optional<std::size_t> axis_;
-  std::vector<std::size_t> sample_axes_;  ///< The other axes, a sample's innermost first.
+  std::vector<std::size_t> sample_axes_;  ///< Lists the axes within a sample, innermost first.
   Packing packing_;
   GzipPipeline pipeline_;
   NumberFormat format_;

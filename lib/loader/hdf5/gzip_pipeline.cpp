@@ -18,11 +18,11 @@ using Bytes = std::span<std::byte>;
 constexpr std::size_t checksum_bytes = 4;
 constexpr std::uint64_t fletcher_modulus = 65'535;
 
-/// The sum of the 16-bit words, and the sum of those sums. An odd last byte is padded with 0. Swapping the
-/// bytes of all words swaps those of the sums, so their order does not matter here.
+/// Returns the sum of the 16-bit words and the sum of the running sums. An odd last byte is padded with 0.
+/// Swapping the bytes of all words swaps the bytes of the sums, so byte order does not matter here.
 std::array<std::uint64_t, 2> fletcher_sums(Bytes bytes) {
-  constexpr std::size_t lanes = 16;       // which are summed apart, so that the loop vectorises
-  constexpr std::size_t most_rows = 256;  // whose sums of sums fit 32 bits
+  constexpr std::size_t lanes = 16;       // lanes are summed separately, so that the loop vectorises
+  constexpr std::size_t most_rows = 256;  // the sums of sums of this many rows fit 32 bits
   using Row = std::array<std::uint16_t, lanes>;
   std::uint64_t sum = 0;
   std::uint64_t sum_of_sums = 0;
@@ -57,7 +57,7 @@ Bytes without_checksum(Bytes chunk) {
   const auto read_with = [&](std::uint16_t (*load)(const unsigned char*)) {
     return std::array{load(stored) % fletcher_modulus, load(stored + 2) % fletcher_modulus};
   };
-  // HDF5 before 1.6.3 swapped the bytes of each sum, and still accepts that.
+  // HDF5 before 1.6.3 swapped the bytes of each sum, and later versions still accept that form.
   if (const auto sums = fletcher_sums(payload);
       sums != read_with(boost::endian::load_little_u16) && sums != read_with(boost::endian::load_big_u16))
     throw InputError("its Fletcher-32 checksum does not match");
@@ -83,7 +83,7 @@ void interleave(const std::byte* __restrict planes, std::size_t count, std::byte
   }
 }
 
-/// Shuffling has put all first bytes first, and so on, and left any remainder at the end.
+/// Undoes the shuffle filter, which stores all first bytes, then all second bytes, and any remainder last.
 Bytes unshuffle(Bytes chunk, std::size_t width, Bytes out) {
   const auto interleave_all = width == 2 ? interleave<2> : width == 4 ? interleave<4> : interleave<8>;
   interleave_all(chunk.data(), chunk.size() / width, out.data());
@@ -110,7 +110,7 @@ std::optional<GzipPipeline> GzipPipeline::of(const Hdf5Array& array) {
 
   ErrorTrap trap;
   const Hdf5Id storage(H5Dget_create_plist(array.id()));
-  unsigned options = 0;  // the only one leaves the chunks at the edges unfiltered
+  unsigned options = 0;  // HDF5's only chunk option leaves the chunks at the edges unfiltered
   if (H5Pget_chunk_opts(storage, &options) < 0 || options != 0 || array.chunk().empty()) return std::nullopt;
   pipeline.value_bytes_ = H5Tget_size(array.type());
   pipeline.chunk_bytes_ = element_count(array.chunk()) * pipeline.value_bytes_;

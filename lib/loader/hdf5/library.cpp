@@ -23,7 +23,7 @@ herr_t note_cause(hid_t stack, void* cause) {
   return H5Ewalk2(stack, H5E_WALK_UPWARD, take_first, cause);
 }
 
-/// An H5Z_func_t. The third setting, where a writer gives it, is the size of a chunk.
+/// Decodes lzf as an H5Z_func_t. The third setting, if the writer gave it, is the size of a chunk.
 std::size_t decode_lzf(unsigned /*flags*/, std::size_t setting_count, const unsigned* settings,
                        std::size_t bytes, std::size_t* room, void** chunk) {
   std::size_t size = setting_count >= 3 && settings[2] > 0 ? settings[2] : *room;

@@ -9,7 +9,7 @@
 
 namespace shardtrain {
 
-/// Owns an HDF5 identifier of any kind; a negative one stands for a call that has failed.
+/// Owns an HDF5 identifier of any kind. A negative identifier means that a call has failed.
 class Hdf5Id {
  public:
   explicit Hdf5Id(hid_t id = H5I_INVALID_HID) : id_(id) {}
@@ -31,7 +31,7 @@ class Hdf5Id {
   hid_t id_;
 };
 
-/// While it lives, HDF5 prints no error stack, but notes the innermost entry: the one that names the cause.
+/// While a trap exists, HDF5 prints no error stack. The trap keeps the innermost entry, which is the cause.
 class ErrorTrap {
  public:
   ErrorTrap();
@@ -39,9 +39,9 @@ class ErrorTrap {
   ErrorTrap& operator=(const ErrorTrap&) = delete;
   ~ErrorTrap();
 
-  /// Only a failed system call may go better at another try; all else is in the file.
+  /// Throws a std::system_error if a system call failed, which is the only failure that a retry may cure.
   void throw_if_system_failed(const std::string& what) const;
-  /// Throws that, or else an InputError.
+  /// Throws a std::system_error if a system call failed, and an InputError otherwise.
   [[noreturn]] void fail(const std::string& what) const;
 
  private:

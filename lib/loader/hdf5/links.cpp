@@ -9,7 +9,7 @@ namespace shardtrain {
 namespace {
 
 void ask_for_plain_reads(hid_t access) {
-  H5Pset_fapl_sec2(access);  // whatever HDF5_DRIVER says
+  H5Pset_fapl_sec2(access);  // overrides HDF5_DRIVER
   H5Pset_file_locking(access, /*use_file_locking=*/false, /*ignore_when_disabled=*/true);
   H5Pset_sieve_buf_size(access, 0);  // reads are already as large as they can usefully be
 }
@@ -25,7 +25,7 @@ class LinkAccess {
   LinkAccess& operator=(const LinkAccess&) = delete;
 
   [[nodiscard]] hid_t properties() const { return properties_; }
-  /// Why a link could not be followed; empty if all could.
+  /// Returns why a link could not be followed, or an empty string if all links could.
   [[nodiscard]] const std::string& fault() const { return fault_; }
 
   [[nodiscard]] H5O_type_t kind_of(hid_t group, const char* name) const {
@@ -58,7 +58,7 @@ herr_t collect_name(hid_t /*group*/, const char* name, const H5L_info2_t* /*link
   return list.size() < most_names ? 0 : 1;
 }
 
-/// ", a link to TARGET," or nothing. HDF5's own message does not say what it has looked for.
+/// Returns ", a link to TARGET," or an empty string. HDF5's own message does not name the target.
 std::string describe_link(hid_t file, const std::string& name) {
   H5L_info2_t link{};
   if (H5Lget_info2(file, name.c_str(), &link, H5P_DEFAULT) < 0 || link.type == H5L_TYPE_HARD) return "";
@@ -80,7 +80,7 @@ Hdf5Id open_hdf5(const std::string& path) {
   ask_for_plain_reads(access);
   Hdf5Id file(H5Fopen(path.c_str(), H5F_ACC_RDONLY, access));
   if (file.is_valid()) return file;
-  open_file(path, O_RDONLY);  // if this fails, the system's reason is the clearer one
+  open_file(path, O_RDONLY);  // if this call throws, its reason is clearer than HDF5's
   trap.fail(std::format("cannot read {} as an HDF5 file", path));
 }
 
@@ -90,7 +90,7 @@ int descriptor_of(hid_t file) {
 }
 
 fs::path find_linked_file(const fs::path& parent, const fs::path& name) {
-  // In HDF5's own order.
+  // The search order is HDF5's own.
   if (std::error_code unreadable; name.is_absolute() && fs::exists(name, unreadable)) return name;
   const fs::path relative = name.is_absolute() ? name.filename() : name;
   fs::path beside = parent.parent_path() / relative;
@@ -149,7 +149,7 @@ std::vector<std::string> dataset_names_matching(hid_t file, const std::string& p
   }
   std::vector<std::string> names;
   for (const fs::path& name : found) {
-    // A broken link stays in, to be reported rather than left out.
+    // A broken link is kept, so that it is reported rather than silently skipped.
     if (const H5O_type_t kind = access.kind_of(file, name.c_str());
         kind == H5O_TYPE_DATASET || kind == H5O_TYPE_UNKNOWN)
       names.push_back(name);

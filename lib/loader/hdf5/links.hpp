@@ -6,25 +6,25 @@
 #include "lib/base/files.hpp"
 #include "lib/loader/hdf5/library.hpp"
 
-// Opens files, and finds datasets in them through groups and links.
+// These functions open files, and find datasets in them through groups and links.
 namespace shardtrain {
 
-/// Read-only and without locks, which many cluster file systems lack.
+/// Opens a file read-only and without locks, which many cluster file systems lack.
 Hdf5Id open_hdf5(const std::string& path);
 
-/// HDF5's own descriptor of a file that open_hdf5() or a link has opened; negative if it has none.
+/// Returns HDF5's descriptor of a file that open_hdf5() or a link has opened, or -1 if there is none.
 int descriptor_of(hid_t file);
 
-/// The file that an external link or a virtual dataset in `parent` calls `name`. HDF5 would also look in the
-/// current directory, and so read other data from elsewhere; that is an InputError, as is a missing file.
+/// Returns the file that an external link or a virtual dataset in `parent` calls `name`. Throws an InputError
+/// if the file is missing, or if HDF5 would pick a different file from the current directory.
 fs::path find_linked_file(const fs::path& parent, const fs::path& name);
 
 /// Throws an InputError that suggests a name if there is no such dataset. `path` is for messages.
 Hdf5Id open_dataset(hid_t file, const std::string& path, const std::string& name);
 
-/// At most 10,000. Links to groups are not followed.
+/// Returns the names of at most 10,000 datasets. Links to groups are not followed.
 std::vector<std::string> dataset_names(hid_t file);
-/// A * does not reach into groups. Links to them are followed.
+/// Returns the datasets that a glob matches. A * does not match a slash. Links to groups are followed.
 std::vector<std::string> dataset_names_matching(hid_t file, const std::string& pattern);
 
 }  // namespace shardtrain

@@ -8,7 +8,7 @@
 namespace shardtrain {
 namespace {
 
-/// IEEE's 16-bit float, for which HDF5 has a name only since 1.14.4.
+/// Builds IEEE's 16-bit float type, which HDF5 predefines only since 1.14.4.
 Hdf5Id half_float() {
   Hdf5Id type(H5Tcopy(H5T_NATIVE_FLOAT));
   H5Tset_fields(type, /*spos=*/15, /*epos=*/10, /*esize=*/5, /*mpos=*/0, /*msize=*/10);

@@ -9,16 +9,16 @@
 
 namespace shardtrain {
 
-/// An HDF5 file that is written in order, and appears whole under its name or not at all.
+/// An HDF5 file that is written in row order and published atomically.
 class Hdf5Output {
  public:
-  /// Each dataset will have `rows`.
+  /// Each dataset will have `rows` rows.
   Hdf5Output(fs::path path, int64_t rows);
   Hdf5Output(const Hdf5Output&) = delete;
   Hdf5Output& operator=(const Hdf5Output&) = delete;
   ~Hdf5Output();
 
-  /// The first axis of `shape` counts rows. The first call for a name makes the dataset, and its groups.
+  /// Appends rows, which the first axis of `shape` counts. A new name creates the dataset and its groups.
   void append(const std::string& name, ElementType type, const Shape& shape, const void* values);
   void publish();
 

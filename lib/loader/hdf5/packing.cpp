@@ -9,14 +9,14 @@
 namespace shardtrain {
 namespace {
 
-/// What netCDF leaves in the values that are masked or were never written, if a variable names no _FillValue.
+/// Returns the value that netCDF stores for masked or unwritten elements if a variable has no _FillValue.
 std::optional<double> netcdf_default_fill(const Hdf5Array& array, ElementType stored, bool is_packed) {
   constexpr double for_floats = 9.9692099683868690e36;
   ErrorTrap no_fill_value;
   double fill = 0;
   H5Pget_fill_value(Hdf5Id(H5Dget_create_plist(array.id())), H5T_NATIVE_DOUBLE, &fill);
   if (is_floating(stored)) return fill == for_floats ? std::optional(fill) : std::nullopt;
-  // Other writers use such integers as data, and by netCDF's convention so may plain bytes.
+  // Other writers use such integers as data, and netCDF's convention allows the same for unpacked bytes.
   if (!array.has_attribute("DIMENSION_LIST") || (size_of(stored) == 1 && !is_packed)) return std::nullopt;
   const double values = std::ldexp(1, static_cast<int>(8 * size_of(stored)));
   return fill == values - 1 || fill == 1 - values / 2 ? std::optional(fill) : std::nullopt;

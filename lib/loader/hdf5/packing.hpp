@@ -7,8 +7,8 @@
 
 namespace shardtrain {
 
-/// netCDF's way to store values: scale_factor and add_offset, and _FillValue or missing_value for those that
-/// are missing.
+/// netCDF's packing of values, by the attributes scale_factor and add_offset. The attributes _FillValue and
+/// missing_value mark missing values.
 class Packing {
  public:
   Packing() = default;
@@ -17,9 +17,9 @@ class Packing {
   [[nodiscard]] bool changes_values() const {
     return scale_ != 1 || offset_ != 0 || wrap_ != 0 || !fills_.empty();
   }
-  /// The type of the unpacked values.
+  /// Returns the type of the unpacked values.
   [[nodiscard]] ElementType type_for(ElementType stored) const;
-  /// `values` are as stored, converted to `type`. Missing ones become NaN.
+  /// Unpacks stored values that have already been converted to `type`. Missing values become NaN.
   void unpack(ElementType type, std::span<std::byte> values) const;
 
  private:
@@ -28,7 +28,7 @@ class Packing {
 
   double scale_ = 1;
   double offset_ = 0;
-  double wrap_ = 0;  ///< Added to negative values, if they stand for unsigned ones.
+  double wrap_ = 0;  ///< This amount is added to negative values that stand for unsigned ones.
   std::vector<double> fills_;
 };
 

@@ -11,7 +11,7 @@
 namespace shardtrain {
 namespace {
 
-/// Where element `index` of an array is once every axis has been reversed.
+/// Returns the position of an array's element `index` after the order of the axes is reversed.
 int64_t reversed_index(int64_t index, const Shape& shape) {
   int64_t reversed = 0;
   for (auto size = shape.rbegin(); size != shape.rend(); index /= *size++)
@@ -79,7 +79,7 @@ bool Hdf5Samples::holds_plain_numbers() const {
 void Hdf5Samples::read(Range rows, ElementType type, std::byte* out) {
   const int64_t sample_bytes = element_count(layout_.shape) * size_of(type);
   if (!holds_plain_numbers()) {
-    // A few fields may be wanted of very wide rows.
+    // Whole rows are read even for a few fields, so very wide rows are read in steps.
     constexpr int64_t most_bytes = 32 << 20;
     const int64_t step = std::max<int64_t>(
         1, most_bytes / element_count(cells_) / static_cast<int64_t>(H5Tget_size(array_.type())));
@@ -120,7 +120,7 @@ void Hdf5Samples::read_fields(Range rows, ElementType type, std::byte* out) {
   const std::size_t element_bytes = H5Tget_size(array_.type());
   elements_.resize(count * element_bytes);
   array_.read(axis_, rows, array_.type(), elements_.data());
-  // Frees the text of fields that are not wanted.
+  // H5Treclaim frees the variable-length values of the fields that are not wanted.
   ErrorTrap trap;
   const Hdf5Id space(H5Screate_simple(1, &count, nullptr));
   if (H5Tdetect_class(array_.type(), H5T_VLEN) > 0 || H5Tdetect_class(array_.type(), H5T_STRING) > 0)

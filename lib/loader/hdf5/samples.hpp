@@ -19,17 +19,17 @@ class Hdf5Samples : public Samples {
 
  private:
   void choose_fields(const std::vector<std::string>& names);
-  /// Whether HDF5 can convert whole elements.
+  /// Returns whether the elements are plain numbers, which HDF5 can convert directly.
   [[nodiscard]] bool holds_plain_numbers() const;
   [[nodiscard]] bool is_reversed() const { return axis_ > 0; }
   void scatter_chunks(const GzipChunks& chunks, Destination destination, Decoders& decoders);
   void read_fields(Range rows, ElementType type, std::byte* out);
-  /// Moves the values of one field, `width` to a cell, from the order of the file to that of the samples.
+  /// Copies one field's values, `width` for each cell, from the file's order into the samples' order.
   void arrange(int64_t rows, int64_t width, ElementType type, std::byte* out) const;
 
   Hdf5Array array_;
   std::optional<std::size_t> axis_;
-  Shape cells_;  ///< As stored.
+  Shape cells_;  ///< The cells' axes are in the file's order.
   std::vector<Field> fields_;
   Packing packing_;
   std::vector<std::byte> elements_;

@@ -11,7 +11,7 @@
 namespace shardtrain {
 namespace {
 
-// In the order of plugin::Type.
+// The entries are in the order of plugin::Type.
 constexpr std::array element_types{ElementType::u8,  ElementType::i8,  ElementType::u16, ElementType::i16,
                                    ElementType::u32, ElementType::i32, ElementType::u64, ElementType::i64,
                                    ElementType::f32, ElementType::f64};
