@@ -6,7 +6,7 @@
 namespace shardtrain {
 namespace {
 
-/// The setting belongs to a thread.
+/// The setting is per thread, so each of LibTorch's threads must set it.
 void flush_denormals(bool does_flush) {
   at::parallel_for(0, at::get_num_threads(), 1,
                    [=](int64_t, int64_t) { at::Context::setFlushDenormal(does_flush); });
@@ -30,7 +30,7 @@ Autocast::Autocast(c10::DeviceType device, c10::ScalarType type, bool is_enabled
   at::autocast::increment_nesting();
 }
 
-// Under fp32 the type stays the default, for a model's own block that names none.
+// Under fp32 the type keeps its default, for a model's own autocast block that names no type.
 Autocast::Autocast(Precision precision, c10::Device device)
     : Autocast(device.type(),
                precision == Precision::fp32   ? at::autocast::get_autocast_dtype(device.type())
@@ -39,7 +39,7 @@ Autocast::Autocast(Precision precision, c10::Device device)
                precision != Precision::fp32) {}
 
 Autocast::~Autocast() {
-  // The cache holds narrowed weights, which the step is about to change.
+  // The cache holds low-precision copies of the weights, which the step is about to change.
   if (at::autocast::decrement_nesting() == 0) at::autocast::clear_cache();
   at::autocast::set_autocast_enabled(device_type_, was_enabled_);
   at::autocast::set_autocast_dtype(device_type_, outer_type_);

@@ -5,13 +5,13 @@
 
 #include "lib/config/train_config.hpp"
 
-// Settings of LibTorch that trade bits for speed.
+// These settings of LibTorch trade precision for speed.
 namespace shardtrain {
 
-/// TF32 and cuDNN's autotuning, for the whole process.
+/// Configures TF32 and cuDNN's autotuning for the whole process.
 void configure_gpu_libraries(const TrainConfig& config);
 
-/// While it lives, this thread's operations choose their types as under torch.autocast.
+/// While this object exists, the thread's operations choose their types as under torch.autocast.
 class Autocast {
  public:
   Autocast(c10::DeviceType device, c10::ScalarType type, bool is_enabled);
@@ -26,8 +26,8 @@ class Autocast {
   bool was_enabled_;
 };
 
-/// While it lives, the CPU takes floats below 1e-38 for zero. Adam's moments decay to such values wherever
-/// gradients stay zero, and each then costs some processors a hundred cycles.
+/// While this object exists, the CPU treats floats below 1e-38 as zero. Adam's moments decay to such values
+/// wherever gradients stay zero, and each one then costs some processors a hundred cycles.
 class FlushedDenormals {
  public:
   FlushedDenormals();

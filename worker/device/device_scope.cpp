@@ -10,8 +10,8 @@
 namespace shardtrain {
 namespace {
 
-/// CUDA's channels-last kernel forgets the padding, and so gives wrong gradients (pytorch/pytorch#188344).
-/// The layout of the input chooses the kernel, and its values are not read.
+/// CUDA's channels-last kernel ignores the padding, and so gives wrong gradients (pytorch/pytorch#188344).
+/// The input's layout selects the kernel and its values are not read, so a contiguous tensor replaces it.
 void avg_pool2d_backward(const c10::OperatorHandle& operation, c10::DispatchKeySet keys,
                          torch::jit::Stack* stack) {
   const auto arguments = stack->end() - std::ssize(operation.schema().arguments());

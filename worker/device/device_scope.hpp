@@ -7,8 +7,8 @@
 
 namespace shardtrain {
 
-/// While it lives, a device is this thread's current one, so that nothing lands on GPU 0 by default. On a GPU
-/// it also puts LibTorch's faulty operators right, for every kind of model.
+/// While this object exists, `device` is the thread's current device, so that nothing goes to GPU 0 by
+/// default. On a GPU, the scope also overrides LibTorch's faulty operators for every kind of model.
 class DeviceScope {
  public:
   explicit DeviceScope(c10::Device device);

@@ -13,11 +13,11 @@
 namespace shardtrain {
 namespace {
 
-// In the order of cuDNN's modes.
+// The operators are in the order of cuDNN's modes.
 constexpr std::array<std::string_view, 4> recurrent_operators{"aten::rnn_relu", "aten::rnn_tanh",
                                                               "aten::lstm", "aten::gru"};
 
-/// Whether these weights may move. None moves twice, so that layers that share some do not take turns.
+/// Returns whether the weights may be moved. None moves twice, as layers that share one would keep moving it.
 bool claim_for_flattening(const Tensors& weights) {
   using Weak = c10::weak_intrusive_ptr<at::TensorImpl, at::UndefinedTensorImpl>;
   static std::set<Weak> seen;
@@ -28,7 +28,7 @@ bool claim_for_flattening(const Tensors& weights) {
   });
 }
 
-/// `states` are the hidden state and, for an LSTM, the cell's.
+/// `states` holds the hidden state and, for an LSTM, the cell state.
 void flatten_weights(std::string_view name, const Tensors& weights, const Tensors& states, int64_t layers,
                      bool is_bidirectional) {
   if (!claim_for_flattening(weights)) return;
@@ -49,7 +49,7 @@ void run_recurrent(const c10::OperatorHandle& operation, torch::jit::Stack* stac
     return arguments[schema.argumentIndexWithName(name).value()];
   };
   const double dropout = std::exchange(argument("dropout"), 0.0).toDouble();
-  // Validation is split like training, because the buffers must fit the calls.
+  // Validation makes the same calls as training, because each weight buffer is laid out for one call.
   const int64_t calls = dropout > 0 ? argument("num_layers").toInt() : 1;
   const int64_t layers = argument("num_layers").toInt() / calls;
   argument("num_layers") = layers;

@@ -23,8 +23,8 @@ void ask_for_huge_pages(void* data, std::size_t bytes) {
     ::madvise(data, bytes / huge_page * huge_page, MADV_HUGEPAGE);
 }
 
-/// Aligns by asking malloc for a little more. posix_memalign cannot fit a block into the hole that one of the
-/// same size has left, so a heap that is never trimmed would grow to several times what is in use.
+/// Aligns by asking malloc for a little more. posix_memalign cannot reuse the hole that a block of the same
+/// size has left, so a heap that is never trimmed would grow to several times the memory in use.
 class ReusingAllocator : public at::Allocator {
  public:
   at::DataPtr allocate(std::size_t bytes) override {
@@ -52,7 +52,7 @@ class ReusingAllocator : public at::Allocator {
   }
 };
 
-int mig_instances = 0;  ///< Before all but one were hidden.
+int mig_instances = 0;  ///< The count is from before all instances but one were hidden.
 
 at::MemoryFormat fast_layout(std::size_t axes) {
   if (axes == 4) return at::MemoryFormat::ChannelsLast;

@@ -6,8 +6,8 @@
 
 namespace shardtrain {
 
-/// A point in the work that has been queued on a device. One that was never set counts as reached, and so
-/// does any on the CPU, which queues nothing.
+/// A point in the work that has been queued on a device. A mark that was never set counts as reached, and so
+/// does any mark on the CPU, which queues nothing.
 class StreamMark {
  public:
   explicit StreamMark(c10::Device device) : device_(device) {
@@ -19,11 +19,11 @@ class StreamMark {
     if (event_) event_->record(current_stream());
   }
   [[nodiscard]] bool is_reached() const { return !event_ || event_->query(); }
-  /// Makes this thread wait.
+  /// Blocks this thread until the mark is reached.
   void wait() const {
     if (event_) event_->synchronize();
   }
-  /// Makes later work on the current stream wait, and returns at once.
+  /// Makes later work on the current stream wait for the mark, and returns at once.
   void hold_back_stream() const {
     if (event_) event_->block(current_stream());
   }

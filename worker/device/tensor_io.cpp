@@ -12,7 +12,7 @@
 namespace shardtrain {
 namespace {
 
-// In the order of ElementType.
+// The entries are in the order of ElementType.
 constexpr std::array scalar_types{at::kBool,     at::kByte,  at::kChar,   at::kUInt16, at::kShort,
                                   at::kUInt32,   at::kInt,   at::kUInt64, at::kLong,   at::kHalf,
                                   at::kBFloat16, at::kFloat, at::kDouble};

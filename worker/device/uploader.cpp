@@ -13,7 +13,7 @@ Tensors Uploader::upload(const Tensors& on_host) {
   slots_[last_].used.set();
   last_ = 1 - last_;
   Slot& slot = slots_[last_];
-  // This holds the host within a few steps of the device, and with it the pinned memory in use.
+  // The wait keeps the host within a few steps of the device, which bounds the pinned memory in use.
   slot.copied.wait();
   {
     const c10::StreamGuard on_own_stream(*stream_);

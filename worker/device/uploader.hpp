@@ -7,14 +7,14 @@
 
 namespace shardtrain {
 
-/// Brings batches to a device through pinned memory, on a stream of its own. No step waits for the device, so
-/// the host runs ahead of it, and one batch is copied while the one before is trained.
+/// Copies batches to a device through pinned memory, on a separate stream. No step waits for the device, so
+/// the host runs ahead, and one batch is copied while the previous batch is trained.
 class Uploader {
  public:
   explicit Uploader(at::Device device);
 
-  /// The result is for work that is queued on the current stream before the next call. On the CPU it is
-  /// `on_host` itself; otherwise that is free to change at once.
+  /// Returns tensors that are valid for work queued on the current stream before the next call. On the CPU
+  /// they are `on_host` itself. On other devices the caller may change `on_host` at once.
   Tensors upload(const Tensors& on_host);
 
  private:

@@ -22,7 +22,7 @@ at::Tensor number_patches(const Stage& stage) {
   return pixels.flatten().contiguous();
 }
 
-/// `count` channels of one value, in the shape of `batch`.
+/// Returns a tensor shaped like `batch`, but with `count` channels that are filled with `value`.
 at::Tensor constant_channels(const at::Tensor& batch, int64_t count, double value) {
   Shape shape = batch.sizes().vec();
   shape[1] = count;
@@ -35,7 +35,7 @@ CpuConvolution::CpuConvolution(Stage stage) : stage_(std::move(stage)) {
   if (has_few_patches(1)) pixels_ = number_patches(stage_);
 }
 
-/// Then they take at most twice the memory of the weights.
+/// Patches count as few if they take at most twice the memory of the weights.
 bool CpuConvolution::has_few_patches(int64_t samples) const {
   return samples * element_count(sides_of(stage_.output)) <= 2 * stage_.out;
 }
@@ -63,8 +63,8 @@ at::Tensor convolve_normalised_input(const BatchNorm& norm, const Stage& convolu
 
   BatchNorm plain = norm;
   plain.weight = plain.bias = at::Tensor();
-  // The bias weighs a channel of ones, and so stays out of the padding. More of them, with no weight, fill
-  // the vector registers.
+  // The bias multiplies a channel of ones, so it does not apply to the padding. Further channels of ones,
+  // with zero weights, fill the vector registers.
   const int64_t channels = batch.size(1);
   const int64_t ones = channels < 8 ? 1 : 8 - channels % 8;
   const at::Tensor input =

@@ -3,11 +3,11 @@
 #include "worker/kernels/epilogue.hpp"
 #include "worker/kernels/stage.hpp"
 
-// Convolutions of images or volumes, without groups, that do less work than LibTorch's on the CPU.
+// These CPU convolutions of images or volumes, without groups, do less work than LibTorch's.
 namespace shardtrain {
 
-/// LibTorch reorders the weights for each pass, which takes longer than convolving a few pixels. Those are
-/// gathered into patches instead, and multiplied with the channels-last weights as they lie.
+/// LibTorch reorders the weights for each pass, which takes longer than convolving a few pixels. This class
+/// gathers such small inputs into patches, and multiplies them by the channels-last weights in place.
 class CpuConvolution {
  public:
   explicit CpuConvolution(Stage stage);
@@ -18,12 +18,12 @@ class CpuConvolution {
   [[nodiscard]] bool has_few_patches(int64_t samples) const;
 
   Stage stage_;
-  /// For each patch and tap, its pixel counted from 1, or 0 for padding. Undefined if patches are never few.
+  /// Holds each patch's pixel numbers, counted from 1, with 0 for padding. Undefined if patches are unused.
   at::Tensor pixels_;
 };
 
-/// Batch norm of the model's input, and then a convolution. The norm's weight and bias are moved into the
-/// kernel, so that their gradients need none of the input, which is a third of the convolution's work.
+/// Applies batch norm to the model's input, then a convolution. The norm's weight and bias are folded into
+/// the kernel, so their gradients do not need the input's gradient, a third of the convolution's work.
 at::Tensor convolve_normalised_input(const BatchNorm& norm, const Stage& convolution, const at::Tensor& batch,
                                      bool training);
 

@@ -19,7 +19,7 @@ using Doubles = std::vector<double>;
 using torch::autograd::AutogradContext;
 using torch::autograd::variable_list;
 
-/// Shares out `count` things among the threads, in blocks that do not depend on how many those are.
+/// Divides `count` items among the threads, in blocks that do not depend on the number of threads.
 template <class Visit>
 void for_each_block(int64_t count, int64_t block, const Visit& visit) {
   at::parallel_for(0, divide_up(count, block), 1, [&](int64_t begin, int64_t end) {
@@ -34,7 +34,7 @@ void for_each_row(const Tiling& tiling, const Visit& visit) {
   });
 }
 
-/// Adds up sums that are kept for each block and lane.
+/// Reduces the partial sums of each block and lane to one sum for each channel.
 Doubles sum_by_channel(const Doubles& partial, int64_t channels) {
   Doubles sums(channels);
   for (auto strip = partial.begin(); strip != partial.end(); strip += channels)
@@ -64,7 +64,7 @@ Moments measure(const at::Tensor& batch) {
   const int64_t channels = batch.size(1);
   const int64_t width = channels * divide_up(128, channels);
   const int64_t block = width * 1024;
-  // Measured from a channel's first value, the squares lose nothing to a large mean.
+  // Values are measured from their channel's first value, so that a large mean costs no precision.
   const Floats origin = for_each_lane(width, channels, [&](int64_t c) { return x[c]; });
   Doubles sums(divide_up(batch.numel(), block) * width);
   Doubles squares(sums.size());
@@ -84,7 +84,7 @@ Moments measure(const at::Tensor& batch) {
   return moments;
 }
 
-/// In training, those of the batch, which also go into the running ones.
+/// Returns the running moments or, in training, the batch's moments, which also update the running ones.
 Moments moments_for(const BatchNorm& norm, const at::Tensor& batch, bool training) {
   const std::span means = values_of(norm.running_mean);
   const std::span variances = values_of(norm.running_var);
@@ -101,7 +101,7 @@ Moments moments_for(const BatchNorm& norm, const at::Tensor& batch, bool trainin
   return moments;
 }
 
-/// What the two passes over one batch have in common.
+/// The values that the forward and the backward pass over one batch share.
 struct Plan : torch::CustomClassHolder {
   Plan(const Epilogue& epilogue, const at::Tensor& batch, bool training)
       : tiling(batch.sizes().vec(), epilogue.window, epilogue.takes_maximum),
@@ -136,7 +136,7 @@ struct Plan : torch::CustomClassHolder {
   Floats scale;
   Floats bias;
   float leak;
-  Doubles inverse_deviations;  ///< Empty without batch norm.
+  Doubles inverse_deviations;  ///< The vector is empty without batch norm.
 };
 
 class BackwardPass {

@@ -9,7 +9,7 @@
 namespace shardtrain {
 
 struct BatchNorm {
-  at::Tensor weight;  ///< May be undefined, together with the bias.
+  at::Tensor weight;  ///< The weight and the bias are either both defined or both undefined.
   at::Tensor bias;
   at::Tensor running_mean;
   at::Tensor running_var;
@@ -17,17 +17,17 @@ struct BatchNorm {
   double eps = 0;
 };
 
-/// What usually follows a convolution: batch norm, a rectifier and pooling, each of which may be absent.
-/// Fused, they write nothing of the input's size but its gradient. The statistics are also more accurate than
-/// those of LibTorch, which sums a channels-last channel in 32 bits, and so misses the variance of a large
+/// The layers that usually follow a convolution: batch norm, a rectifier and pooling, each optional. When
+/// fused, they write no tensor of the input's size except its gradient. The statistics are also more accurate
+/// than LibTorch's, which sums a channels-last channel in 32 bits and so misses the variance of a large
 /// volume by several percent.
 struct Epilogue {
   std::optional<BatchNorm> norm;
-  double leak = 1;  ///< The rectifier's slope below 0.
-  Shape window;     ///< Of pooling, whose stride it is too; empty for none.
+  double leak = 1;  ///< The rectifier has this slope below 0.
+  Shape window;     ///< The pooling window is also the stride. It is empty without pooling.
   bool takes_maximum = false;
 
-  /// For images or volumes on the CPU. Only training has a backward pass.
+  /// Applies the layers to images or volumes on the CPU. The backward pass is valid only in training.
   [[nodiscard]] at::Tensor apply(const at::Tensor& batch, bool training) const;
 };
 

@@ -6,7 +6,7 @@
 
 namespace shardtrain {
 
-/// A layer with its tensors, of which those that it lacks are undefined.
+/// A layer with its tensors. The tensors that the layer lacks are undefined.
 struct Stage : PlacedLayer {
   at::Tensor weights;
   at::Tensor biases;

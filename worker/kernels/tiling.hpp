@@ -13,17 +13,17 @@ namespace shardtrain {
 /// overlap.
 class Tiling {
  public:
-  /// `batch` is N, C and two or three sides. An empty `window` is one pixel.
+  /// `batch` holds N, C and two or three sides. An empty `window` means one pixel.
   Tiling(const Shape& batch, const Shape& window, bool takes_maximum);
 
   [[nodiscard]] const Shape& pooled_shape() const { return pooled_shape_; }
   [[nodiscard]] int64_t lanes() const { return lanes_; }
   [[nodiscard]] int64_t rows() const { return pooled_shape_[0] * pooled_[0] * pooled_[1]; }
   [[nodiscard]] kernels::WindowRow row() const;
-  /// Where a row begins in the batch, and in the pooled batch.
+  /// start() returns a row's offset in the batch, and pooled_start() its offset in the pooled batch.
   [[nodiscard]] int64_t start(int64_t row) const;
   [[nodiscard]] int64_t pooled_start(int64_t row) const { return row * pooled_[2] * lanes_; }
-  /// How many rows are worth a thread.
+  /// Returns how many rows make enough work for a thread.
   [[nodiscard]] int64_t rows_per_block() const;
   [[nodiscard]] bool leaves_pixels_out() const;
 

@@ -14,7 +14,7 @@ bool is_normalisation(LayerKind kind) {
   return kind == LayerKind::batch_norm || kind == LayerKind::layer_norm || kind == LayerKind::group_norm;
 }
 
-/// Drawn on the CPU in logical order, since a draw follows its tensor's layout and device.
+/// Draws on the CPU in logical order, because a draw depends on its tensor's layout and device.
 void draw_uniform(const at::Tensor& tensor, double bound, const at::Generator& generator) {
   tensor.copy_(at::empty(tensor.sizes(), at::kFloat).uniform_(-bound, bound, generator));
 }

@@ -6,12 +6,12 @@
 
 namespace shardtrain {
 
-/// Tensor names and results equal those of the same torch.nn.Sequential.
+/// A model whose tensor names and results equal those of the equivalent torch.nn.Sequential.
 class LayerList : public Model {
  public:
   LayerList(const Network& network, at::Device device);
 
-  /// Draws what PyTorch would after torch.manual_seed(seed), on any device.
+  /// Draws the weights that PyTorch would draw after torch.manual_seed(seed), on any device.
   void initialise(int64_t seed) override;
   Tensors forward(const Tensors& inputs, bool training) override;
 

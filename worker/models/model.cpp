@@ -52,7 +52,7 @@ void Model::adopt_weight(const std::string& name, const at::Tensor& tensor) {
   if (tensor.requires_grad() && tensor.scalar_type() != at::kFloat)
     throw InputError("parameter {} is {}, expected Float; convert the model with .float()", quote(name),
                      toString(tensor.scalar_type()));
-  // The fused optimizers walk raw memory.
+  // The fused optimizers iterate over raw memory, so each parameter must be dense.
   if (!tensor.is_non_overlapping_and_dense()) tensor.set_data(tensor.detach().contiguous());
   const auto overlaps = [&](const NamedTensor& other) {
     return !other.tensor.is_same(tensor) && tensor.numel() > 0 &&
@@ -68,7 +68,7 @@ void Model::adopt_weight(const std::string& name, const at::Tensor& tensor) {
 
 void Model::adopt_buffer(const std::string& name, const at::Tensor& tensor) {
   if (!tensor.is_non_overlapping_and_dense())
-    tensor.set_data(tensor.contiguous());  // an expanded one cannot be loaded into
+    tensor.set_data(tensor.contiguous());  // values cannot be loaded into an expanded tensor
   if (!tensor.isfinite().all().item<bool>()) masks_.insert(name);
   buffers_.push_back({name, tensor});
 }

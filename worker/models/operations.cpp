@@ -9,8 +9,8 @@
 namespace shardtrain {
 namespace {
 
-/// Those that are yet to be planned. Each `take_` function removes the ones that its operation covers, and
-/// returns no operation if they do not begin with its pattern.
+/// The stages that are yet to be planned. Each `take_` function removes the stages that its operation covers,
+/// and returns an empty operation if the stages do not begin with its pattern.
 using Stages = std::span<Stage>;
 
 bool has_images_or_volumes(const Stage& stage) { return stage.input.size() == 3 || stage.input.size() == 4; }
@@ -20,13 +20,13 @@ bool is_dense_convolution(const Stage& stage) {
 }
 
 bool pools_tiles(const Stage& stage) {
-  constexpr int64_t largest_window = 1 << 12;  // whose sum is accurate in 32 bits
+  constexpr int64_t largest_window = 1 << 12;  // a sum of this many values is accurate in 32 bits
   return (stage.kind == LayerKind::max_pool || stage.kind == LayerKind::avg_pool) &&
          stage.stride == stage.kernel && std::ranges::max(stage.margins) == 0 &&
          element_count(stage.kernel) <= largest_window;
 }
 
-/// Whether its gradients are computed without its output.
+/// Returns whether the stage's gradients are computed without its output.
 bool forgets_output(const Stage& stage) {
   return stage.weights.defined() || stage.kind == LayerKind::max_pool;
 }
@@ -70,7 +70,7 @@ Operation take_convolution(Stages& stages) {
 }
 
 Operation take_one(Stages& stages, bool owns_input) {
-  // ReLU commutes with a maximum, and after pooling has a fraction of the values to look at.
+  // ReLU commutes with max pooling, and has far fewer values to process after it.
   if (stages.size() > 1 && stages[0].kind == LayerKind::relu && stages[1].kind == LayerKind::max_pool)
     std::swap(stages[0], stages[1]);
   stages.front().owns_input = owns_input;

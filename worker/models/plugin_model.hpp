@@ -4,7 +4,7 @@
 
 namespace shardtrain {
 
-/// A module from a shared library.
+/// Loads a module from a shared library.
 std::unique_ptr<Model> open_plugin_model(const Setup& setup, at::Device device);
 
 }  // namespace shardtrain

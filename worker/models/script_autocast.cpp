@@ -11,7 +11,7 @@ namespace {
 
 thread_local std::stack<Autocast> open_blocks;
 
-/// The block's object stays on the stack, as the result.
+/// The block's object stays on the stack as the result of __enter__.
 void enter_block(torch::jit::Stack& stack) {
   const c10::ivalue::Object& block = stack.back().toObjectRef();
   open_blocks.emplace(c10::Device(block.getAttr("device").toStringRef()).type(),
@@ -20,7 +20,7 @@ void enter_block(torch::jit::Stack& stack) {
 
 void exit_block(torch::jit::Stack& stack) {
   open_blocks.pop();
-  torch::jit::drop(stack, 4);  // the object, and the three parts of an exception
+  torch::jit::drop(stack, 4);  // drops the object and the three parts of an exception
   stack.emplace_back();
 }
 

@@ -18,7 +18,7 @@ namespace {
 
 namespace jit = torch::jit;
 
-/// The cause first, and then where it is in the user's own code.
+/// Returns the error's cause, followed by its traceback in the user's own code.
 std::string describe_failure(const std::exception& error) {
   const auto* own = dynamic_cast<const c10::Error*>(&error);
   std::string text =
@@ -44,7 +44,7 @@ void flatten(const c10::IValue& value, Tensors& tensors) {
   }
 }
 
-/// Outputs go with targets by position, which a dict's keys must not contradict.
+/// Outputs are matched to targets by position, so a dict's keys must not suggest another order.
 void check_keys(const c10::IValue& returned, const std::vector<std::string>& targets) {
   if (!returned.isGenericDict()) return;
   std::size_t position = 0;
@@ -58,7 +58,7 @@ void check_keys(const c10::IValue& returned, const std::vector<std::string>& tar
   }
 }
 
-/// Whether a node has dropout or batch norm that no longer follows train() and eval().
+/// Returns whether a node has dropout or batch norm that no longer follows train() and eval().
 bool is_stuck_in_one_mode(const jit::Node& node) {
   if (!node.kind().is_aten() || node.maybeSchema() == nullptr) return false;
   const auto constant = [&](const char* name) {
@@ -70,7 +70,7 @@ bool is_stuck_in_one_mode(const jit::Node& node) {
   };
   if (node.kind() == c10::aten::batch_norm)
     return constant("training") && !constant("running_mean").value_or(0).isNone();
-  if (constant("dropout_p")) return !is_zero(constant("dropout_p"));  // attention
+  if (constant("dropout_p")) return !is_zero(constant("dropout_p"));  // this node is attention
   return constant("train") && !is_zero(constant("p")) && !is_zero(constant("dropout"));
 }
 
@@ -110,7 +110,7 @@ class ScriptModel : public Model {
     return losses.size() == 1 ? losses.front() : at::Tensor();
   }
 
-  /// `self.mean = ...` puts another tensor in a buffer's place.
+  /// An assignment such as `self.mean = ...` replaces a buffer's tensor, so its values are copied back.
   void settle() override {
     const at::NoGradGuard no_gradients;
     for (std::size_t i = 0; i < buffers_.size() && assigns_attributes_; ++i) {
@@ -129,14 +129,14 @@ class ScriptModel : public Model {
     const std::optional<jit::Method> method = module_.find_method(name);
     if (!method)
       throw InputError("the model has no method {}; one besides forward needs @torch.jit.export", name);
-    const std::vector<c10::Argument>& declared = method->function().getSchema().arguments();  // with self
+    const std::vector<c10::Argument>& declared = method->function().getSchema().arguments();  // includes self
     const auto required = std::ranges::count_if(
         declared, [](const c10::Argument& argument) { return !argument.default_value(); });
     if (std::ssize(arguments) < required - 1 || arguments.size() > declared.size() - 1)
       throw InputError("the model's {} takes {}, but {} are {}", name, counted(required - 1, "tensor"), whose,
                        arguments.size());
 
-    // Optimising on profiles would make a warm worker round otherwise than a fresh one.
+    // Profile-guided optimisation would make a warm worker round differently from a fresh one.
     jit::setGraphExecutorOptimize(false);
     c10::IValue returned;
     try {
@@ -186,7 +186,7 @@ class ScriptModel : public Model {
   std::vector<std::unique_ptr<jit::Function>> autocast_methods_;
   jit::Module module_;
   std::optional<bool> is_training_;
-  std::vector<std::pair<jit::Module, std::string>> buffer_places_;  ///< In the order of buffers_.
+  std::vector<std::pair<jit::Module, std::string>> buffer_places_;  ///< The order matches buffers_.
   bool assigns_attributes_ = false;
 };
 

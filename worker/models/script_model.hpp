@@ -4,7 +4,7 @@
 
 namespace shardtrain {
 
-/// A module saved by torch.jit.script or torch.jit.trace.
+/// Loads a module that was saved from torch.jit.script or torch.jit.trace.
 std::unique_ptr<Model> open_script_model(const Setup& setup, at::Device device);
 
 }  // namespace shardtrain

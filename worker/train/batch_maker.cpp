@@ -15,7 +15,7 @@ at::Tensor for_each_channel(const std::vector<double>& values, Shape sample, at:
   return at::tensor(values, at::kDouble).to(device).view(sample);
 }
 
-/// LibTorch has few operations on wide unsigned integers, and moving values needs only their size.
+/// Returns a signed type of the same size, because LibTorch has few operations on wide unsigned integers.
 at::ScalarType movable(at::ScalarType type) {
   if (type == at::kUInt16) return at::kShort;
   if (type == at::kUInt32) return at::kInt;

@@ -14,15 +14,15 @@ struct Batch {
   Tensors targets;
 };
 
-/// Turns samples as they are stored into what the model and the loss take. They reach the device in the
-/// file's type, and are converted there.
+/// Turns stored samples into the tensors that the model and the loss take. The samples reach the device in
+/// the file's type, and are converted there.
 class BatchMaker {
  public:
-  /// `setup` must outlive this.
+  /// `setup` must outlive the batch maker.
   BatchMaker(const Setup& setup, at::Device device);
 
-  /// `columns` point to `count` samples each, which the batch neither changes nor keeps; the targets may be
-  /// left out. `random` decides the augmentation of training samples.
+  /// Each of `columns` points to `count` samples, which are neither changed nor kept. The targets may be left
+  /// out. `random` decides the augmentation of training samples.
   [[nodiscard]] Batch make(Split split, const std::vector<std::byte*>& columns, int64_t count, Random random);
 
  private:
@@ -31,7 +31,7 @@ class BatchMaker {
     StoredColumn stored;
     Shape shape;
     bool is_integer;
-    at::Tensor mean;  ///< Undefined unless standardized, as is the next.
+    at::Tensor mean;  ///< `mean` and `deviation` are undefined unless the column is standardized.
     at::Tensor deviation;
   };
 

@@ -12,11 +12,11 @@ class LossScale {
   explicit LossScale(at::Device device);
 
   [[nodiscard]] at::Tensor scaled(const at::Tensor& loss) const { return loss * factor(); }
-  /// Divides the gradients by the scale, and adapts that. Returns 1 if one of them overflowed, else 0.
+  /// Divides the gradients by the scale, then adapts the scale. Returns 1 if a gradient overflowed, else 0.
   at::Tensor unscale(const Tensors& gradients);
-  /// Whether the gradients are not finite at any scale. Waits for the device.
+  /// Returns whether the scale has fallen so far that no scale keeps gradients finite. Waits for the device.
   [[nodiscard]] bool has_collapsed() const;
-  /// Whole numbers that start at 0, so that a merge takes the lowest of the shards' scales.
+  /// Returns integer counters that start at 0, so that a merge by maximum takes the shards' lowest scale.
   [[nodiscard]] NamedTensors state() const;
 
  private:

@@ -9,7 +9,7 @@ namespace shardtrain {
 void MetricAccumulator::add(int64_t samples, const at::Tensor& loss, const std::vector<ScoreSums>& scores) {
   constexpr std::size_t steps_per_shipment = 128;
   sizes_.push_back(samples);
-  // The mean of mse_loss keeps the memory of all the values that it was taken over, which a copy does not.
+  // The result of mse_loss keeps the memory of all the values that it averaged, but a clone does not.
   losses_.push_back(loss.detach().clone());
   scores_.resize(std::max(scores_.size(), scores.size()));
   for (std::size_t i = 0; i < scores.size(); ++i) scores_[i] += scores[i];

@@ -8,8 +8,8 @@
 
 namespace shardtrain {
 
-/// Sums losses and scores. Losses leave the device many at a time, and are looked at once they have arrived,
-/// so that no step waits. One that is not finite throws a DivergenceError.
+/// Sums losses and scores. Losses are transferred from the device in groups and checked once they arrive, so
+/// that no step waits. A loss that is not finite causes a DivergenceError.
 class MetricAccumulator {
  public:
   MetricAccumulator(int64_t first_step, Tally so_far) : first_step_(first_step), tally_(std::move(so_far)) {}
@@ -17,9 +17,9 @@ class MetricAccumulator {
   void add(int64_t samples, const at::Tensor& loss, const std::vector<ScoreSums>& scores = {});
   /// `gradient_norm` is undefined at the steps that do not measure it.
   void add_update(int64_t samples, double learning_rate, const at::Tensor& gradient_norm);
-  /// Waits for what is still on the device.
+  /// Waits for the values that are still on the device, and returns the sums.
   const Tally& fetch();
-  /// The first whose loss has not been found finite.
+  /// Returns the first step whose loss is not yet known to be finite.
   [[nodiscard]] int64_t next_step() const { return first_step_; }
 
  private:

@@ -6,7 +6,7 @@
 namespace shardtrain {
 namespace {
 
-constexpr int64_t no_class = -100;  // PyTorch's default
+constexpr int64_t no_class = -100;  // PyTorch's default ignore_index
 
 Meaning meaning_of(const Setup& setup, std::size_t target) {
   const std::size_t column = setup.inputs() + target;
@@ -26,7 +26,7 @@ Meaning meaning_of(const Setup& setup, std::size_t target) {
   return has_classes ? Meaning::class_scores : Meaning::unknown;
 }
 
-/// Weights for each channel, shaped to meet axis 1 of `output`.
+/// Reshapes per-channel weights so that they broadcast along axis 1 of `output`.
 at::Tensor along_channels(const at::Tensor& weights, const at::Tensor& output) {
   if (!weights.defined()) return weights;
   Shape shape(output.dim() - 1, 1);
@@ -36,8 +36,8 @@ at::Tensor along_channels(const at::Tensor& weights, const at::Tensor& output) {
 
 at::Tensor size_of(const at::Tensor& values) { return at::scalar_tensor(values.numel(), at::kDouble); }
 
-/// Labels outside the classes are those that the loss ignores. Selecting by `counts` would wait for the
-/// device.
+/// `counts` marks the labels that the loss does not ignore. It is multiplied in as a mask, because selecting
+/// by it would wait for the device.
 void score_classes(const at::Tensor& predicted, const at::Tensor& actual, int64_t classes,
                    const at::Tensor& counts, bool per_class, ScoreSums& score) {
   const at::Tensor hits = predicted.eq(actual) & counts;
@@ -54,7 +54,7 @@ void score_classes(const at::Tensor& predicted, const at::Tensor& actual, int64_
   score.has_background = true;
 }
 
-/// One channel is a choice of two classes. Of several, each is a class that a sample may have.
+/// One channel is scored as a choice of two classes. Several channels are scored as independent labels.
 void score_answers(const at::Tensor& predicted, const at::Tensor& actual, bool per_class, ScoreSums& score) {
   if (predicted.size(1) == 1)
     return score_classes(predicted.to(at::kLong), actual.to(at::kLong), 2, at::ones_like(actual), per_class,
@@ -113,7 +113,7 @@ at::Tensor Objective::mean_loss(const Term& term, const Pair& pair) {
   }
   if (target.is_floating_point() || (!term.weight.defined() && !term.config.ignore_index))
     return at::cross_entropy_loss(output, target, term.weight);
-  // PyTorch's own mean is NaN for a batch in which nothing counts.
+  // PyTorch's own mean is NaN for a batch in which every label is ignored or has weight zero.
   return at::cross_entropy_loss(output, target, term.weight, at::Reduction::Sum,
                                 term.config.ignore_index.value_or(no_class)) /
          loss_weight(term, pair).clamp_min(std::numeric_limits<float>::min()).to(at::kFloat);

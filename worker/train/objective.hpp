@@ -8,23 +8,23 @@ namespace shardtrain {
 /// What an output says about its target.
 enum class Meaning : std::uint8_t { class_scores, yes_or_no_scores, values, unknown };
 
-/// The losses and the metrics of all targets. Nothing is ever broadcast.
+/// Computes the losses and the metrics of all targets. Outputs and targets are never broadcast.
 class Objective {
  public:
-  /// `setup` and `model` must outlive this.
+  /// `setup` and `model` must outlive the objective.
   Objective(const Setup& setup, Model& model, at::Device device);
 
-  /// The mean loss of a batch.
+  /// Returns the mean loss of a batch.
   [[nodiscard]] at::Tensor loss(const Tensors& outputs, const Tensors& targets) const;
-  /// For each target.
+  /// Returns the batch's sums for each target.
   [[nodiscard]] std::vector<ScoreSums> score(const Tensors& outputs, const Tensors& targets) const;
-  /// With a loss of the model's own, this goes by the target's type and shape.
+  /// If the model has its own loss, the meaning is inferred from the target's type and shape.
   [[nodiscard]] Meaning meaning(std::size_t target) const;
 
  private:
   struct Term {
     LossConfig config;
-    at::Tensor weight;  ///< Undefined if there is none, as is the next.
+    at::Tensor weight;  ///< `weight` and `pos_weight` are undefined unless the config sets them.
     at::Tensor pos_weight;
   };
   /// An output with a channel axis, and its target in the shape that the losses take.
@@ -35,7 +35,7 @@ class Objective {
 
   [[nodiscard]] Pair pair(std::size_t number, const Tensors& outputs, const Tensors& targets) const;
   static at::Tensor mean_loss(const Term& term, const Pair& pair);
-  /// What that mean divides by.
+  /// Returns the divisor of mean_loss().
   static at::Tensor loss_weight(const Term& term, const Pair& pair);
 
   const Setup* setup_;

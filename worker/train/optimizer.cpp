@@ -22,7 +22,7 @@ Optimizer::Optimizer(const TrainConfig& config, const NamedTensors& parameters)
   const OptimizerConfig& options = config.optimizer;
   for (const NamedTensor& parameter : parameters) {
     parameters_.push_back(parameter.tensor);
-    // The fused kernels walk raw memory, so state needs its parameter's strides, which zeros_like keeps.
+    // The fused kernels use raw memory, so state needs its parameter's strides, which zeros_like keeps.
     const auto add_state = [&](std::vector<at::Tensor>& list, std::string_view name) {
       list.push_back(at::zeros_like(parameter.tensor.detach()));
       state_.push_back({std::format("{}{}/{}", optimizer_prefix, parameter.name, name), list.back()});
@@ -71,7 +71,7 @@ at::Tensor Optimizer::step(double learning_rate, bool measures_norm) {
   const auto [beta1, beta2] = options.betas;
   steps_.add_(1);
   if (options.name == OptimizerName::sgd) {
-    // Only dampening sets the first step apart from one with a momentum of zero.
+    // Only with dampening does the first step differ from a step whose momentum buffer is zero.
     const bool is_first_step = options.dampening != 0 && !first.empty() && is_taking_first_step();
     at::_fused_sgd_(parameters, gradients, first, options.weight_decay, options.momentum, learning_rate,
                     options.dampening, options.nesterov, /*maximize=*/false, is_first_step,
@@ -100,7 +100,7 @@ void Optimizer::adopt_state(const TensorFile& file) {
 }
 
 bool Optimizer::is_taking_first_step() {
-  // Asking the device makes the host wait, so it stops once a step has been taken.
+  // Reading the count makes the host wait for the device, so it is not read after the first step.
   if (!has_stepped_) has_stepped_ = steps_.item<int64_t>() > 1;
   return !has_stepped_;
 }

@@ -15,23 +15,23 @@ class Optimizer {
   Optimizer(const TrainConfig& config, const NamedTensors& parameters);
 
   void backward(const at::Tensor& loss) const;
-  /// Uses up the parameters' gradients. Under fp16, those that have overflowed change nothing but the scale.
-  /// If asked to, returns their norm before clipping.
+  /// Updates the parameters and clears their gradients. Under fp16, a step whose gradients overflow changes
+  /// only the loss scale. Returns the gradients' norm before clipping if `measures_norm` is set.
   at::Tensor step(double learning_rate, bool measures_norm);
   void reset();
-  /// The live tensors, to save.
+  /// Returns the state's own tensors, for saving.
   [[nodiscard]] const NamedTensors& state() const { return state_; }
-  /// The same, to load into.
+  /// Returns the state's own tensors, for loading into.
   [[nodiscard]] const NamedTensors& state_to_replace() {
     has_stepped_ = false;
     return state_;
   }
-  /// Loads a user's file, which may be of a run without loss scaling.
+  /// Loads a user's file, which may come from a run without loss scaling.
   void adopt_state(const TensorFile& file);
   [[nodiscard]] bool has_lost_scale() const { return loss_scale_ && loss_scale_->has_collapsed(); }
 
  private:
-  /// Those of a list for all parameters whose parameter has a gradient. As in PyTorch, others are left alone.
+  /// Returns the entries of `all` whose parameter has a gradient. As in PyTorch, the others are not updated.
   [[nodiscard]] Tensors in_use(const Tensors& all) const;
   bool is_taking_first_step();
   void clip(const Tensors& gradients) const;
@@ -42,7 +42,7 @@ class Optimizer {
   Tensors second_moments_;
   Tensors largest_second_moments_;
   at::Tensor steps_;
-  bool has_stepped_ = false;  ///< False while unknown.
+  bool has_stepped_ = false;  ///< The flag is false until a step is known to have been taken.
   std::optional<LossScale> loss_scale_;
   NamedTensors state_;
 };

@@ -13,7 +13,7 @@ at::Tensor in_stored_units(const at::Tensor& seen, const ColumnConfig& config) {
   return config.transform == "log1p" ? values.expm1() : values;
 }
 
-/// Labels stay whole numbers, unless the file's are not.
+/// Converts class numbers to the file's labels, as integers unless the scaling makes them fractional.
 at::Tensor as_labels(const at::Tensor& classes, const ColumnConfig& config) {
   const auto is_whole = [](double value) { return std::abs(value - std::round(value)) < 0.01; };
   const at::Tensor labels = in_stored_units(classes, config);
@@ -36,7 +36,7 @@ void PredictionWriter::append(const Tensors& outputs, int64_t samples) {
   std::set<std::string> groups;
   for (std::size_t i = 0; i < outputs.size(); ++i) {
     if (outputs[i].dim() == 0 || outputs[i].size(0) != samples)
-      continue;  // such as a term for the model's own loss
+      continue;  // the output is not per sample, such as a term of the model's own loss
     std::string group = i < setup_->targets() ? setup_->valid.columns[setup_->inputs() + i].name() : "";
     if (group.empty() || !groups.insert(group).second) group = std::format("output_{}", i);
     append_output(i, outputs[i], outputs.size() == 1 ? "" : group + "/");
@@ -46,7 +46,7 @@ void PredictionWriter::append(const Tensors& outputs, int64_t samples) {
 void PredictionWriter::append_output(std::size_t number, const at::Tensor& output, const std::string& group) {
   const Meaning meaning = objective_->meaning(number);
   if (meaning == Meaning::unknown) return write(group + "predictions", output);
-  // What the outputs mean under the model's own loss is only inferred.
+  // Under the model's own loss the meaning is only inferred, so the raw outputs are written too.
   if (meaning != Meaning::values && setup_->config.train.has_own_loss()) write(group + "outputs", output);
   const std::size_t column = setup_->inputs() + number;
   const ColumnConfig& config = setup_->column(Split::valid, column);

@@ -8,13 +8,13 @@ namespace shardtrain {
 /// Turns a model's outputs back into the units and the layout of the targets, and writes them.
 class PredictionWriter {
  public:
-  /// `setup` and `objective` must outlive this.
+  /// `setup` and `objective` must outlive the writer.
   PredictionWriter(const fs::path& path, const Setup& setup, const Objective& objective,
                    bool knows_target_layout);
 
   void append(const Tensors& outputs, int64_t samples);
   void publish() { file_.publish(); }
-  /// "predictions and probabilities to out.h5"
+  /// Describes what was written, as in "predictions, probabilities to out.h5".
   [[nodiscard]] std::string describe() const;
 
  private:
@@ -30,7 +30,7 @@ class PredictionWriter {
   Hdf5Output file_;
 };
 
-/// Whether a file holds nothing but what a PredictionWriter writes.
+/// Returns whether a file holds only the datasets that a PredictionWriter writes.
 bool is_prediction_file(const fs::path& path);
 
 }  // namespace shardtrain

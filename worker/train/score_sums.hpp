@@ -21,7 +21,7 @@ struct ScoreSums {
   ScoreSums& operator+=(const ScoreSums& other);
 };
 
-/// Waits for the device.
+/// Copies the sums to the host, which waits for the device.
 std::vector<Score> fetch(const std::vector<ScoreSums>& sums);
 
 }  // namespace shardtrain

@@ -15,10 +15,10 @@
 
 namespace shardtrain {
 
-/// Trains and validates one setup on one device, in every merge mode. It belongs to the thread that made it.
+/// Trains and validates one setup on one device, in every merge mode. Only its creating thread may use it.
 class Trainer : public Learner {
  public:
-  /// `group` must outlive this.
+  /// `group` must outlive the trainer.
   Trainer(Setup setup, at::Device device, ProcessGroup& group);
 
   [[nodiscard]] const Setup& setup() const override { return setup_; }
@@ -29,26 +29,26 @@ class Trainer : public Learner {
   [[nodiscard]] std::vector<std::string> warnings() const override { return warnings_; }
 
  private:
-  /// A task under way.
+  /// A task in progress.
   struct Attempt {
     const Task& task;
     const TaskFiles& files;
     const OnProgress& on_progress;
     Stream stream;
     Batches batches;
-    Range steps;  ///< Those that are left.
+    Range steps;  ///< These steps are still to run.
     MetricAccumulator scores;
     Stopwatch clock;
-    double exchange_seconds = clock.seconds();  ///< So far, it has only loaded.
+    double exchange_seconds = clock.seconds();  ///< The initial value is the time spent loading.
   };
 
   void run_steps(Attempt& attempt);
-  /// A shard that has no batch left takes part with none.
+  /// A shard that has no batch left still takes part in the step, with no samples.
   void train_step(Attempt& attempt);
   [[nodiscard]] at::Tensor training_loss(const Batch& batch) const;
   void validate_step(Attempt& attempt);
   Batch next_batch(const Attempt& attempt);
-  /// Returns whether the task ends here.
+  /// Returns whether the task ends after `step`.
   bool exchange_after(int64_t step, Attempt& attempt) const;
   /// Returns whether a partial result is due.
   [[nodiscard]] bool report_progress(const Attempt& attempt) const;
