@@ -12,8 +12,8 @@
 #include "averager/sparse/recognition.hpp"
 #include "lib/base/clock.hpp"
 #include "lib/base/error.hpp"
+#include "lib/base/log.hpp"
 #include "lib/base/retry.hpp"
-#include "lib/base/terminal.hpp"
 #include "lib/base/text.hpp"
 
 namespace shardtrain {
@@ -95,9 +95,9 @@ void average_sparse(const MergeRequest& request, const Selection& selection, con
   }
   const SparseSummary summary =
       merge_sparse({request.inputs.begin(), request.inputs.end()}, request.shards, selection, request.output);
-  print_line(std::format("wrote {}: {} of {} from {}, by {}", request.output, with_commas(summary.kept),
-                         counted(summary.features, "feature"), counted(request.shards, "shard"),
-                         selection.describe()));
+  log_info(std::format("wrote {}: {} of {} from {}, by {}", request.output, with_commas(summary.kept),
+                       counted(summary.features, "feature"), counted(request.shards, "shard"),
+                       selection.describe()));
 }
 
 }  // namespace
@@ -163,9 +163,9 @@ void averager_command(const Arguments& arguments) {
     std::cout << Json(summary) << "\n";
     return;
   }
-  print_line(std::format("wrote {}: {} with {} from {}, momentum {:.4g}", request.output,
-                         counted(summary.tensors, "tensor"), counted(summary.values, "value"),
-                         counted(std::ssize(request.inputs), "input"), summary.momentum));
+  log_info(std::format("wrote {}: {} with {} from {}, momentum {:.4g}", request.output,
+                       counted(summary.tensors, "tensor"), counted(summary.values, "value"),
+                       counted(std::ssize(request.inputs), "input"), summary.momentum));
 }
 
 }  // namespace shardtrain

@@ -24,11 +24,10 @@ Result pretend(const WorkDir& work, const Task& task, const std::string& output)
   std::this_thread::sleep_for(task_time);
   if (task.weights.empty()) write_zero_weights(Setup::from(read_json(work / task.setup)), work / output);
   if (task.kind == TaskKind::train) write_text(work / output, read_text(work / task.weights));
-  return {.task_id = task.id(),
-          .shard = task.shard(),
-          .tally = {.samples = task.samples.positions.size(), .seconds = clock.seconds()},
-          .weights = task.yields_weights() ? output : "",
-          .host = host_name()};
+  Result result = Result::of(task);
+  result.tally = {.samples = task.samples.positions.size(), .seconds = clock.seconds()};
+  if (task.yields_weights()) result.weights = output;
+  return result;
 }
 
 void stand_in(const Arguments& arguments) {

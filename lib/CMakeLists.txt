@@ -11,16 +11,14 @@ shardtrain_library(launch   lib/launch   protocol)
 
 target_link_libraries(shardtrain_base
   PUBLIC Boost::program_options nlohmann_json::nlohmann_json Threads::Threads
-  PRIVATE Boost::process shardtrain_build_name ${CMAKE_DL_LIBS})
+  PRIVATE $<LINK_ONLY:Boost::process> shardtrain_build_name ${CMAKE_DL_LIBS})
 target_precompile_headers(shardtrain_base PRIVATE ${SHARDTRAIN_HEADERS})
-# The simulator replaces this file, and the averager does without it. Many clusters' kernels lack pidfd_open.
-set_source_files_properties(base/child_process.cpp PROPERTIES
-  COMPILE_DEFINITIONS BOOST_PROCESS_V2_DISABLE_PIDFD_OPEN SKIP_PRECOMPILE_HEADERS ON)
-set_source_files_properties(base/process.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
-target_compile_definitions(shardtrain_base PRIVATE SHARDTRAIN_LIBRARIES="HDF5 ${HDF5_VERSION}, MPI ${MPI_CXX_VERSION}")
-target_include_directories(shardtrain_base SYSTEM PUBLIC ${XXHASH_INCLUDE_DIR})
-
-set_source_files_properties(weights/xxh3_avx2.cpp PROPERTIES COMPILE_OPTIONS -mavx2 SKIP_PRECOMPILE_HEADERS ON)
+# The simulator replaces child_process.cpp and log.cpp, and the averager needs no child processes.
+set_source_files_properties(base/child_process.cpp base/log.cpp base/process.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+# Many clusters run kernels from before pidfd_open.
+set_property(SOURCE base/child_process.cpp PROPERTY COMPILE_DEFINITIONS BOOST_PROCESS_V2_DISABLE_PIDFD_OPEN)
+set_property(SOURCE base/host.cpp PROPERTY COMPILE_DEFINITIONS SHARDTRAIN_LIBRARIES="HDF5 ${HDF5_VERSION}, MPI ${MPI_CXX_VERSION}")
+target_include_directories(shardtrain_base SYSTEM PUBLIC ${XXHASH_INCLUDE_DIR} PRIVATE ${SPDLOG_INCLUDE_DIR})
 
 target_link_libraries(shardtrain_config PRIVATE yaml-cpp::yaml-cpp)
 

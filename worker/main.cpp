@@ -4,6 +4,7 @@
 
 #include "lib/base/host.hpp"
 #include "lib/base/interrupt.hpp"
+#include "lib/base/log.hpp"
 #include "lib/base/program.hpp"
 #include "lib/base/text.hpp"
 #include "lib/run/run_options.hpp"
@@ -74,11 +75,15 @@ void serve_pool(const ServeOptions& options, ProcessGroup& group) {
   serve(work, options.job, options.job_age, terms, std::bind_front(&Leader::run, &leader));
 }
 
-void work(const Arguments& arguments, ProcessGroup& group) {
+void work(const Arguments& arguments, std::unique_ptr<ProcessGroup>& chosen_group) {
   const auto has = [&](const char* flag) { return std::ranges::count(arguments, flag) > 0; };
+  if (has("--serve")) log_to_standard_error();
   // A worker of `files` mode stays on its own, whatever has started it.
-  if (const auto copies = launched_copies(); copies && (has("--ranks") || !has("--serve")))
-    group.connect(*copies);
+  if (const auto copies = launched_copies(); copies && (has("--ranks") || !has("--serve"))) {
+    chosen_group = load_mpi_group();
+    chosen_group->connect(*copies);
+  }
+  ProcessGroup& group = *chosen_group;
   if (group.rank() > 0) return follow(group);
   if (is_cosmoflow_command(arguments)) return run_cosmoflow_command(arguments, group);
 
@@ -125,9 +130,9 @@ void work(const Arguments& arguments, ProcessGroup& group) {
 }  // namespace shardtrain
 
 int main(int argc, char** argv) {
-  shardtrain::ProcessGroup group;
+  auto group = std::make_unique<shardtrain::ProcessGroup>();
   const int status = shardtrain::run_program(
       "shardtrain-worker", argc, argv, [&](const auto& arguments) { shardtrain::work(arguments, group); });
-  group.leave(status);
+  group->leave(status);
   return status;
 }

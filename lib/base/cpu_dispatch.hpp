@@ -14,15 +14,21 @@ template <class Loops>
 }
 #endif
 
-/// Runs a copy of `loops` that is compiled for this processor. All copies round alike, as the build fuses no
+/// Runs a copy of `loops` that is compiled for this processor. A processor without AVX2 runs `plain_loops`,
+/// for code that names vector instructions itself. All copies round alike, because the build fuses no
 /// multiplication with an addition.
-template <class Loops>
-void with_widest_vectors(const Loops& loops) {
+template <class Loops, class PlainLoops>
+void with_widest_vectors([[maybe_unused]] const Loops& loops, const PlainLoops& plain_loops) {
 #ifdef __x86_64__
   if (__builtin_cpu_supports("avx512bw")) return with_avx512(loops);
   if (__builtin_cpu_supports("avx2")) return with_avx2(loops);
 #endif
-  loops();
+  plain_loops();
+}
+
+template <class Loops>
+void with_widest_vectors(const Loops& loops) {
+  with_widest_vectors(loops, loops);
 }
 
 }  // namespace shardtrain

@@ -31,6 +31,10 @@ std::string environment_variable(const char* name) {
   return value != nullptr ? value : "";
 }
 
+bool is_capable_terminal(int descriptor) {
+  return ::isatty(descriptor) == 1 && environment_variable("TERM") != "dumb";
+}
+
 std::string host_name() {
   utsname system{};
   ::uname(&system);

@@ -11,6 +11,8 @@ namespace shardtrain {
 /// Empty if it is not set.
 std::string environment_variable(const char* name);
 
+/// Tells whether the file descriptor leads to a terminal that understands escape codes.
+bool is_capable_terminal(int descriptor);
 std::string host_name();
 /// The host as its scheduler knows it.
 std::string node_name();

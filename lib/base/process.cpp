@@ -46,7 +46,8 @@ std::string CommandOutcome::words() const {
 RunningCommand::RunningCommand(const Command& command, Seconds timeout)
     : output_(file_in_memory("")),
       errors_(file_in_memory("")),
-      child_(command, file_in_memory(command.input).number(), output_.number(), errors_.number()),
+      child_(command, file_in_memory(command.input).number(), output_.number(),
+             command.shares_errors ? STDERR_FILENO : errors_.number()),
       timeout_(timeout),
       prints_progress_(command.prints_progress) {}
 
@@ -60,10 +61,10 @@ std::optional<CommandOutcome> RunningCommand::poll() {
   return CommandOutcome{child_.wait(), timed_out, contents(output_), contents(errors_)};
 }
 
-CommandOutcome RunningCommand::finish(bool heeds_interrupts) {
+CommandOutcome RunningCommand::finish(const std::function<void()>& while_waiting) {
   while (true) {
     if (std::optional<CommandOutcome> outcome = poll()) return *std::move(outcome);
-    if (heeds_interrupts) throw_if_interrupted();
+    while_waiting();
     std::this_thread::sleep_for(Seconds(std::clamp(age_.seconds() / 32, 2e-4, 0.05)));
   }
 }
@@ -71,7 +72,7 @@ CommandOutcome RunningCommand::finish(bool heeds_interrupts) {
 std::string RunningCommand::errors_so_far() const { return contents(errors_); }
 
 CommandOutcome run_command(const Command& command, Seconds timeout) {
-  return RunningCommand(command, timeout).finish(/*heeds_interrupts=*/true);
+  return RunningCommand(command, timeout).finish(throw_if_interrupted);
 }
 
 }  // namespace shardtrain

@@ -19,6 +19,7 @@ struct Command {
   bool (*hides_variable)(std::string_view name) = nullptr;
   int stop_signal = SIGKILL;     ///< Ends it early. SIGKILL follows if it takes more than 5 s.
   int orphan_signal = SIGKILL;   ///< Ends it when this process dies.
+  bool shares_errors = false;    ///< A RunningCommand's standard error is then this process's own.
   bool prints_progress = false;  ///< Its time-out starts anew whenever it writes to standard output.
 };
 
@@ -69,8 +70,8 @@ class RunningCommand {
 
   /// Nothing while it runs.
   std::optional<CommandOutcome> poll();
-  /// If this process is interrupted and `heeds_interrupts`, throws Interrupted.
-  CommandOutcome finish(bool heeds_interrupts);
+  /// Waits for the end, and meanwhile calls `while_waiting` often, which may throw.
+  CommandOutcome finish(const std::function<void()>& while_waiting = [] {});
   /// Ends it as a timeout would.
   void give_up() { timeout_ = {}; }
   [[nodiscard]] std::string errors_so_far() const;

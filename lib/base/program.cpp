@@ -8,7 +8,7 @@
 #include "lib/base/error.hpp"
 #include "lib/base/failure.hpp"
 #include "lib/base/interrupt.hpp"
-#include "lib/base/terminal.hpp"
+#include "lib/base/log.hpp"
 #include "lib/base/text.hpp"
 
 namespace shardtrain {
@@ -16,10 +16,10 @@ namespace {
 
 constexpr std::string_view completion_flag = "--complete=";
 
-void add_verbosity_option(po::options_description& options, const char* name, Verbosity level,
+void add_verbosity_option(po::options_description& options, const char* name, LogLevel level,
                           const char* help) {
   const auto choose = [level](bool is_given) {
-    if (is_given && std::exchange(verbosity(), level) != Verbosity::normal)
+    if (is_given && std::exchange(terminal_level, level) != LogLevel::info)
       throw InputError("expected either --quiet or --verbose, found both");
   };
   options.add_options()(name, po::bool_switch()->notifier(choose), help);
@@ -54,18 +54,18 @@ void print_completions(const std::string& words, const po::options_description& 
 }  // namespace
 
 void add_quiet_option(po::options_description& options) {
-  add_verbosity_option(options, "quiet", Verbosity::quiet, "print only warnings and errors");
+  add_verbosity_option(options, "quiet", LogLevel::warning, "print only warnings and errors");
 }
 
 void add_verbosity_options(po::options_description& options) {
   add_quiet_option(options);
-  add_verbosity_option(options, "verbose", Verbosity::verbose, "also print every merge, and what workers do");
+  add_verbosity_option(options, "verbose", LogLevel::debug, "also print every merge, and what workers do");
 }
 
 int run_program(std::string_view name, int argc, char** argv,
                 const std::function<void(const Arguments&)>& body) {
   const auto fail = [&](std::string_view message, int status) {
-    print_error(name, message);
+    log_error(std::format("{}: {}", name, message));
     return status;
   };
   // A reader of our output that goes away, as `head` does, should not end a run.

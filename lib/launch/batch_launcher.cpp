@@ -6,6 +6,7 @@
 
 #include "lib/base/error.hpp"
 #include "lib/base/interrupt.hpp"
+#include "lib/base/log.hpp"
 #include "lib/base/text.hpp"
 
 namespace shardtrain {
@@ -20,10 +21,9 @@ void BatchLauncher::BackOff::lengthen() {
   since_.restart();
 }
 
-BatchLauncher::BatchLauncher(RunQueue queue, int64_t claim, Warn warn)
+BatchLauncher::BatchLauncher(RunQueue queue, int64_t claim)
     : queue_(std::move(queue)),
       claim_(claim),
-      warn_(std::move(warn)),
       query_pause_(queue_.scheduler().launch().poll_interval),
       submit_pause_(queue_.scheduler().launch().poll_interval),
       room_in_queue_(largest_array_) {
@@ -34,7 +34,7 @@ BatchLauncher::BatchLauncher(RunQueue queue, int64_t claim, Warn warn)
       continue;
     }
     const CommandOutcome outcome =
-        RunningCommand(queue_.query(), queue_.timeout()).finish(/*heeds_interrupts=*/true);
+        RunningCommand(queue_.query(), queue_.timeout()).finish(throw_if_interrupted);
     handle_query(outcome);
     if (!has_seen_queue_ && ++failures == most_failures) {
       throw Error("{} failed {} times, so nothing was submitted: {}", queue_.query().words.front(), failures,
@@ -47,7 +47,7 @@ BatchLauncher::~BatchLauncher() {
   try {
     if (!leaves_jobs_) cancel_remaining_jobs();
   } catch (const std::exception& error) {
-    warn_(
+    log_warning(
         std::format("jobs may be left in the queue, as {}; `orchestrate cancel` tries again", error.what()));
   }
 }
@@ -55,7 +55,7 @@ BatchLauncher::~BatchLauncher() {
 void BatchLauncher::cancel_remaining_jobs() {
   // A submission that is under way gets its chance to show up in the queue.
   if (command_ && is_submitting_ && !queue_.scheduler().says_queue_is_full(command_->errors_so_far())) {
-    command_->finish(/*heeds_interrupts=*/false);
+    command_->finish();
   }
   command_.reset();
   for (const auto& [name, job] : jobs_) {
@@ -305,7 +305,7 @@ void BatchLauncher::update(Job& job, const JobStatus& status) {
 }
 
 void BatchLauncher::warn_once(const std::string& topic, const std::string& message) {
-  if (std::exchange(last_warning_, topic) != topic) warn_(message);
+  if (std::exchange(last_warning_, topic) != topic) log_warning(message);
 }
 
 }  // namespace shardtrain

@@ -14,10 +14,8 @@ namespace shardtrain {
 /// background, so a slow scheduler never holds up training.
 class BatchLauncher : public Launcher {
  public:
-  using Warn = std::function<void(const std::string&)>;
-
   /// Waits for a first look at the queue, to adopt the jobs that an earlier orchestrator has left.
-  BatchLauncher(RunQueue queue, int64_t claim, Warn warn);
+  BatchLauncher(RunQueue queue, int64_t claim);
   ~BatchLauncher() override;
 
   std::vector<std::string> submit(int count) override;
@@ -75,7 +73,6 @@ class BatchLauncher : public Launcher {
 
   RunQueue queue_;
   int64_t claim_;
-  Warn warn_;
   std::map<std::string, Job> jobs_;
   std::vector<JobStatus> changes_;
 

@@ -49,22 +49,18 @@ std::vector<std::string> step_command(const LaunchConfig& launch, int slot) {
 
 }  // namespace
 
-ChildLauncher::ChildLauncher(WorkDir work, LaunchConfig launch, int64_t claim, JobProgram program)
-    : work_(std::move(work)),
-      launch_(std::move(launch)),
-      claim_(claim),
-      program_(program),
-      script_(script_file(work_, claim)) {
+ChildLauncher::ChildLauncher(WorkDir work, LaunchConfig launch, int64_t claim)
+    : work_(std::move(work)), launch_(std::move(launch)), claim_(claim), script_(script_file(work_, claim)) {
   require_allocation(launch_);
-  write_text(script_, script(work_, launch_, program_), Durability::cached);
+  write_text(script_, script(work_, launch_), Durability::cached);
 }
 
 ChildLauncher::~ChildLauncher() {
   for (auto& [job, child] : children_) child.process.kill();  // all at once, before waiting for any
 }
 
-std::string ChildLauncher::script(const WorkDir& work, const LaunchConfig& launch, JobProgram program) {
-  return "#!/bin/bash\n" + program.commands(work, launch, "$1", "$2");
+std::string ChildLauncher::script(const WorkDir& work, const LaunchConfig& launch) {
+  return "#!/bin/bash\n" + worker_commands(work, launch, "$1", "$2");
 }
 
 void ChildLauncher::require_allocation(const LaunchConfig& launch) {
@@ -129,9 +125,7 @@ ChildLauncher::Child ChildLauncher::start(const std::string& job) {
   Descriptor wakeup_socket(ends[0]);
   Descriptor input(ends[1]);
   if (!has_wakeup_socket(launch_)) input = open_file("/dev/null", O_RDONLY);
-  Command start = command(launch_, script_, job, slot);
-  if (program_.has_children) start.orphan_signal = SIGTERM;
-  ChildProcess process(start, input.number(), log.number(), log.number());
+  ChildProcess process(command(launch_, script_, job, slot), input.number(), log.number(), log.number());
   return {slot, std::move(wakeup_socket), std::move(log), std::move(process)};
 }
 

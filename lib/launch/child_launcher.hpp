@@ -15,7 +15,7 @@ namespace shardtrain {
 class ChildLauncher : public Launcher {
  public:
   /// Throws an InputError if steps are asked for outside a job.
-  ChildLauncher(WorkDir work, LaunchConfig launch, int64_t claim, JobProgram program = {});
+  ChildLauncher(WorkDir work, LaunchConfig launch, int64_t claim);
   ~ChildLauncher() override;
 
   std::vector<std::string> submit(int count) override;
@@ -26,7 +26,7 @@ class ChildLauncher : public Launcher {
   void wait() override;
 
   /// The script of all workers, which takes a job's name and its slot on its host.
-  static std::string script(const WorkDir& work, const LaunchConfig& launch, JobProgram program = {});
+  static std::string script(const WorkDir& work, const LaunchConfig& launch);
   static fs::path script_file(const WorkDir& work, int64_t claim);
   /// Starts the worker in `slot` of the whole pool.
   static Command command(const LaunchConfig& launch, const fs::path& script_file, const std::string& job,
@@ -48,7 +48,6 @@ class ChildLauncher : public Launcher {
   WorkDir work_;
   LaunchConfig launch_;
   int64_t claim_;
-  JobProgram program_;
   fs::path script_;
   std::map<std::string, Child> children_;
   std::vector<JobStatus> changes_;

@@ -32,9 +32,9 @@ WorkerOptions terms_of(const LaunchConfig& launch) {
 std::string commands(const WorkDir& work, const JobConfig& job, const std::string& log,
                      const std::string& command, const std::string& late_arguments) {
   // With exec, the scheduler's signals reach the program.
-  return script_opening(work, job, log, command) + std::format("exec {}{}\"${{shardtrain_command[@]}}\"{}\n",
-                                                               job.prefix, job.prefix.empty() ? "" : " ",
-                                                               late_arguments);
+  return script_opening(work, job, ">>" + log + " 2>&1", command) +
+         std::format("exec {}{}\"${{shardtrain_command[@]}}\"{}\n", job.prefix, job.prefix.empty() ? "" : " ",
+                     late_arguments);
 }
 
 /// Shell code that starts all ranks of a job.
@@ -73,22 +73,17 @@ std::string mpi_command(const LaunchConfig& launch) {
   return join(words, " ");
 }
 
-bool may_use_ucx(const LaunchConfig& launch) {
-  const bool has_shared_memory_only = launch.is_local() && launch.mpi_command.empty();
-  return launch.runs_command || (launch.ranks > 0 && !has_shared_memory_only);
-}
-
 }  // namespace
 
 std::string bash_word(std::string_view text) {
   return boost::replace_all_copy(shell_quote(text), "\n", R"('$'\n'')");
 }
 
-std::string script_opening(const WorkDir& work, const JobConfig& job, const std::string& log,
+std::string script_opening(const WorkDir& work, const JobConfig& job, const std::string& redirections,
                            const std::string& command) {
   std::vector<std::string> lines{
       std::format("shardtrain_command=({})", command),
-      std::format("exec >>{} 2>&1", log),
+      "exec " + redirections,
       R"sh(echo "#$(printf ' %q' "${shardtrain_command[@]}")")sh",
       R"sh(echo "# on ${SLURMD_NODENAME:-$(uname -n)} at $(date -u '+%F %T') UTC")sh",
       "trap '' USR1 USR2 URG XCPU  # an early warning of the time limit must not kill",
@@ -106,8 +101,8 @@ std::string worker_commands(const WorkDir& work, const LaunchConfig& launch, con
   const std::string log = work.worker_log("\n");
   const std::size_t job_in_log = log.rfind('\n');
   JobConfig start = launch;
-  // Merely loading UCX, which MPI libraries link, spends 0.4 s on hooks for memory that it will never send.
-  if (!may_use_ucx(launch))
+  // Local ranks use shared memory, and UCX, which MPI links, would spend 0.4 s on hooks that they never need.
+  if (launch.ranks > 0 && launch.is_local() && launch.mpi_command.empty())
     start.setup.insert(start.setup.begin(), R"(export UCX_MEM_EVENTS="${UCX_MEM_EVENTS:-no}")");
   if (launch.ranks > 0)
     start.prefix = mpi_command(launch) + (launch.prefix.empty() ? "" : " " + launch.prefix);

@@ -18,16 +18,10 @@ std::string worker_commands(const WorkDir& work, const LaunchConfig& launch, con
 /// Likewise for the job of `orchestrate submit`.
 std::string orchestrator_commands(const WorkDir& work, const JobConfig& job);
 
-/// Opens `log`, runs the setup lines and leaves `command` in the array shardtrain_command. Both are bash
-/// code.
-std::string script_opening(const WorkDir& work, const JobConfig& job, const std::string& log,
+/// Applies `redirections`, runs the setup lines and leaves `command` in the array shardtrain_command. Both
+/// arguments are bash code.
+std::string script_opening(const WorkDir& work, const JobConfig& job, const std::string& redirections,
                            const std::string& command);
-
-/// What a launcher's jobs run.
-struct JobProgram {
-  decltype(&worker_commands) commands = worker_commands;
-  bool has_children = false;  ///< Which it must be given the chance to end.
-};
 
 /// Whether a worker can be woken through its standard input, which other programs on the way may not pass on.
 inline bool has_wakeup_socket(const LaunchConfig& launch) {

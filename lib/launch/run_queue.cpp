@@ -5,14 +5,14 @@
 
 #include "lib/base/error.hpp"
 #include "lib/base/host.hpp"
+#include "lib/base/log.hpp"
 #include "lib/base/retry.hpp"
 #include "lib/base/text.hpp"
 
 namespace shardtrain {
 
-RunQueue::RunQueue(WorkDir work, const LaunchConfig& launch, JobProgram program)
+RunQueue::RunQueue(WorkDir work, const LaunchConfig& launch)
     : work_(std::move(work)),
-      program_(program),
       prefix_("st-" + fingerprint(work_.root().string()).substr(0, 12) + "-"),
       scheduler_(make_scheduler(launch)) {}
 
@@ -32,7 +32,7 @@ PreparedJob RunQueue::prepare_workers(const std::string& array, int size, const 
   // itself; with such a path, only the scheduler's own remarks are lost.
   if (is_plain_path(work_.root())) request.log = work_.worker_log(array + "_" + dialect.index_in_log);
   const std::string job = std::format("{}_${}", array, dialect.index_variable);
-  return prepare(request, program_.commands(work_, scheduler_->launch(), job, "0"), "workers-" + array);
+  return prepare(request, worker_commands(work_, scheduler_->launch(), job, "0"), "workers-" + array);
 }
 
 PreparedJob RunQueue::prepare_orchestrator(const std::string& after) const {
@@ -119,7 +119,18 @@ int RunQueue::cancel_all(const std::function<bool(const QueueEntry&)>& is_chosen
 }
 
 CommandOutcome RunQueue::run(const Command& command) const {
-  return RunningCommand(command, timeout()).finish(/*heeds_interrupts=*/false);
+  return RunningCommand(command, timeout()).finish();
+}
+
+void cancel_leftover_workers(const WorkDir& work) {
+  if (!work.has_array_scripts()) return;
+  try {
+    if (const auto queue = RunQueue::recorded_in(work))
+      queue->cancel_all([](const QueueEntry& entry) { return entry.index > 0; });
+    work.remove_worker_scripts();
+  } catch (const Error& error) {
+    log_warning(std::format("an earlier start may have left jobs in the queue: {}", error.what()));
+  }
 }
 
 }  // namespace shardtrain

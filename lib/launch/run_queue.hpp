@@ -28,7 +28,7 @@ class RunQueue {
   /// The name, within the run, of the job of `orchestrate submit`.
   static constexpr const char* orchestrator_job = "orchestrator";
 
-  RunQueue(WorkDir work, const LaunchConfig& launch, JobProgram program = {});
+  RunQueue(WorkDir work, const LaunchConfig& launch);
   /// The queue that the run in `work` has used, if any.
   static std::optional<RunQueue> recorded_in(const WorkDir& work);
 
@@ -66,9 +66,11 @@ class RunQueue {
                                     const std::string& script_name) const;
 
   WorkDir work_;
-  JobProgram program_;
   std::string prefix_;
   std::shared_ptr<const Scheduler> scheduler_;
 };
+
+/// Cancels the workers' jobs that a killed orchestrator has left in a queue, and warns if that fails.
+void cancel_leftover_workers(const WorkDir& work);
 
 }  // namespace shardtrain

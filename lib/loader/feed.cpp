@@ -35,11 +35,11 @@ std::vector<std::byte*> Feed::next(int64_t count, const std::function<void()>& w
   joined_.resize(columns.size());
   for (std::vector<std::byte>& joined : joined_) joined.clear();
   for (int64_t missing = count; missing > 0;) {
-    const auto& [stretch, samples] = current(while_waiting);
-    const int64_t taken = std::min(missing, stretch.positions.last - rest_.positions.first);
-    note_faults(stretch, samples, taken);
+    const auto& [range, samples] = current(while_waiting);
+    const int64_t taken = std::min(missing, range.positions.last - rest_.positions.first);
+    note_faults(range, samples, taken);
     for (std::size_t i = 0; i < columns.size(); ++i) {
-      columns[i] = samples.at(i, rest_.positions.first - stretch.positions.first);
+      columns[i] = samples.at(i, rest_.positions.first - range.positions.first);
       if (taken == count) continue;
       joined_[i].insert(joined_[i].end(), columns[i], columns[i] + taken * samples.sample_bytes(i));
       columns[i] = joined_[i].data();
@@ -109,25 +109,25 @@ const std::pair<SampleRange, SampleBuffer>& Feed::current(const std::function<vo
   return *current_;
 }
 
-SampleBuffer Feed::load(const SampleRange& stretch, const std::stop_token& stop) {
-  const auto kept = std::ranges::find(kept_, stretch, &std::pair<SampleRange, SampleBuffer>::first);
+SampleBuffer Feed::load(const SampleRange& range, const std::stop_token& stop) {
+  const auto kept = std::ranges::find(kept_, range, &std::pair<SampleRange, SampleBuffer>::first);
   if (kept != kept_.end()) return kept->second;
-  SampleBuffer samples = read(stretch, stop);
-  const int64_t bytes = stretch.positions.size() * setup_->valid.sample_bytes();
-  if (stretch.stream.split == Split::valid && bytes <= room_to_keep_ && !stop.stop_requested()) {
-    kept_.emplace_back(stretch, samples);
+  SampleBuffer samples = read(range, stop);
+  const int64_t bytes = range.positions.size() * setup_->valid.sample_bytes();
+  if (range.stream.split == Split::valid && bytes <= room_to_keep_ && !stop.stop_requested()) {
+    kept_.emplace_back(range, samples);
     room_to_keep_ -= bytes;
   }
   return samples;
 }
 
-SampleBuffer Feed::read(const SampleRange& stretch, const std::stop_token& stop) {
+SampleBuffer Feed::read(const SampleRange& range, const std::stop_token& stop) {
   constexpr std::size_t most_orders = 4 * most_upcoming;
-  std::erase_if(orders_, [&](const auto& entry) { return entry.first.epoch + 1 < stretch.stream.epoch; });
+  std::erase_if(orders_, [&](const auto& entry) { return entry.first.epoch + 1 < range.stream.epoch; });
   if (orders_.size() >= most_orders) orders_.clear();
-  const SampleOrder& order = orders_.try_emplace(stretch.stream, *setup_, stretch.stream).first->second;
-  return (stretch.stream.split == Split::train ? train_reader_ : valid_reader_)
-      .read(order.samples(stretch.positions), stop);
+  const SampleOrder& order = orders_.try_emplace(range.stream, *setup_, range.stream).first->second;
+  return (range.stream.split == Split::train ? train_reader_ : valid_reader_)
+      .read(order.samples(range.positions), stop);
 }
 
 }  // namespace shardtrain

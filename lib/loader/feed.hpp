@@ -31,8 +31,8 @@ class Feed {
   [[nodiscard]] double waited_seconds() const { return waited_seconds_; }
 
  private:
-  SampleBuffer load(const SampleRange& stretch, const std::stop_token& stop);
-  SampleBuffer read(const SampleRange& stretch, const std::stop_token& stop);
+  SampleBuffer load(const SampleRange& range, const std::stop_token& stop);
+  SampleBuffer read(const SampleRange& range, const std::stop_token& stop);
   /// Replaces next() under --null-data.
   std::vector<std::byte*> repeat(int64_t count);
   void replan();

@@ -1,6 +1,6 @@
 #include "lib/loader/prediction_survey.hpp"
 
-#include "lib/base/terminal.hpp"
+#include "lib/base/log.hpp"
 #include "lib/base/text.hpp"
 #include "lib/loader/column.hpp"
 #include "lib/loader/indexer.hpp"
@@ -39,8 +39,8 @@ void adopt_scales(const ColumnFacts& facts, std::size_t number, Setup& setup) {
   const auto scales = [](auto& column) { return std::tie(column.transform, column.scale, column.offset); };
   const ColumnConfig typed = setup.column(Split::train, number);
   if (scales(typed) == scales(facts)) return;
-  print_warning(std::format("using the run's transform {}, scale {} and offset {} for {}, not the config's",
-                            facts.transform, facts.scale, facts.offset, quote(typed.dataset.front())));
+  log_warning(std::format("using the run's transform {}, scale {} and offset {} for {}, not the config's",
+                          facts.transform, facts.scale, facts.offset, quote(typed.dataset.front())));
   DataConfig& data = setup.config.data;
   for (SplitConfig* split : {&data.train, data.valid ? &*data.valid : &data.train}) {
     ColumnConfig& column =

@@ -4,15 +4,15 @@
 
 namespace shardtrain {
 
-bool Prefetcher::Slot::ends_with(const SampleRange& stretch) const {
-  const auto& [stream, positions] = piece.stretch;
-  return stream == stretch.stream && positions.last == stretch.positions.last &&
-         positions.first <= stretch.positions.first;
+bool Prefetcher::Slot::ends_with(const SampleRange& range) const {
+  const auto& [stream, positions] = piece.range;
+  return stream == range.stream && positions.last == range.positions.last &&
+         positions.first <= range.positions.first;
 }
 
 void Prefetcher::Slot::shorten_to(const Piece& end) {
-  if (samples && end.stretch != piece.stretch)
-    samples->release_before(end.stretch.positions.first - loaded.positions.first);
+  if (samples && end.range != piece.range)
+    samples->release_before(end.range.positions.first - loaded.positions.first);
   piece = end;
 }
 
@@ -32,9 +32,8 @@ void Prefetcher::expect(const Plan& plan) {
   // Pieces beyond the budget are dropped, because they are needed last.
   const std::size_t kept = affordable();
   for (std::size_t i = 0; i < kept; ++i) {
-    const auto same = std::ranges::find_if(before, [&](const auto& slot) {
-      return slot && !slot->failure && slot->ends_with(pieces[i].stretch);
-    });
+    const auto same = std::ranges::find_if(
+        before, [&](const auto& slot) { return slot && !slot->failure && slot->ends_with(pieces[i].range); });
     if (same == before.end()) continue;
     queue_[i] = std::exchange(*same, nullptr);
     queue_[i]->shorten_to(pieces[i]);

@@ -20,7 +20,7 @@ class Prefetcher {
   using Load = std::function<SampleBuffer(const SampleRange&, const std::stop_token&)>;
 
   struct Piece {
-    SampleRange stretch;
+    SampleRange range;
     int64_t bytes = 0;
   };
 
@@ -47,13 +47,13 @@ class Prefetcher {
  private:
   struct Slot {
     Piece piece;
-    SampleRange loaded = piece.stretch;  ///< The loaded range stays whole when `piece` is shortened.
+    SampleRange loaded = piece.range;  ///< The loaded range stays whole when `piece` is shortened.
     std::optional<SampleBuffer> samples;
     std::exception_ptr failure;
     std::stop_source unwanted;
 
     [[nodiscard]] bool is_done() const { return samples || failure; }
-    [[nodiscard]] bool ends_with(const SampleRange& stretch) const;
+    [[nodiscard]] bool ends_with(const SampleRange& range) const;
     void shorten_to(const Piece& end);
   };
 

@@ -15,46 +15,46 @@ using Piece = Prefetcher::Piece;
 
 const Piece* find_piece(const std::vector<Piece>& pieces, const Stream& stream, int64_t position) {
   const auto found = std::ranges::find_if(pieces, [&](const Piece& piece) {
-    return piece.stretch.stream == stream && piece.stretch.positions.contains(position);
+    return piece.range.stream == stream && piece.range.positions.contains(position);
   });
   return found == pieces.end() ? nullptr : &*found;
 }
 
 }  // namespace
 
-class ReadPlanner::CommandOutput {
+class ReadPlanner::PlanBuilder {
  public:
   /// If `frees_used` is set, a known training piece drops its samples before the range to be covered.
-  CommandOutput(const ReadPlanner& planner, const std::vector<Piece>& known, bool frees_used)
+  PlanBuilder(const ReadPlanner& planner, const std::vector<Piece>& known, bool frees_used)
       : planner_(&planner), known_(&known), frees_used_(frees_used) {}
 
   /// Adds pieces until the range is covered. A new piece extends for `reach` samples, even past the range.
-  void cover(const SampleRange& stretch, int64_t reach) {
-    const Stream& stream = stretch.stream;
-    for (int64_t position = stretch.positions.first;
-         position < stretch.positions.last && pieces_.size() < most_planned_pieces;) {
+  void cover(const SampleRange& range, int64_t reach) {
+    const Stream& stream = range.stream;
+    for (int64_t position = range.positions.first;
+         position < range.positions.last && pieces_.size() < most_planned_pieces;) {
       const Piece* planned = find_piece(pieces_, stream, position);
       if (planned == nullptr) {
-        const Range positions = cut(stretch, position, reach);
+        const Range positions = cut(range, position, reach);
         planned =
             &pieces_.emplace_back(SampleRange{stream, positions},
                                   positions.size() * planner_->setup_->index(stream.split).sample_bytes());
       }
-      position = planned->stretch.positions.last;
+      position = planned->range.positions.last;
     }
   }
 
   std::vector<Piece> take() { return std::move(pieces_); }
 
  private:
-  [[nodiscard]] Range cut(const SampleRange& stretch, int64_t position, int64_t reach) const {
-    if (const Piece* known = find_piece(*known_, stretch.stream, position)) {
-      const auto [first, last] = known->stretch.positions;
+  [[nodiscard]] Range cut(const SampleRange& range, int64_t position, int64_t reach) const {
+    if (const Piece* known = find_piece(*known_, range.stream, position)) {
+      const auto [first, last] = known->range.positions;
       // Validation samples may be kept for the next epoch.
-      return {frees_used_ && stretch.stream.split == Split::train ? position : first, last};
+      return {frees_used_ && range.stream.split == Split::train ? position : first, last};
     }
-    const int64_t buffer_end = planner_->buffer_at(stretch.stream, position).last;
-    return {position, std::min(buffer_end, std::max(stretch.positions.last, position + reach))};
+    const int64_t buffer_end = planner_->buffer_at(range.stream, position).last;
+    return {position, std::min(buffer_end, std::max(range.positions.last, position + reach))};
   }
 
   const ReadPlanner* planner_;
@@ -98,37 +98,36 @@ Prefetcher::Plan ReadPlanner::plan(const SampleRange& task, const std::vector<Sa
   if (task.positions.size() == 0) return known;  // this rank has nothing to read
 
   std::set<int> shards{task.stream.shard};
-  for (const SampleRange& stretch : upcoming) shards.insert(stretch.stream.shard);
+  for (const SampleRange& range : upcoming) shards.insert(range.stream.shard);
   const int64_t reach = reach_for(std::ssize(shards));
 
   // A task that is taken over in the middle of a buffer, or that has no next task on this worker, reads only
   // its own samples.
   const bool opens_buffer = buffer_at(task.stream, task.positions.first).first == task.positions.first;
   const bool is_known = std::ranges::any_of(
-      known.pieces, [&](const Piece& piece) { return piece.stretch.stream == task.stream; });
+      known.pieces, [&](const Piece& piece) { return piece.range.stream == task.stream; });
   // Shards that take turns all need their next buffers in the same round, so their used samples must be freed
   // to make room.
-  CommandOutput draft(*this, known.pieces, /*frees_used=*/shards.size() > 1);
-  draft.cover(task, !upcoming.empty() && (opens_buffer || is_known) ? reach : 0);
-  for (const SampleRange& stretch : upcoming) draft.cover(stretch, reach);
-  look_past(task, upcoming, reach, draft);
-  return {draft.take(), budget(std::ssize(shards))};
+  PlanBuilder builder(*this, known.pieces, /*frees_used=*/shards.size() > 1);
+  builder.cover(task, !upcoming.empty() && (opens_buffer || is_known) ? reach : 0);
+  for (const SampleRange& range : upcoming) builder.cover(range, reach);
+  look_past(task, upcoming, reach, builder);
+  return {builder.take(), budget(std::ssize(shards))};
 }
 
 /// Plans beyond the upcoming tasks, which can be far shorter than reading a buffer. The order is the same
 /// whichever shard's turn it is; otherwise pieces would drop out of the budget and be read again.
 void ReadPlanner::look_past(const SampleRange& task, const std::vector<SampleRange>& upcoming, int64_t reach,
-                            CommandOutput& draft) const {
+                            PlanBuilder& builder) const {
   std::map<int, SampleRange> latest;  // the key is the shard
-  for (const SampleRange& stretch : upcoming) {
-    if (stretch.stream.split == Split::train) latest[stretch.stream.shard] = stretch;
+  for (const SampleRange& range : upcoming) {
+    if (range.stream.split == Split::train) latest[range.stream.shard] = range;
   }
   const int prefetch = setup_->config.data.prefetch;
   for (int depth = 1; depth <= prefetch; ++depth) {
-    for (const auto& [shard, stretch] : latest) {
-      const int64_t end = stretch.positions.last;
-      draft.cover({stretch.stream, {end, std::min(stretch.stream.size(*setup_), end + depth * reach)}},
-                  reach);
+    for (const auto& [shard, range] : latest) {
+      const int64_t end = range.positions.last;
+      builder.cover({range.stream, {end, std::min(range.stream.size(*setup_), end + depth * reach)}}, reach);
     }
   }
 
@@ -136,13 +135,13 @@ void ReadPlanner::look_past(const SampleRange& task, const std::vector<SampleRan
     const auto& [stream, positions] = entry.second;
     return stream.epoch != task.stream.epoch || positions.last + prefetch * reach <= stream.size(*setup_);
   });
-  for (const auto& [shard, stretch] : latest) {
-    const Stream validation{Split::valid, 0, stretch.stream.shards, shard};
-    draft.cover({validation, {0, validation.size(*setup_)}}, reach);
+  for (const auto& [shard, range] : latest) {
+    const Stream validation{Split::valid, 0, range.stream.shards, shard};
+    builder.cover({validation, {0, validation.size(*setup_)}}, reach);
   }
-  for (const auto& [shard, stretch] : latest) {
-    if (Stream next = stretch.stream; ++next.epoch < setup_->config.train.epochs)
-      draft.cover({next, {0, 1}}, reach);
+  for (const auto& [shard, range] : latest) {
+    if (Stream next = range.stream; ++next.epoch < setup_->config.train.epochs)
+      builder.cover({next, {0, 1}}, reach);
   }
 }
 

@@ -30,12 +30,12 @@ class ReadPlanner {
   }
 
  private:
-  class CommandOutput;
+  class PlanBuilder;
 
   [[nodiscard]] Range buffer_at(const Stream& stream, int64_t position) const;
   [[nodiscard]] int64_t reach_for(int64_t shards) const;
   void look_past(const SampleRange& task, const std::vector<SampleRange>& upcoming, int64_t reach,
-                 CommandOutput& draft) const;
+                 PlanBuilder& builder) const;
 
   const Setup* setup_;
   int64_t train_capacity_;

@@ -14,13 +14,13 @@ struct Block {
   bool pools;
 };
 
-constexpr auto blocks = std::to_array<Block>({{16, 1, true},
-                                              {32, 1, true},
-                                              {64, 1, true},
-                                              {128, 2, true},
-                                              {256, 1, true},
-                                              {256, 1, false},
-                                              {256, 1, false}});
+constexpr auto convolution_blocks = std::to_array<Block>({{16, 1, true},
+                                                          {32, 1, true},
+                                                          {64, 1, true},
+                                                          {128, 2, true},
+                                                          {256, 1, true},
+                                                          {256, 1, false},
+                                                          {256, 1, false}});
 
 /// Returns Keras's "same" padding for stride 2, which on an even side is a single zero at the end.
 Layer padding_for_stride_two(const Shape& sides) {
@@ -57,7 +57,7 @@ std::vector<Layer> cosmoflow_layers(const Shape& input, int64_t outputs) {
 
   std::vector<Layer> layers{batch_norm};
   Shape sides = sides_of_cube(input);
-  for (const Block& block : blocks) {
+  for (const Block& block : convolution_blocks) {
     if (block.stride == 2) layers.push_back(padding_for_stride_two(sides));
     layers.push_back({.kind = LayerKind::conv3d,
                       .out = block.channels,

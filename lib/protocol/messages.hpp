@@ -6,6 +6,7 @@
 
 #include "lib/base/error.hpp"
 #include "lib/base/failure.hpp"
+#include "lib/protocol/result.hpp"
 #include "lib/protocol/task.hpp"
 
 // What the orchestrator and its workers tell each other. A message is a whole state and not an event, so one

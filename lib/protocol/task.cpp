@@ -12,6 +12,7 @@ void Task::check(const Setup& of) const {
     if (!holds) throw InputError("the task does not fit its run: expected {}", what);
   };
   require(kind != TaskKind::merge, "the part that it is to merge");
+  require(kind != TaskKind::script, "the script that it is to run");
   require(stream.shards <= most_shards && Range{0, stream.shards}.contains(stream.shard),
           "a shard from 0 to below the shard count");
   require(Range{0, of.config.train.epochs + 1}.contains(stream.epoch), "one of the run's epochs");
@@ -41,7 +42,8 @@ Task read_task(const fs::path& file) {
 }
 
 std::vector<std::string> Task::files_read() const {
-  std::vector<std::string> files{setup, weights, optimizer_state, joint ? joint->outer_state : ""};
+  std::vector<std::string> files{setup, weights, optimizer_state, joint ? joint->outer_state : "",
+                                 script ? script->file : ""};
   if (merge) {
     files = merge->request.inputs;
     files.insert(files.end(), {merge->request.start, merge->request.outer_state_in});
@@ -54,12 +56,17 @@ std::string Task::name() const { return std::format("{}-{}", Json(kind).get<std:
 
 std::string Task::describe() const {
   if (kind == TaskKind::trial) return "the trial step";
+  if (script) return script->description;
   if (merge) return std::format("part {} of the merge in round {}", merge->number, round);
   return std::format(
       "{} {} in round {}", kind == TaskKind::train ? "training" : "validation",
       joint ? "on " + counted(samples.stream.shards, "rank") : std::format("of shard {}", shard()), round);
 }
 
-std::string Task::id() const { return fingerprint(Json(*this).dump()); }
+std::string Task::id() const {
+  Json fields = *this;
+  if (!script) fields.erase("script");  // Stored results carry ids that were made without this field.
+  return fingerprint(fields.dump());
+}
 
 }  // namespace shardtrain

@@ -3,9 +3,7 @@
 #include <string>
 
 #include "lib/base/files.hpp"
-#include "lib/plan/data_fingerprint.hpp"
 #include "lib/plan/stream.hpp"
-#include "lib/plan/tally.hpp"
 #include "lib/protocol/merge_request.hpp"
 
 namespace shardtrain {
@@ -15,12 +13,14 @@ enum class TaskKind : std::uint8_t {
           ///< ones.
   train,
   validate,
-  merge,  ///< One part of a large merge, which counts as one sample of the shard of its number.
+  merge,   ///< One part of a large merge, which counts as one sample of the shard of its number.
+  script,  ///< Runs a bash script, as dtrain does for a shard. It too counts as one sample.
 };
 NLOHMANN_JSON_SERIALIZE_ENUM(TaskKind, {{TaskKind::trial, "trial"},
                                         {TaskKind::train, "train"},
                                         {TaskKind::validate, "validate"},
-                                        {TaskKind::merge, "merge"}})
+                                        {TaskKind::merge, "merge"},
+                                        {TaskKind::script, "script"}})
 
 /// In an MPI mode, one task is for all shards. Each rank takes its part, and they merge as they go.
 struct JointTerms {
@@ -29,6 +29,13 @@ struct JointTerms {
   double seconds = 0;  ///< After these, training ends at the next merge, to be committed.
 };
 SHARDTRAIN_RECORD(JointTerms, shard_states, outer_state, seconds)
+
+/// A script writes to files of its own choosing, so two attempts at it never run at once.
+struct Script {
+  std::string file;
+  std::string description;
+};
+SHARDTRAIN_RECORD(Script, file, description)
 
 /// The arguments of a pure function. Paths are relative to the work directory.
 struct Task {
@@ -43,6 +50,7 @@ struct Task {
 
   bool can_pause = true;  ///< Whether its worker is able to save a partial result.
   std::optional<MergePart> merge;
+  std::optional<Script> script;
 
   [[nodiscard]] int shard() const { return samples.stream.shard; }
   [[nodiscard]] bool yields_weights() const { return kind == TaskKind::train || weights.empty(); }
@@ -58,35 +66,9 @@ struct Task {
   [[nodiscard]] std::string id() const;
 };
 SHARDTRAIN_RECORD(Task, kind, round, setup, samples, earlier_steps, weights, optimizer_state, joint,
-                  can_pause, merge)
+                  can_pause, merge, script)
 
 /// Faults are InputErrors.
 Task read_task(const fs::path& file);
-
-struct Result {
-  std::string task_id;
-  int shard = 0;
-  Tally tally;
-  std::string weights;  ///< Empty if the task has no weights to hand back.
-  std::string host;
-  int gpus = 0;  ///< How many the worker could choose from.
-  // From a trial:
-  DataFingerprint data_fingerprint;
-  std::vector<Statistics> statistics;  ///< If the setup lacked them.
-  std::vector<std::string> warnings;
-  std::string libtorch;  ///< Its version, or empty under worker.command.
-
-  std::string fault;  ///< Why training gave no weights, under `merge.bad_shards: skip`.
-
-  // From joint training, whose weights are merged already:
-  int64_t end_step = 0;
-  std::vector<Tally> parts;  ///< Each rank's.
-  std::string outer_state;
-  std::vector<std::string> shard_states;
-
-  std::string device;  ///< "CPU", "GPU 2"
-};
-SHARDTRAIN_RECORD(Result, task_id, shard, tally, weights, host, gpus, data_fingerprint, statistics, warnings,
-                  fault, end_step, parts, outer_state, shard_states, device, libtorch)
 
 }  // namespace shardtrain

@@ -204,6 +204,10 @@ std::string WorkDir::attempt_result(const Task& task, const std::string& attempt
   return std::format("{}/{}.{}.result.json", round(task.round), task.name(), attempt);
 }
 
+std::string WorkDir::script(const Task& task, const std::string& version) {
+  return std::format("{}/{}.{}.sh", round(task.round), task.name(), version);
+}
+
 std::string WorkDir::partial_result(const Task& task) { return attempt_weights(task, "partial"); }
 
 std::string WorkDir::attempt_outer_state(const std::string& weights) {
@@ -241,7 +245,7 @@ void WorkDir::await_inputs(const Task& task, double grace) const {
 
 void WorkDir::prune(int64_t first_kept, const std::set<std::string>& spared) const {
   static const std::regex round_file(
-      R"((merged|outer)-\d+\.safetensors|(trial|train|validate|merge)-\d+\.(task\.json|[-\w]+\.(result\.json|safetensors)))");
+      R"((merged|outer)-\d+\.safetensors|(trial|train|validate|merge|script)-\d+\.(task\.json|[-\w]+\.(result\.json|safetensors|sh)))");
   for (const int64_t number : commits()) {
     if (number < first_kept) remove_path(commit(number));
   }

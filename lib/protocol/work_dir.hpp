@@ -78,6 +78,7 @@ class WorkDir {
   static std::string task(const Task& task);
   static std::string attempt_weights(const Task& task, const std::string& attempt);
   static std::string attempt_result(const Task& task, const std::string& attempt);
+  static std::string script(const Task& task, const std::string& version);
   /// Shared by all attempts: each is as good a place to go on from as any other's.
   static std::string partial_result(const Task& task);
   /// Further files of the joint attempt that writes `weights`.

@@ -1,45 +1,23 @@
 #pragma once
 
-#include <fstream>
-#include <string>
-
+#include "lib/base/log.hpp"
+#include "lib/report/history/history.hpp"
 #include "lib/run/run.hpp"
 
 namespace shardtrain {
 
-/// Tells the user how a run goes, as fully as --quiet and --verbose ask. The run's log gets every line.
-class RunLog {
+/// Logs a run's plan, each merge and epoch, and its outcome.
+class RunLog : public RunObserver {
  public:
-  /// `run` must outlive this. With `has_status_line`, which its owner draws, a terminal is spared the merges.
-  explicit RunLog(Run& run, bool has_status_line = false);
-  RunLog(const RunLog&) = delete;
-  RunLog& operator=(const RunLog&) = delete;
-  ~RunLog() { erase_status_line(); }
+  /// Logs the plan, and where the run resumes. Merges get `merge_level`. `run` must outlive this.
+  explicit RunLog(Run& run, LogLevel merge_level = LogLevel::info);
 
-  void say(const std::string& line);
-  void say_if_verbose(const std::string& line);
-  void warn(const std::string& line);
-  /// For what the terminal is told in another way.
-  void log_only(const std::string& line);
-
-  void tell_start();
-  /// Returns whether there was anything to say.
-  bool tell_commit();
-  void tell_outcome();
-
- protected:
-  [[nodiscard]] const Run& run() const { return *run_; }
-  [[nodiscard]] bool can_redraw() const { return can_redraw_; }
-  void draw_status_line(const std::string& line);
+  void on_commit() override;
+  void log_outcome(const History& history) const;
 
  private:
-  void pass_on_warnings();
-  void erase_status_line();
-
-  Run* run_;
-  std::ofstream log_;
-  bool can_redraw_;
-  bool shows_status_line_ = false;
+  const Run* run_;
+  LogLevel merge_level_;
 };
 
 }  // namespace shardtrain

@@ -2,10 +2,9 @@
 
 #include <unistd.h>
 
-#include <iostream>
-
 #include "lib/base/error.hpp"
 #include "lib/base/host.hpp"
+#include "lib/base/log.hpp"
 #include "lib/base/retry.hpp"
 
 namespace shardtrain {
@@ -27,8 +26,8 @@ bool has_heartbeat(const WorkDir& work, const ClaimHolder& holder, Seconds patie
     const Json beat = read_heartbeat(work);
     if (!beat.empty() && beat != first) return !is_released(beat, holder);
     if (watched.seconds() > 2 * beat_interval.count() && !std::exchange(has_told, true)) {
-      std::cerr << std::format("watching for {} s whether process {} on {} still runs\n", patience.count(),
-                               holder.pid, holder.host);
+      log_warning(std::format("watching for {} s whether process {} on {} still runs", patience.count(),
+                              holder.pid, holder.host));
     }
   }
   return false;

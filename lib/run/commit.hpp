@@ -5,7 +5,9 @@
 #include <string>
 #include <vector>
 
+#include "lib/plan/data_fingerprint.hpp"
 #include "lib/plan/setup.hpp"
+#include "lib/plan/tally.hpp"
 #include "lib/protocol/task.hpp"
 #include "lib/protocol/work_dir.hpp"
 

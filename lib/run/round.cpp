@@ -153,7 +153,7 @@ std::vector<std::string> Round::accept_results(const std::vector<Result>& traine
   losses_ = losses_of(trained);
   if (losses_.empty()) {
     throw Error("no shard of round {} is fit to merge; shard {}: {}", number(), trained.front().shard,
-                trained.front().fault);
+                trained.front().training().fault);
   }
   const double typical_loss = lower_median(losses_);
   // Late in training a few hard samples stand out by far, but are still not much worse than at the start.
@@ -168,11 +168,11 @@ std::vector<std::string> Round::accept_results(const std::vector<Result>& traine
 
   const bool skips = setup_->config.merge.skips_bad_shards();
   for (const Result& result : trained) {
-    if (!result.fault.empty()) faults[result.shard] = result.fault;
+    if (result.has_fault()) faults[result.shard] = result.training().fault;
     if (!skips || !faults.contains(result.shard)) trained_.push_back(result);
   }
   left_out_ = static_cast<int>(trained.size() - trained_.size());
-  if (is_joint()) end_ = position_at(start_, trained_.front().end_step);
+  if (is_joint()) end_ = position_at(start_, trained_.front().training().end_step);
 
   std::vector<std::string> warnings;
   warnings.reserve(faults.size());
@@ -183,7 +183,7 @@ std::vector<std::string> Round::accept_results(const std::vector<Result>& traine
 }
 
 std::string Round::merged_outer_state() const {
-  if (is_joint()) return trained_.front().outer_state;
+  if (is_joint()) return trained_.front().training().outer_state;
   return setup_->config.merge.has_momentum(start_.shards) ? WorkDir::outer_state(number(), claim_) : "";
 }
 
@@ -222,7 +222,7 @@ std::vector<std::string> Round::shard_states() const {
   if (merge.optimizer_state == OptimizerStateRule::average) return {};
   if (merge.shares_optimizer_state()) return {merged_weights()};
   if (merge.optimizer_state == OptimizerStateRule::reset) return {};
-  if (is_joint()) return trained_.front().shard_states;
+  if (is_joint()) return trained_.front().training().shard_states;
 
   std::vector<std::string> states(start_.shards);
   for (int shard = 0; shard < start_.shards; ++shard) states[shard] = optimizer_state_of(shard);

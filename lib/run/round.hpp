@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "lib/protocol/merge_request.hpp"
+#include "lib/protocol/result.hpp"
 #include "lib/run/commit.hpp"
 
 namespace shardtrain {

@@ -3,6 +3,7 @@
 #include <ranges>
 
 #include "lib/base/host.hpp"
+#include "lib/base/log.hpp"
 #include "lib/base/retry.hpp"
 #include "lib/base/text.hpp"
 #include "lib/plan/preprocessing.hpp"
@@ -32,11 +33,8 @@ bool has_newer_data(const Setup& setup, fs::file_time_type than) {
 }  // namespace
 
 Run::Run(const fs::path& directory, Setup setup, bool fresh)
-    : work_(WorkDir::create(directory)),
-      claim_(work_),
-      setup_(std::move(setup)),
-      is_fresh_(fresh),
-      recorder_(work_, claim_, [this](std::string warning) { warnings_.push_back(std::move(warning)); }) {
+    : work_(WorkDir::create(directory)), claim_(work_), setup_(std::move(setup)), is_fresh_(fresh) {
+  open_log_file(work_.run_log());
   // This also fences off a frozen earlier holder: whatever it was about to publish is gone.
   work_.remove_temporaries();
   if (work_.last_commit() && !fresh) resume();
@@ -73,8 +71,7 @@ Commit Run::find_intact_commit() {
       files.insert(files.end(), {commit.weights, commit.outer_state});
       if (const auto damage = find_damage(work_, files, setup_.config.launch.file_grace))
         throw Error("{}", *damage);
-      if (!faults.empty())
-        warnings_.push_back(std::format("{}; going back to round {}", join(faults, "; "), round));
+      if (!faults.empty()) log_warning(std::format("{}; going back to round {}", join(faults, "; "), round));
       return commit;
     } catch (const Error& error) {
       faults.emplace_back(error.what());
@@ -103,12 +100,12 @@ void Run::go_on_from(const Commit& commit) {
                    [&] { claim_.require_held(); });
     });
   } catch (const InputError& error) {
-    warnings_.push_back(std::format("{} is left as it is: {}", work_.best_model().string(), error.what()));
+    log_warning(std::format("{} is left as it is: {}", work_.best_model().string(), error.what()));
   }
 }
 
 bool Run::recover() {
-  if (last_.weights.empty() || !claim_.is_held()) return false;
+  if (!has_commit() || !claim_.is_held()) return false;
   const Commit intact = find_intact_commit();
   if (intact.round == last_.round) return false;
   go_on_from(intact);
@@ -117,25 +114,15 @@ bool Run::recover() {
 
 Run::~Run() {
   try {
-    if (!claim_.is_held()) return;
-    if (setup_.config.data.is_null) {
-      work_.clear({});
-    } else if (!last_.weights.empty()) {
-      if (before_last_) recorder_.note_commit(setup_, last_);
-      recorder_.close(setup_, last_);
-    }
-  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the next start makes up for either
+    if (setup_.config.data.is_null && claim_.is_held()) work_.clear({});
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the next start clears it
   }
 }
 
 void Run::publish_outputs() {
   if (setup_.config.data.is_null) return;
   retry_transient_io([&] { write_outputs(work_, setup_, last_, [&] { claim_.require_held(); }); });
-  recorder_.note_commit(setup_, last_);
-}
-
-void Run::refresh_report() {
-  if (!setup_.config.data.is_null && !last_.weights.empty()) recorder_.refresh(setup_, last_);
+  for (RunObserver* observer : observers_) observer->on_outputs_written();
 }
 
 void Run::refuse(const std::string& changes) const {
@@ -160,7 +147,7 @@ void Run::resume() {
     store_setup();  // which restores it, if nothing has changed
     if (setup_name_ != last_.setup)
       throw Error("{}; the command that last ran here, unchanged, restores it", error.what());
-    warnings_.push_back(std::format("{}; restored it", error.what()));
+    log_warning(std::format("{}; restored it", error.what()));
     before = setup_;
   }
   setup_.keep_choices_of(before);
@@ -196,14 +183,13 @@ void Run::resume() {
     resume_notes_.push_back(
         std::format("this epoch ends on {}, as it began", counted(last_.position.shards, "shard")));
   }
-  recorder_.resume();
   go_on_from(Commit(last_));
 }
 
 Task Run::trial_task() const {
   Task task = next_round().training_tasks().front();
   task.kind = TaskKind::trial;
-  if (last_.weights.empty()) task.round = 0;
+  if (!has_commit()) task.round = 0;
   Range& positions = task.samples.positions;
   const int64_t batch_size = setup_.config.train.batch_size;
   positions.last =
@@ -211,8 +197,9 @@ Task Run::trial_task() const {
   return task;
 }
 
-void Run::accept_trial(const Result& trial) {
-  if (last_.weights.empty()) {
+void Run::accept_trial(const Result& result) {
+  const TrialResult& trial = result.trial();
+  if (!has_commit()) {
     claim_.require_held();
     if (!is_fresh_ && work_.last_commit())
       throw Error("{} holds commits that could not be seen at the start; {}", work_.root().string(),
@@ -220,15 +207,15 @@ void Run::accept_trial(const Result& trial) {
     const std::string tried = setup_name_;
     setup_.statistics = trial.statistics;
     store_setup();
-    work_.clear({tried, setup_name_, WorkDir::model_file(setup_.model_checksum), trial.weights,
+    work_.clear({tried, setup_name_, WorkDir::model_file(setup_.model_checksum), result.weights,
                  WorkDir::task(trial_task())});
-    commit({.setup = setup_name_, .data_fingerprint = trial.data_fingerprint, .weights = trial.weights});
+    commit({.setup = setup_name_, .data_fingerprint = trial.data_fingerprint, .weights = result.weights});
   }
   if (const auto place = reconcile(last_.data_fingerprint, trial.data_fingerprint, setup_))
     refuse(std::format("the data holds other values than before in {}", *place));
   record_changes(work_, last_, std::exchange(changes_, {}), setup_.config.launch);
   write_preprocessing(work_, setup_);
-  recorder_.note_libtorch(trial.libtorch);
+  for (RunObserver* observer : observers_) observer->on_trial(trial);
 }
 
 void Run::store_tasks(const std::vector<Task>& tasks) const {
@@ -264,6 +251,7 @@ void Run::commit(Commit next) {
   });
   before_last_ = std::exchange(last_, next);
   if (last_.position.step == 0) tidy_up();
+  for (RunObserver* observer : observers_) observer->on_commit();
 }
 
 void Run::tidy_up() {

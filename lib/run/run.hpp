@@ -4,12 +4,26 @@
 #include <string>
 #include <vector>
 
-#include "lib/report/history/history_recorder.hpp"
 #include "lib/run/changes.hpp"
 #include "lib/run/claim.hpp"
 #include "lib/run/round.hpp"
 
 namespace shardtrain {
+
+/// Is told how a run advances. The run knows nothing else of histories, reports or terminals.
+class RunObserver {
+ public:
+  RunObserver() = default;
+  RunObserver(const RunObserver&) = delete;
+  RunObserver& operator=(const RunObserver&) = delete;
+  virtual ~RunObserver() = default;
+
+  virtual void on_trial(const TrialResult& /*trial*/) {}
+  /// A round has been committed. Workers are waiting, so slow work belongs in on_outputs_written().
+  virtual void on_commit() {}
+  /// The outputs now show the last commit, which after damage may be an earlier one than before.
+  virtual void on_outputs_written() {}
+};
 
 /// A claimed work directory and its last commit. The orchestrator and a worker that trains alone both move
 /// a run forward through this, so either can resume the other's.
@@ -20,22 +34,24 @@ class Run {
   Run(const fs::path& directory, Setup setup, bool fresh);
   Run(const Run&) = delete;
   Run& operator=(const Run&) = delete;
-  /// Refreshes the report. Of a run on null data, which publishes nothing, this removes the weights.
+  /// Removes the weights of a run on null data, which publishes nothing.
   ~Run();
 
   [[nodiscard]] const WorkDir& work() const { return work_; }
   [[nodiscard]] const Setup& setup() const { return setup_; }
   [[nodiscard]] const Claim& claim() const { return claim_; }
-  HistoryRecorder& recorder() { return recorder_; }
   [[nodiscard]] const Commit& last_commit() const { return last_; }
+  /// A new run has no commit until its trial step has given the initial weights.
+  [[nodiscard]] bool has_commit() const { return !last_.weights.empty(); }
   [[nodiscard]] bool is_finished() const { return last_.finishes(setup_.config.train); }
   /// Whether workers are needed: to train, or to check that moved or touched files are the old data.
   [[nodiscard]] bool has_work() const { return !is_finished() || doubts_data_; }
   /// Where the run resumes and what has changed since; empty for a new run.
   [[nodiscard]] const std::vector<std::string>& resume_notes() const { return resume_notes_; }
 
-  /// Damage that has been got around since the last call.
-  std::vector<std::string> take_warnings() { return std::exchange(warnings_, {}); }
+  /// The observer must live for as long as the run advances.
+  void add_observer(RunObserver& observer) { observers_.push_back(&observer); }
+
   /// If the last commit has been damaged, goes back to the one before it, and returns true.
   bool recover();
 
@@ -43,7 +59,7 @@ class Run {
   [[nodiscard]] Task trial_task() const;
   /// In a new run, commits the initial weights that the trial gave; only then does `fresh` discard an old
   /// run. In a resumed one, throws an InputError if the trial saw other data.
-  void accept_trial(const Result& trial);
+  void accept_trial(const Result& result);
 
   [[nodiscard]] Round next_round() const { return {setup_, setup_name_, last_, claim_.number()}; }
   /// Leaves the tasks on disk, for `shardtrain-worker --task`.
@@ -55,8 +71,6 @@ class Run {
   /// Writes the outputs of the last commit, and removes old rounds. Within an epoch, commit() leaves that to
   /// this, so that it can be done while the next round trains.
   void tidy_up();
-  /// To be called often while tasks are awaited.
-  void refresh_report();
   /// Leaves the cause for `orchestrate status` and the report.
   void record_failure(const std::exception& error) const { store_failure(work_, claim_.number(), error); }
   /// Lets the next start of CosmoFlow's command line discard this run.
@@ -85,8 +99,7 @@ class Run {
   bool is_disposable_ = false;
   std::vector<SetupChange> changes_;  ///< Not yet recorded.
   std::vector<std::string> resume_notes_;
-  std::vector<std::string> warnings_;
-  HistoryRecorder recorder_;
+  std::vector<RunObserver*> observers_;
 };
 
 }  // namespace shardtrain

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <map>
 
+#include "lib/base/log.hpp"
+
 namespace shardtrain {
 namespace {
 
@@ -33,15 +35,15 @@ class Results {
 
  private:
   [[nodiscard]] bool is_intact(const Result& result) const {
-    std::vector<std::string> files = result.shard_states;
-    files.insert(files.end(), {result.weights, result.outer_state});
+    std::vector<std::string> files = result.training().shard_states;
+    files.insert(files.end(), {result.weights, result.training().outer_state});
     std::optional<std::string> damage;
     try {
       damage = find_damage(run_->work(), files, /*grace=*/0);
     } catch (const std::system_error& error) {
       damage = error.what();  // Doing a task again deletes nothing, so it needs no proof.
     }
-    if (damage) executor_->warn(*damage + "; its task is done again");
+    if (damage) log_warning(*damage + "; its task is done again");
     return !damage;
   }
 
@@ -49,10 +51,6 @@ class Results {
   Executor* executor_;
   std::map<std::string, Result> known_;
 };
-
-void warn_of(const std::vector<std::string>& warnings, Executor& executor) {
-  for (const std::string& warning : warnings) executor.warn(warning);
-}
 
 /// The next round, through as many attempts as damage makes necessary.
 class RoundRunner {
@@ -64,7 +62,7 @@ class RoundRunner {
     Round round = run_->next_round();
     const std::vector<Result> trained =
         results_.complete(round.training_tasks(), round.reads_after(TaskKind::train));
-    warn_of(round.accept_results(trained), *executor_);
+    std::ranges::for_each(round.accept_results(trained), log_warning);
     if (const auto request = round.merge_request()) round.accept_merge(executor_->merge(*request));
     merged_ = round.merged_files();
     const std::vector<Result> validated =
@@ -75,13 +73,12 @@ class RoundRunner {
   /// Looks for damage, oldest files first, and returns whether it found any that another attempt gets around.
   bool repair() {
     if (run_->recover()) {
-      warn_of(run_->take_warnings(), *executor_);
       results_ = Results(*run_, *executor_);
       return true;
     }
     if (results_.drop_damaged()) return true;
     const std::optional<std::string> damage = find_damage(run_->work(), merged_, /*grace=*/0);
-    if (damage) executor_->warn(*damage + "; merging again");
+    if (damage) log_warning(*damage + "; merging again");
     return damage.has_value();
   }
 
@@ -95,23 +92,23 @@ class RoundRunner {
 
 }  // namespace
 
-Result run_trial(Run& run, Executor& executor) {
-  const Result trial =
+TrialResult run_trial(Run& run, Executor& executor) {
+  const Result result =
       executor.run({run.trial_task()}, run.next_round().reads_after(TaskKind::trial)).front();
-  warn_of(trial.warnings, executor);
-  run.accept_trial(trial);
-  return trial;
+  std::ranges::for_each(result.trial().warnings, log_warning);
+  run.accept_trial(result);
+  return result.trial();
 }
 
 void run_round(Run& run, Executor& executor) {
   constexpr int most_repairs = 5;
-  RoundRunner play(run, executor);
+  RoundRunner runner(run, executor);
   for (int repairs = 0;; ++repairs) {
     try {
-      return play.attempt();
+      return runner.attempt();
     } catch (const Error&) {
       // Whoever reads a file checks it, so damage first shows as some reader's failure.
-      if (repairs == most_repairs || !run.claim().is_held() || !play.repair()) throw;
+      if (repairs == most_repairs || !run.claim().is_held() || !runner.repair()) throw;
     }
   }
 }

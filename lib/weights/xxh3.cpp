@@ -1,11 +1,19 @@
 #include "lib/weights/xxh3.hpp"
 
 #define XXH_INLINE_ALL
+#ifdef __x86_64__
+// These macros make xxHash compile its AVX2 routines too, as its own dispatcher does.
+#define XXH_X86DISPATCH
+#define XXH_DISPATCH_AVX2 1
+#define XXH_TARGET_AVX2 __attribute__((target("avx2")))
+#define XXH_NO_INLINE_HINTS 1
+#include <immintrin.h>
+#endif
 #include <xxhash.h>
 
-namespace shardtrain {
+#include "lib/base/cpu_dispatch.hpp"
 
-void add_to_xxh3_with_avx2(void* state, const void* bytes, std::size_t size);
+namespace shardtrain {
 
 struct Xxh3::State {
   XXH3_state_t hash;
@@ -16,10 +24,15 @@ Xxh3::Xxh3(Xxh3&& other) noexcept = default;
 Xxh3::~Xxh3() = default;
 
 void Xxh3::add(std::span<const std::byte> bytes) {
+  const auto* data = reinterpret_cast<const xxh_u8*>(bytes.data());
+  const auto add_plainly = [&] { XXH3_64bits_update(&state_->hash, data, bytes.size()); };
 #ifdef __x86_64__
-  if (__builtin_cpu_supports("avx2")) return add_to_xxh3_with_avx2(&state_->hash, bytes.data(), bytes.size());
+  with_widest_vectors(
+      [&] { XXH3_update(&state_->hash, data, bytes.size(), XXH3_accumulate_avx2, XXH3_scrambleAcc_avx2); },
+      add_plainly);
+#else
+  add_plainly();
 #endif
-  XXH3_64bits_update(&state_->hash, bytes.data(), bytes.size());
 }
 
 std::uint64_t Xxh3::value() const { return XXH3_64bits_digest(&state_->hash); }

@@ -1,6 +1,6 @@
 #include <boost/program_options/value_semantic.hpp>
 
-#include "lib/base/terminal.hpp"
+#include "lib/base/log.hpp"
 #include "lib/report/history/measure.hpp"
 #include "lib/report/html/page.hpp"
 #include "lib/run/changes.hpp"
@@ -21,7 +21,7 @@ History readable_history(const WorkDir& work) {
   try {
     return read_history(work.history());
   } catch (const Error& error) {
-    print_warning(std::format("{}; the report shows the last round alone", error.what()));
+    log_warning(std::format("{}; the report shows the last round alone", error.what()));
     return {};
   }
 }
@@ -55,7 +55,7 @@ void report_command(const Arguments& arguments) {
   if (output.empty() && WorkDir::is_foreign_report(page))
     throw InputError("{} is not shardtrain's; move it away, or name another page with -o", page.string());
   write_text(page, report_page(work, setup, *commit, history));
-  print_line("wrote " + page.string());
+  log_info("wrote " + page.string());
 }
 
 }  // namespace shardtrain

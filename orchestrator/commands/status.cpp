@@ -3,7 +3,7 @@
 #include <cmath>
 #include <iostream>
 
-#include "lib/base/terminal.hpp"
+#include "lib/base/log.hpp"
 #include "lib/base/text.hpp"
 #include "lib/launch/run_queue.hpp"
 #include "lib/report/descriptions.hpp"
@@ -116,7 +116,7 @@ RunStatus read_status(const WorkDir& work) {
   try {
     if (const auto queue = RunQueue::recorded_in(work)) add_queue(*queue, status);
   } catch (const Error& error) {
-    print_warning(std::format("the queue is not shown: {}", error.what()));
+    log_warning(std::format("the queue is not shown: {}", error.what()));
   }
   const bool is_queued = std::ranges::count(status.jobs, RunQueue::orchestrator_job, &JobView::name) > 0;
   const bool is_done = was_finished && status.epochs == committed_epochs && !status.failure;

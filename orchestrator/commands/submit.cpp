@@ -3,10 +3,11 @@
 #include <iostream>
 
 #include "lib/base/interrupt.hpp"
-#include "lib/base/terminal.hpp"
+#include "lib/base/log.hpp"
 #include "lib/base/text.hpp"
 #include "lib/launch/run_queue.hpp"
-#include "lib/report/descriptions.hpp"
+#include "lib/report/history/history_recorder.hpp"
+#include "lib/report/run_log.hpp"
 #include "orchestrator/commands/commands.hpp"
 #include "orchestrator/pool/round_loop.hpp"
 
@@ -80,12 +81,11 @@ bool queue_successor(const WorkDir& work, const RunQueue& queue, SubmittedRun su
     if (submitted.lives_since_commit >= most_lives_without_a_commit)
       throw Error("{} have ended without a commit", counted(submitted.lives_since_commit, "job"));
     const auto waiting = other_orchestrator(queue, own_id);  // if this job has been requeued
-    std::cout << std::format("job {} takes over when this one ends\n",
-                             waiting ? *waiting : submit_orchestrator(queue, own_id));
+    log_info(std::format("job {} takes over when this one ends",
+                         waiting ? *waiting : submit_orchestrator(queue, own_id)));
     return true;
   } catch (const Error& error) {
-    print_warning(
-        std::format("the run will stop with this job, as no successor is queued: {}", error.what()));
+    log_warning(std::format("the run will stop with this job, as no successor is queued: {}", error.what()));
     return false;
   }
 }
@@ -116,12 +116,10 @@ void submit_command(const Arguments& arguments) {
   {
     // Opening the run here finds a changed config now, and not after a wait in the queue.
     Run run(request->work, request->setup, request->fresh);
-    for (const std::string& warning : run.take_warnings()) print_warning(warning);
-    print_line(describe_setup(run.setup()));
+    RunLog run_log(run);
     if (!run.has_work()) {
       run.export_model_to(request->output);
-      print_line(describe_outcome(run.work(), run.setup(), run.last_commit(), run.recorder().history()));
-      return;
+      return run_log.log_outcome(HistoryRecorder(run).history());
     }
     const std::string output = request->output.empty() ? "" : fs::absolute(request->output).string();
     write_json(run.work().submission(), SubmittedRun{run.setup().as_json(), run.setup().config.as_json(),

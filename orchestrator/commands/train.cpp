@@ -1,7 +1,7 @@
 #include <boost/program_options/value_semantic.hpp>
 
 #include "lib/base/interrupt.hpp"
-#include "lib/base/terminal.hpp"
+#include "lib/base/log.hpp"
 #include "lib/launch/child_launcher.hpp"
 #include "lib/loader/survey.hpp"
 #include "lib/run/advice.hpp"
@@ -41,7 +41,7 @@ std::optional<RunRequest> read_run_request(const Arguments& arguments, std::stri
 
   const ConfigFile file = given.read_config();
   const Setup setup = given.prepare(survey(file));
-  for (const std::string& advice : advice_on(file, setup)) print_warning(advice);
+  for (const std::string& advice : advice_on(file, setup)) log_warning(advice);
   return RunRequest{setup, given.directory(), given.output, given.starts_anew(), is_dry_run};
 }
 

@@ -9,8 +9,10 @@
 #include "lib/base/text.hpp"
 #include "lib/launch/child_launcher.hpp"
 #include "lib/launch/run_queue.hpp"
+#include "lib/run/commit.hpp"
 #include "orchestrator/dtrain/resume.hpp"
-#include "orchestrator/dtrain/shard_pool.hpp"
+#include "orchestrator/dtrain/shard_script.hpp"
+#include "orchestrator/dtrain/shard_trainer.hpp"
 
 namespace shardtrain {
 namespace {
@@ -28,7 +30,7 @@ std::string describe_plan(const DtrainOptions& options, const Corpus& corpus) {
 
 /// The first submission to a batch scheduler. Throws an InputError for arguments that cannot be passed on.
 PreparedJob first_array(const DtrainOptions& options, int size) {
-  const RunQueue queue(WorkDir::planned(DtrainDir(options.work).hidden()), options.launch, attempt_program());
+  const RunQueue queue(WorkDir::planned(DtrainDir(options.work).hidden()), pool_launch(options.launch));
   return queue.prepare_workers("ARRAY", std::min(size, usual_largest_array));
 }
 
@@ -39,11 +41,11 @@ void print_dry_run(const DtrainOptions& options, const Corpus& corpus) {
     const PreparedJob array = first_array(options, most_workers(options.launch, corpus.shards));
     std::cout << std::format("\n# Given to {}\n{}", shell_command(array.command.words), array.script);
   }
-  std::cout << "\n# The attempt at shard 0\n"
-            << attempt_script(options, shard_files(options, corpus, 0, epoch), 0, epoch, "JOB");
+  std::cout << "\n# The script of shard 0\n"
+            << shard_script(options, shard_files(options, corpus, 0, epoch), 0, epoch);
 }
 
-void train_epoch(DtrainRun& run, ShardPool& pool) {
+void train_epoch(DtrainRun& run, ShardTrainer& trainer) {
   const Stopwatch age;
   const int epoch = run.epoch();
   run.begin_epoch();
@@ -53,19 +55,19 @@ void train_epoch(DtrainRun& run, ShardPool& pool) {
     if (untrained.empty()) break;
     if (passes > run.options().launch.retries)
       throw Error("something else writes to {}", run.directory().weights(untrained.front(), epoch).string());
-    pool.train(untrained);
+    trainer.train(untrained);
   }
   const SparseSummary summary = run.merge();
-  run.say(std::format("epoch {}/{}: {} of {} in {}, {}", epoch + 1, run.options().epochs,
-                      with_commas(summary.kept), counted(summary.features, "feature"),
-                      run.directory().merged(epoch).string(), describe_seconds(age.seconds())));
+  log_info(std::format("epoch {}/{}: {} of {} in {}, {}", epoch + 1, run.options().epochs,
+                       with_commas(summary.kept), counted(summary.features, "feature"),
+                       run.directory().merged(epoch).string(), describe_seconds(age.seconds())));
 }
 
 void train_epochs(DtrainRun& run) {
-  if (run.epoch() > 0) run.say(std::format("resuming after epoch {}", run.epoch()));
-  ShardPool pool(run);
-  while (!run.is_finished()) train_epoch(run, pool);
-  pool.drain();
+  if (run.epoch() > 0) log_info(std::format("resuming after epoch {}", run.epoch()));
+  ShardTrainer trainer(run);
+  while (!run.is_finished()) train_epoch(run, trainer);
+  trainer.shut_down();
 }
 
 }  // namespace
@@ -93,16 +95,15 @@ void dtrain_command(const Arguments& arguments) {
   if (options->is_dry_run) return print_dry_run(*options, corpus);
 
   DtrainRun run(*options, corpus);
-  run.say(describe_plan(*options, corpus));
+  log_info(describe_plan(*options, corpus));
   try {
     if (!run.is_finished()) train_epochs(run);
   } catch (const std::exception& error) {
-    run.record_failure(error);
+    store_failure(run.hidden(), run.claim().number(), error);
     throw;
   }
-  run.hidden().remove_worker_scripts();
-  run.say(std::format("finished after {}: {}", counted(run.epoch(), "epoch"),
-                      run.directory().merged(run.epoch() - 1).string()));
+  log_info(std::format("finished after {}: {}", counted(run.epoch(), "epoch"),
+                       run.directory().merged(run.epoch() - 1).string()));
 }
 
 }  // namespace shardtrain

@@ -4,9 +4,9 @@
 
 #include "lib/base/failure.hpp"
 #include "lib/base/host.hpp"
-#include "lib/base/terminal.hpp"
+#include "lib/base/log.hpp"
+#include "lib/launch/run_queue.hpp"
 #include "lib/run/commit.hpp"
-#include "orchestrator/dtrain/attempt.hpp"
 #include "orchestrator/dtrain/resume.hpp"
 #include "orchestrator/dtrain/sharding.hpp"
 
@@ -50,16 +50,11 @@ DtrainRun::DtrainRun(DtrainOptions options, Corpus corpus)
       corpus_(std::move(corpus)),
       directory_(options_.work),
       hidden_(create_hidden(options_, corpus_)),
-      claim_(hidden_),
-      log_(hidden_.run_log(), std::ios::app) {
+      claim_(hidden_) {
   hidden_.clear_pool();
   const DtrainStart start = plan_start(options_, corpus_);
-  log_ << log_heading();
-  try {
-    end_earlier_attempts(hidden_);
-  } catch (const Error& error) {
-    warn(std::format("an earlier start may have left jobs in the queue: {}", error.what()));
-  }
+  open_log_file(hidden_.run_log());
+  cancel_leftover_workers(hidden_);  // Their learners would write to the same files as new ones.
   hidden_.remove_temporaries();
   remove_half_written(directory_.root());
   if (start.discarded) discard(*start.discarded);
@@ -105,7 +100,8 @@ std::vector<int> DtrainRun::untrained_shards() {
     const fs::path weights = directory_.weights(shard, epoch());
     if (is_intact(weights, record_.trained.at(shard))) continue;
     if (!std::exchange(record_.trained.at(shard), "").empty())
-      warn(std::format("{} has changed or gone since its worker ended; training it again", weights.string()));
+      log_warning(
+          std::format("{} has changed or gone since its worker ended; training it again", weights.string()));
     untrained.push_back(shard);
   }
   return untrained;
@@ -133,21 +129,6 @@ SparseSummary DtrainRun::merge() {
   ++record_.epochs_merged;
   store(record_);
   return summary;
-}
-
-void DtrainRun::say(const std::string& line) {
-  print_line(line);
-  log_ << line << '\n' << std::flush;
-}
-
-void DtrainRun::warn(const std::string& line) {
-  print_warning(line);
-  log_ << "warning: " << line << '\n' << std::flush;
-}
-
-void DtrainRun::record_failure(const std::exception& error) {
-  log_ << Failure::of(error).message << '\n' << std::flush;
-  store_failure(hidden_, claim_.number(), error);
 }
 
 }  // namespace shardtrain

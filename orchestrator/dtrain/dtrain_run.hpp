@@ -1,7 +1,5 @@
 #pragma once
 
-#include <fstream>
-
 #include "averager/sparse/merge.hpp"
 #include "lib/run/claim.hpp"
 #include "orchestrator/dtrain/corpus.hpp"
@@ -33,12 +31,6 @@ class DtrainRun {
   void accept(int shard);
   SparseSummary merge();
 
-  // These write to the run's log too.
-  void say(const std::string& line);
-  void warn(const std::string& line);
-  /// For `orchestrate status`.
-  void record_failure(const std::exception& error);
-
  private:
   void discard(DtrainRecord earlier);
   void store(const DtrainRecord& record) const;
@@ -49,7 +41,6 @@ class DtrainRun {
   WorkDir hidden_;
   Claim claim_;
   DtrainRecord record_;
-  std::ofstream log_;
 };
 
 /// The files that `shard` trains on in `epoch`.

@@ -10,7 +10,7 @@
 #include <sstream>
 
 #include "lib/base/host.hpp"
-#include "lib/base/terminal.hpp"
+#include "lib/base/log.hpp"
 #include "lib/base/text.hpp"
 #include "lib/config/launch_schema.hpp"
 #include "lib/config/train_config.hpp"
@@ -87,8 +87,7 @@ Words worker_words(const std::string& typed, const LaunchConfig& launch) {
 
 LaunchConfig read_launch(const std::vector<Override>& settings) {
   static const std::set<std::string> idle_keys{
-      "threads",       "device",          "worker_lifetime", "orchestrator",   "mpi_command",
-      "save_interval", "startup_timeout", "worker_timeout",  "orphan_timeout", "warn_signal"};
+      "threads", "device", "worker_lifetime", "orchestrator", "mpi_command", "save_interval", "warn_signal"};
   ConfigNode root{.kind = ConfigNode::Kind::mapping};
   for (const Override& setting : settings) {
     if (!setting.key.starts_with("launch."))
@@ -99,7 +98,7 @@ LaunchConfig read_launch(const std::vector<Override>& settings) {
   if (root.children.empty()) return {};
   Json launch = launch_section().read(root.children.front());
   for (const std::string& key : idle_keys) {
-    if (launch.erase(key) > 0) print_warning(std::format("launch.{} has no effect with -i", key));
+    if (launch.erase(key) > 0) log_warning(std::format("launch.{} has no effect with -i", key));
   }
   return LaunchConfig::from(launch);
 }
@@ -129,7 +128,7 @@ LaunchConfig launch_of(const po::variables_map& given) {
     if (launch.launcher == "sge") {
       launch.scheduler_args.insert(launch.scheduler_args.end(), extra.begin(), extra.end());
     } else if (!extra.empty()) {
-      print_warning(
+      log_warning(
           "--extra_qsub has no effect without --qsub; other schedulers take --set launch.scheduler_args=...");
     }
   }
@@ -156,12 +155,12 @@ void check_numbers(const DtrainOptions& options) {
 
 void drop_idle_shuffling(DtrainOptions& options) {
   if (options.shards == 0 && std::exchange(options.randomize, false)) {
-    print_warning("-z has no effect on ready-made shards");
+    log_warning("-z has no effect on ready-made shards");
     options.reshard = false;
   }
   if (options.randomize) return;
-  if (std::exchange(options.reshard, false)) print_warning("-y has no effect without -z");
-  if (std::exchange(options.seed, 0) != 0) print_warning("--seed has no effect without -z");
+  if (std::exchange(options.reshard, false)) log_warning("-y has no effect without -z");
+  if (std::exchange(options.seed, 0) != 0) log_warning("--seed has no effect without -z");
 }
 
 }  // namespace

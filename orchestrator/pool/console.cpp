@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "lib/base/host.hpp"
 #include "lib/base/text.hpp"
 
 namespace shardtrain {
@@ -49,8 +50,9 @@ std::string progress_line(const Progress& progress, int columns) {
   return columns == 0 ? line : line.substr(0, columns - 1);
 }
 
-void Console::note(const std::string& line) {
-  run().setup().config.launch.is_local() ? say_if_verbose(line) : say(line);
+Console::Console(Run& run)
+    : run_(&run), can_redraw_(is_capable_terminal(STDOUT_FILENO) && terminal_level <= LogLevel::info) {
+  run.add_observer(*this);
 }
 
 bool Console::wants_progress() const {
@@ -58,20 +60,21 @@ bool Console::wants_progress() const {
 }
 
 void Console::show_progress(Progress progress, const std::vector<JobView>& jobs) {
-  if (!run().setup().config.launch.is_local()) progress.jobs = summarise(jobs);
-  can_redraw() ? draw_status_line(progress_line(progress, terminal_columns()))
-               : say(progress_line(progress, 0));
+  if (!run_->setup().config.launch.is_local()) progress.jobs = summarise(jobs);
+  can_redraw() ? show_status_line(progress_line(progress, terminal_columns()))
+               : log_info(progress_line(progress, 0));
   since_shown_.restart();
 }
 
-void Console::show_commit() {
-  if (tell_commit() && !can_redraw()) since_shown_.restart();
+void Console::on_commit() {
+  // The commit's own line shows the progress.
+  if (!can_redraw() && !run_->setup().config.data.is_null) since_shown_.restart();
 }
 
 Progress Console::measure(TaskKind kind, int64_t samples_done) {
-  const Commit& last = run().last_commit();
-  const int epochs = run().setup().config.train.epochs;
-  const int64_t per_epoch = run().setup().train.samples();
+  const Commit& last = run_->last_commit();
+  const int epochs = run_->setup().config.train.epochs;
+  const int64_t per_epoch = run_->setup().train.samples();
   int64_t in_epoch = last.position.step == 0 ? 0 : last.epoch.training.samples;
   if (kind != TaskKind::trial)
     in_epoch = kind == TaskKind::train ? std::min(in_epoch + samples_done, per_epoch) : per_epoch;

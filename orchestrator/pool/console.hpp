@@ -4,7 +4,8 @@
 #include <string>
 
 #include "lib/base/clock.hpp"
-#include "lib/report/run_log.hpp"
+#include "lib/base/log.hpp"
+#include "lib/run/run.hpp"
 #include "orchestrator/pool/pool_status.hpp"
 
 namespace shardtrain {
@@ -22,21 +23,23 @@ struct Progress {
 /// With a bar if there is room within `columns`; without, and uncut, if that is 0.
 std::string progress_line(const Progress& progress, int columns);
 
-/// A narrator that also shows progress: on a terminal in one line that is redrawn, elsewhere now and then.
-class Console : public RunLog {
+/// Shows a run's progress: on a terminal in one line that is redrawn, and elsewhere now and then.
+class Console : public RunObserver {
  public:
-  explicit Console(Run& run) : RunLog(run, /*has_status_line=*/true) {}
+  /// `run` must outlive the console.
+  explicit Console(Run& run);
+  ~Console() override { show_status_line(""); }
 
-  /// The comings and goings of workers, which are news on a cluster and noise on one host.
-  void note(const std::string& line);
-
+  [[nodiscard]] bool can_redraw() const { return can_redraw_; }
   /// `samples_done` counts within the next round's tasks of `kind`.
   Progress measure(TaskKind kind, int64_t samples_done);
   [[nodiscard]] bool wants_progress() const;
   void show_progress(Progress progress, const std::vector<JobView>& jobs);
-  void show_commit();
+  void on_commit() override;
 
  private:
+  const Run* run_;
+  bool can_redraw_;
   Stopwatch since_shown_;
   std::optional<int64_t> first_samples_;  ///< When the first progress was seen; the rate leaves out start-up.
   Stopwatch since_first_samples_;

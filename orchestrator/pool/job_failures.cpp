@@ -1,8 +1,9 @@
-// How a crew judges jobs that end, never start or fall silent.
+// These methods judge the jobs that end, never start or fall silent.
 #include <algorithm>
 
 #include "lib/base/interrupt.hpp"
 #include "lib/base/text.hpp"
+#include "lib/config/train_config.hpp"
 #include "lib/launch/job_script.hpp"
 #include "orchestrator/pool/job_tracker.hpp"
 
@@ -20,7 +21,7 @@ void JobTracker::handle_end(const JobStatus& status) {
   retire_worker(found->second);
   found->second.status = status;
   const Job job = std::move(jobs_.extract(found).mapped());
-  run_->recorder().job_timer().leave(status.job);
+  if (timer_ != nullptr) timer_->leave(status.job);
   const Ending ending = status.ending;
   if (job.is_dismissed || ending == Ending::never_queued) return;
   if (job.host.empty()) return handle_failed_start(status);
@@ -32,30 +33,31 @@ void JobTracker::handle_end(const JobStatus& status) {
   const bool is_too_long = ending == Ending::out_of_time && !job.has_trained;
   const bool is_expected = job.has_announced_exit && (ending == Ending::completed ||
                                                       ending == Ending::crashed || ending == Ending::unknown);
-  const std::string log = run_->work().worker_log(status.job);
-  if (!is_expected) console_->warn(std::format("{} {}; log: {}", label(job), status.detail, log));
+  const std::string log = work_.worker_log(status.job);
+  if (!is_expected) log_warning(std::format("{} {}; log: {}", label(job), status.detail, log));
   if (job.unfinished && (is_crash || is_unexplained || is_too_long || ending == Ending::out_of_memory)) {
-    const std::string advice = is_too_long ? "; raise launch.time, or shorten tasks with merge.every" : "";
+    std::string advice = is_too_long ? "; raise launch.time" : "";
+    if (is_too_long && !job.unfinished->script) advice += ", or shorten tasks with merge.every";
     events_.failed_attempts.push_back({job.unfinished->id(),
                                        status.job,
                                        job.host,
                                        {.message = "its worker " + status.detail + advice},
                                        is_unexplained});
   } else {
-    note_lost_attempt(
+    note_lost_task(
         job, job.has_announced_exit ? "its worker left, and handed it over" : "its job " + status.detail);
   }
 }
 
 void JobTracker::handle_failed_start(const JobStatus& status) {
-  const fs::path log = run_->work().worker_log(status.job);
+  const fs::path log = work_.worker_log(status.job);
   const bool never_started = status.ending == Ending::unknown && !has_appeared(log);
   if (status.ending == Ending::taken_away || never_started)
-    return console_->note(std::format("job {} {}", status.id, status.detail));
+    return log_change(std::format("job {} {}", status.id, status.detail));
   since_failed_start_.restart();
   ++failed_starts_;
   last_failed_start_ = status;
-  console_->warn(
+  log_warning(
       std::format("job {} {} before its first task; log: {}", status.id, status.detail, log.string()));
   blame(host_in_log(log));
 }
@@ -68,7 +70,7 @@ void JobTracker::fail_if_nothing_starts() const {
   };
   if (failed_starts_ < most_failed_starts || std::ranges::any_of(jobs_, is_running)) return;
   const JobStatus& last = last_failed_start_;
-  const fs::path log = run_->work().worker_log(last.job);
+  const fs::path log = work_.worker_log(last.job);
   for (const Stopwatch waited; !has_appeared(log) && waited.seconds() < std::min(launch_.file_grace, 10.0);)
     sleep_interruptibly(Seconds(0.5));
   throw Error("{} jobs in a row ended before their first task; the last, {}, {}\n{}", failed_starts_, last.id,
@@ -77,8 +79,8 @@ void JobTracker::fail_if_nothing_starts() const {
 
 void JobTracker::blame(const std::string& host) {
   if (!hosts_.blame(host)) return;
-  console_->warn(std::format("{} is set aside, having failed {} times where other hosts work", host,
-                             HostHealth::most_failures));
+  log_warning(std::format("{} is set aside, having failed {} times where other hosts work", host,
+                          HostHealth::most_failures));
   launcher_->avoid(host);
   for (auto& [name, job] : jobs_) {
     if (job.host == host) dismiss(job);
@@ -105,8 +107,8 @@ void JobTracker::count_silence(bool heard_anyone) {
     job.worker->task_age += watched;
     const double silence = job.worker->silence += watched;
     if (!was_stalled && is_stalled(job))
-      console_->warn(std::format("{} has shown no progress for {}; its work is offered to others", label(job),
-                                 describe_seconds(silence)));
+      log_warning(std::format("{} has shown no progress for {}; its work is offered to others", label(job),
+                              describe_seconds(silence)));
     std::optional<double>& ignored_since = job.worker->ignored_since;
     const bool is_to_blame = was_stalled && (heard_anyone || is_full);
     if (is_to_blame && !ignored_since) ignored_since = silence;
@@ -118,8 +120,7 @@ void JobTracker::count_silence(bool heard_anyone) {
 
 void JobTracker::give_up_on(Job& job) {
   const std::string cause = "has hung or was lost with its node";
-  console_->warn(
-      std::format("{} {}; log: {}", label(job), cause, run_->work().worker_log(job.status.job).string()));
+  log_warning(std::format("{} {}; log: {}", label(job), cause, work_.worker_log(job.status.job).string()));
   retire_worker(job);
   dismiss(job);
   if (job.unfinished)
@@ -145,7 +146,7 @@ void JobTracker::watch_start(Job& job, double watched) {
 void JobTracker::watch_exit(Job& job, double watched) {
   job.seconds_leaving += watched;
   if (job.is_cancelled || job.seconds_leaving < launch_.worker_timeout) return;
-  console_->note(label(job) + " has not left within launch.worker_timeout, and is cancelled");
+  log_change(label(job) + " has not left within launch.worker_timeout, and is cancelled");
   job.is_dismissed = job.is_cancelled = true;
   launcher_->cancel(job.status.job);
 }

@@ -5,20 +5,22 @@
 
 #include "lib/base/interrupt.hpp"
 #include "lib/base/text.hpp"
+#include "lib/launch/make_launcher.hpp"
 
 namespace shardtrain {
 
-JobTracker::JobTracker(Run& run, std::unique_ptr<Launcher> launcher, Console& console)
-    : run_(&run),
-      launch_(run.setup().config.launch),
-      console_(&console),
-      launcher_(std::move(launcher)),
-      reports_(run.work().reports()) {
+JobTracker::JobTracker(WorkDir work, const Claim& claim, const LaunchConfig& launch, JobTimer* timer)
+    : work_(std::move(work)),
+      claim_(&claim),
+      launch_(launch),
+      timer_(timer),
+      launcher_(make_launcher(work_, launch, claim.number())),
+      reports_(work_.reports()) {
   for (const JobStatus& status : launcher_->poll()) {
     if (status.state != JobState::ended) handle_job_state(status);
   }
   if (!jobs_.empty())
-    console.say(std::format("adopted {} from an earlier orchestrator", counted(std::ssize(jobs_), "job")));
+    log_info(std::format("adopted {} from an earlier orchestrator", counted(std::ssize(jobs_), "job")));
   for (const auto& [author, content] : reports_.receive()) {
     const auto job = jobs_.find(content.value("job", ""));
     // The report of a job that waits is from before it was requeued.
@@ -30,10 +32,18 @@ JobTracker::JobTracker(Run& run, std::unique_ptr<Launcher> launcher, Console& co
   }
 }
 
+JobTracker::~JobTracker() {
+  try {
+    if (!claim_->is_held()) leave_jobs();
+  } catch (const std::system_error& error) {
+    log_debug(error.what());
+  }
+}
+
 JobTracker::Events JobTracker::poll_events() {
   launcher_->wait();
   throw_if_interrupted();
-  if (run_->claim().seems_lost()) run_->claim().require_held();
+  if (claim_->seems_lost()) claim_->require_held();
 
   // In this order, a worker's last report is read before its job's end is.
   const std::vector<JobStatus> changes = launcher_->poll();
@@ -45,7 +55,7 @@ JobTracker::Events JobTracker::poll_events() {
     if (author != cancel_author) {
       handle_status(author, content);
     } else {
-      throw_if_cancelled(content, run_->claim().number());
+      throw_if_cancelled(content, claim_->number());
     }
   }
   count_silence(!messages.empty());
@@ -61,7 +71,8 @@ void JobTracker::handle_status(const std::string& worker_name, const WorkerStatu
   const auto found = jobs_.find(report.job);
   if (found == jobs_.end() || deregistered_.contains(worker_name)) {
     if (report.result)
-      events_.results.push_back(*report.result);  // as good as anyone's: a task is a pure function
+      events_.results.push_back(
+          {report.job, *report.result});  // as good as anyone's: a task is a pure function
     return deregister(worker_name);
   }
   Job& job = found->second;
@@ -80,21 +91,21 @@ void JobTracker::handle_status(const std::string& worker_name, const WorkerStatu
   if (worker.task && report.order == worker.last_order) handle_outcome(job);
   if (hosts_.is_set_aside(job.host)) dismiss(job);
   if (report.exit_reason.empty()) return;
-  console_->note(std::format("{} leaves: {}", label(job), report.exit_reason));
+  log_change(std::format("{} leaves: {}", label(job), report.exit_reason));
   job.has_announced_exit = true;
-  if (worker.task && worker.task->can_pause) run_->recorder().job_timer().pause_task(report.job);
+  if (timer_ != nullptr && worker.task && worker.task->can_pause) timer_->pause_task(report.job);
   retire_worker(job);
   launcher_->expect_end(report.job, /*is_explained=*/false);
 }
 
 void JobTracker::register_worker(Job& job, const std::string& worker_name, const WorkerStatus& report) {
   if (job.worker) {
-    console_->note(label(job) + " has been started again");
-    note_lost_attempt(job, "its job was started again");
+    log_change(label(job) + " has been started again");
+    note_lost_task(job, "its job was started again");
     retire_worker(job);
   }
   job = {.status = job.status, .host = report.host};
-  Worker& worker = job.worker.emplace(worker_name, Mailbox(run_->work().orders(worker_name)));
+  Worker& worker = job.worker.emplace(worker_name, Mailbox(work_.orders(worker_name)));
   // An adopted worker goes on with its order.
   for (const auto& [author, content] : worker.orders.receive()) {
     const Order last = content;
@@ -111,7 +122,7 @@ void JobTracker::register_worker(Job& job, const std::string& worker_name, const
     return;
   }
   failed_starts_ = 0;
-  console_->note(label(job) + " has joined");
+  log_change(label(job) + " has joined");
 }
 
 void JobTracker::handle_outcome(Job& job) {
@@ -120,9 +131,9 @@ void JobTracker::handle_outcome(Job& job) {
   if (!report.result && !report.failure) return;
   job.has_trained = job.has_trained || worker.task.value().kind == TaskKind::train;
   if (report.result) {
-    events_.results.push_back(*report.result);
+    events_.results.push_back({report.job, *report.result});
     hosts_.credit(report.host);
-    run_->recorder().job_timer().finish_task(report.job, worker.task.value().kind, *report.result);
+    if (timer_ != nullptr) timer_->finish_task(report.job, worker.task.value().kind, *report.result);
   }
   if (report.failure)
     events_.failed_attempts.push_back({report.task_id, report.job, report.host, *report.failure});
@@ -135,12 +146,12 @@ void JobTracker::handle_job_state(const JobStatus& status) {
   Job& job = jobs_[status.job];
   const JobState before = std::exchange(job.status, status).state;
   if (status.state == JobState::suspended && before != JobState::suspended) {
-    console_->warn(
+    log_warning(
         std::format("{} is suspended{}{}", label(job), status.detail.empty() ? "" : ": ", status.detail));
   }
   if (status.state != JobState::pending || before == JobState::pending) return;
-  console_->note(label(job) + " has been requeued");
-  note_lost_attempt(job, "its job was requeued");
+  log_change(label(job) + " has been requeued");
+  note_lost_task(job, "its job was requeued");
   retire_worker(job);
   job = {.status = status};
 }
@@ -151,20 +162,19 @@ bool JobTracker::is_stalled(const Job& job) const {
 }
 
 void JobTracker::keep_time(const Job& job) const {
-  JobTimer& timer = run_->recorder().job_timer();
+  if (timer_ == nullptr) return;
   const std::string& name = job.status.job;
-  if (job.is_dismissed || job.has_announced_exit) return timer.leave(name);
+  if (job.is_dismissed || job.has_announced_exit) return timer_->leave(name);
   const bool is_queued = launch_.is_batch() && job.status.state != JobState::running;
-  if (!job.worker) return timer.observe(name, is_queued ? Activity::queued : Activity::starting);
+  if (!job.worker) return timer_->observe(name, is_queued ? Activity::queued : Activity::starting);
   const std::optional<Task>& task = job.worker->task;
   const bool works = task && (task->kind == TaskKind::train || task->kind == TaskKind::validate);
-  timer.observe(name, works ? Activity::working : Activity::idle);
+  timer_->observe(name, works ? Activity::working : Activity::idle);
 }
 
-/// For a task that is lost with its worker, and through no fault that would use up an attempt.
-void JobTracker::note_lost_attempt(const Job& job, const std::string& cause) const {
+void JobTracker::note_lost_task(const Job& job, const std::string& cause) {
   if (const std::optional<Task>& task = job.worker ? job.worker->task : job.unfinished)
-    run_->recorder().note_lost_attempt(*task, job.host, cause);
+    events_.lost_tasks.push_back({*task, job.host, cause});
 }
 
 void JobTracker::retire_worker(Job& job) {
@@ -179,13 +189,17 @@ void JobTracker::retire_worker(Job& job) {
 void JobTracker::deregister(const std::string& worker_name) {
   deregistered_.insert(worker_name);
   reports_.remove(worker_name);
-  run_->work().remove_orders(worker_name);
+  work_.remove_orders(worker_name);
 }
 
 std::vector<TaskQueue::Worker> JobTracker::workers() const {
   std::vector<TaskQueue::Worker> all;
   for (const auto& [name, job] : jobs_) {
-    if (!job.worker || job.is_dismissed || is_stalled(job) || job.worker->is_recalled) continue;
+    if (!job.worker || job.is_dismissed || is_stalled(job) || job.worker->is_recalled) {
+      const std::optional<Task>& task = job.worker ? job.worker->task : job.unfinished;
+      if (task && task->script) all.push_back({.task_id = task->id()});
+      continue;
+    }
     const Worker& worker = *job.worker;
     all.push_back({worker.name, worker.task_id,
                    worker.report.order == worker.last_order ? worker.report.samples_done : 0, worker.task_age,
@@ -206,7 +220,7 @@ void JobTracker::send(Job& job, Order order) {
       1'000'000;  // so that no number repeats one of an earlier orchestrator's
   Worker& worker = job.worker.value();
   order.number = worker.last_order =
-      std::max(worker.last_order + 1, (run_->claim().number() - 1) * orders_per_claim);
+      std::max(worker.last_order + 1, (claim_->number() - 1) * orders_per_claim);
   worker.assign(order.task);
   worker.is_recalled = order.is_recall;
   worker.orders.post("order", order.number, order);
@@ -272,8 +286,8 @@ void JobTracker::shut_down() {
   const double patience = launch_.is_batch() ? std::min(launch_.poll_interval, 3.0) + 1 : 5;
   for (const Stopwatch waited; !jobs_.empty() && waited.seconds() < patience;) poll_events();
   launcher_.reset();
-  run_->work().clear_pool();
-  run_->work().remove_worker_scripts();
+  work_.clear_pool();
+  work_.remove_worker_scripts();
 }
 
 std::vector<JobView> JobTracker::view() const {
@@ -301,7 +315,7 @@ std::string JobTracker::label(const Job& job) const {
 }
 
 std::string JobTracker::describe_log(const std::string& job_name) const {
-  const fs::path log = run_->work().worker_log(job_name);
+  const fs::path log = work_.worker_log(job_name);
   return path_exists(log) ? std::format("  log: {}\n{}", log.string(), read_tail(log, 8))
                           : "  it wrote no log at " + log.string();
 }

@@ -7,11 +7,13 @@
 #include <string>
 #include <vector>
 
+#include "lib/base/log.hpp"
+#include "lib/config/launch_config.hpp"
 #include "lib/launch/launcher.hpp"
 #include "lib/protocol/mailbox.hpp"
 #include "lib/protocol/messages.hpp"
-#include "lib/run/run.hpp"
-#include "orchestrator/pool/console.hpp"
+#include "lib/report/history/job_timer.hpp"
+#include "lib/run/claim.hpp"
 #include "orchestrator/pool/host_health.hpp"
 #include "orchestrator/pool/pool_status.hpp"
 #include "orchestrator/pool/task_queue.hpp"
@@ -27,21 +29,40 @@ struct FailedAttempt {
   bool is_unexplained = false;  ///< It may as well have been preemption.
 };
 
+/// A task that was lost with its worker, through no fault that would use up an attempt.
+struct LostTask {
+  Task task;
+  std::string host;
+  std::string cause;
+};
+
+struct JobResult {
+  std::string job;
+  Result result;
+};
+
 /// The jobs and the workers in them: who is there, who is busy, and who has to be replaced.
 class JobTracker {
  public:
   struct Events {
-    std::vector<Result> results;
+    std::vector<JobResult> results;
     std::vector<FailedAttempt> failed_attempts;
+    std::vector<LostTask> lost_tasks;
     std::vector<std::string> departures;  ///< Workers that are gone.
   };
 
-  /// `run` and `console` must outlive the crew.
-  JobTracker(Run& run, std::unique_ptr<Launcher> launcher, Console& console);
+  /// Adopts the jobs that an earlier orchestrator has left. `claim` and `timer`, which may be null, must
+  /// outlive the tracker.
+  JobTracker(WorkDir work, const Claim& claim, const LaunchConfig& launch, JobTimer* timer);
+  JobTracker(const JobTracker&) = delete;
+  JobTracker& operator=(const JobTracker&) = delete;
+  /// Ends the jobs, unless another process has taken the run over, and its jobs with it.
+  ~JobTracker();
 
   /// Waits a moment, and takes in what jobs and workers have done. Throws if workers keep failing to start.
   Events poll_events();
-  /// The workers that can be relied on, each with its task if it has one.
+  /// Returns the workers that can be relied on, each with its task if it has one. A script that may still be
+  /// running in another job is listed too, under no worker's name.
   [[nodiscard]] std::vector<TaskQueue::Worker> workers() const;
   void order(const std::string& worker_name, const Task& task, const std::vector<SampleRange>& upcoming);
   /// Has a worker drop a task that is no longer needed.
@@ -61,6 +82,8 @@ class JobTracker {
   [[nodiscard]] std::vector<JobView> view() const;
   /// "  log: PATH", and its last lines.
   [[nodiscard]] std::string describe_log(const std::string& job_name) const;
+  /// The comings and goings of workers are news on a cluster, and noise on one host.
+  void log_change(const std::string& line) const { launch_.is_local() ? log_debug(line) : log_info(line); }
 
  private:
   struct Worker {
@@ -113,7 +136,7 @@ class JobTracker {
   }
   /// Tells the run's history what the job does now.
   void keep_time(const Job& job) const;
-  void note_lost_attempt(const Job& job, const std::string& cause) const;
+  void note_lost_task(const Job& job, const std::string& cause);
   void retire_worker(Job& job);
   void deregister(const std::string& worker_name);
   void send(Job& job, Order order);
@@ -121,9 +144,10 @@ class JobTracker {
   [[nodiscard]] bool is_stalled(const Job& job) const;
   [[nodiscard]] std::string label(const Job& job) const;
 
-  Run* run_;
+  WorkDir work_;
+  const Claim* claim_;
   LaunchConfig launch_;
-  Console* console_;
+  JobTimer* timer_;
   std::unique_ptr<Launcher> launcher_;
   Mailbox reports_;
   std::map<std::string, Job> jobs_;

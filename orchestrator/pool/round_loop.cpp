@@ -1,9 +1,10 @@
 #include "orchestrator/pool/round_loop.hpp"
 
 #include "lib/base/interrupt.hpp"
-#include "lib/launch/make_launcher.hpp"
+#include "lib/launch/run_queue.hpp"
+#include "lib/report/run_log.hpp"
+#include "orchestrator/pool/pool_executor.hpp"
 #include "orchestrator/pool/pool_size.hpp"
-#include "orchestrator/pool/worker_pool.hpp"
 
 namespace shardtrain {
 namespace {
@@ -12,72 +13,56 @@ LaunchConfig launch_for_next_round(const Run& run) {
   return launch_for(run.setup().config, run.next_round().start().shards);
 }
 
-/// Until the run is finished, or needs a job with another number of ranks.
-void train_rounds(Run& run, const LaunchConfig& launch, WorkerPool& pool, Console& console) {
+/// Trains rounds until the run ends or its rank count changes.
+void train_rounds(Run& run, const LaunchConfig& launch, PoolExecutor& executor) {
+  WorkerPool& pool = executor.pool();
   const int shards = run.next_round().start().shards;
   if (!needs_gpu_count(launch)) pool.resize(pool_size(launch, shards, /*gpus=*/0));
-  const int gpus = run_trial(run, pool).gpus;
-  console.say(describe_pool(launch, shards, gpus));
-
+  const int gpus = run_trial(run, executor).gpus;
+  log_info(describe_pool(launch, shards, gpus));
   while (!run.is_finished() && launch_for_next_round(run).ranks == launch.ranks) {
     pool.resize(pool_size(launch, run.next_round().start().shards, gpus));
-    run_round(run, pool);
-    console.show_commit();
+    run_round(run, executor);
     if (run.last_commit().ends_epoch() && launch.worker_lifetime == WorkerLifetime::epoch)
       pool.jobs().dismiss_workers();
   }
   pool.jobs().shut_down();
 }
 
-void train_on_one_pool(Run& run, Console& console, bool has_successor) {
+void train_on_one_pool(Run& run, HistoryRecorder& recorder, Console& console, bool has_successor) {
   const LaunchConfig launch = launch_for_next_round(run);
-  const auto warn = std::bind_front(&Console::warn, &console);
-  WorkerPool pool(run, make_launcher(run.work(), launch, run.claim().number(), warn), console);
+  PoolExecutor executor(run, launch, recorder, console);
   try {
-    train_rounds(run, launch, pool, console);
+    train_rounds(run, launch, executor);
   } catch (const Interrupted&) {
-    if (has_successor || !run.claim().is_held()) pool.jobs().leave_jobs();
-    throw;
-  } catch (const std::exception& error) {
-    console.log_only(Failure::of(error).message);
-    if (!run.claim().is_held()) pool.jobs().leave_jobs();  // they are the new holder's
+    if (has_successor) executor.pool().jobs().leave_jobs();
     throw;
   }
 }
 
-void train(Run& run, Console& console, bool has_successor) {
-  run.recorder().note_start();
-  train_on_one_pool(run, console, has_successor);
-  while (!run.is_finished()) train_on_one_pool(run, console, has_successor);
-}
-
-/// Cancels the jobs of a killed orchestrator that this one will not adopt.
-void cancel_leftover_workers(const WorkDir& work, Console& console) {
-  if (!work.has_array_scripts()) return;
-  try {
-    if (const auto queue = RunQueue::recorded_in(work))
-      queue->cancel_all([](const QueueEntry& entry) { return entry.index > 0; });
-    work.remove_worker_scripts();
-  } catch (const Error& error) {
-    console.warn(std::format("an earlier start may have left jobs in the queue: {}", error.what()));
-  }
+void train(Run& run, HistoryRecorder& recorder, Console& console, bool has_successor) {
+  recorder.note_start();
+  train_on_one_pool(run, recorder, console, has_successor);
+  while (!run.is_finished()) train_on_one_pool(run, recorder, console, has_successor);
 }
 
 }  // namespace
 
 void run_on_pool(Run& run, const std::string& output, bool has_successor) {
+  HistoryRecorder recorder(run);
   Console console(run);
-  console.tell_start();
-  if (!run.has_work() || !run.setup().config.launch.is_batch()) cancel_leftover_workers(run.work(), console);
+  // A status line shows the last merge's loss, so it needs no line for each.
+  RunLog run_log(run, console.can_redraw() ? LogLevel::debug : LogLevel::info);
+  if (!run.has_work() || !run.setup().config.launch.is_batch()) cancel_leftover_workers(run.work());
   try {
-    if (run.has_work()) train(run, console, has_successor);
+    if (run.has_work()) train(run, recorder, console, has_successor);
   } catch (const std::exception& error) {
     run.claim().require_held();  // Whatever has failed, a lost claim is the cause to name.
     run.record_failure(error);
     throw;
   }
   run.export_model_to(output);
-  console.tell_outcome();
+  run_log.log_outcome(recorder.history());
 }
 
 }  // namespace shardtrain

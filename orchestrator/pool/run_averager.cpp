@@ -2,13 +2,13 @@
 
 #include "lib/base/error.hpp"
 #include "lib/base/host.hpp"
+#include "lib/base/log.hpp"
 #include "lib/base/process.hpp"
 #include "lib/base/text.hpp"
 
 namespace shardtrain {
 
-MergeSummary run_averager(const WorkDir& work, const MergeRequest& request, double timeout,
-                          const std::function<void(const std::string&)>& warn) {
+MergeSummary run_averager(const WorkDir& work, const MergeRequest& request, double timeout) {
   Command command{
       .words = {sibling_program("shardtrain-averager")}, .directory = work.root(), .prints_progress = true};
   const auto add = [&](const std::string& flag, const std::string& value) {
@@ -38,7 +38,7 @@ MergeSummary run_averager(const WorkDir& work, const MergeRequest& request, doub
     if ((outcome.status.signal == 0 && !outcome.timed_out) || attempt == most_attempts)
       throw Error("the merge in {} failed: {}", work.root().string(),
                   outcome.timed_out ? hang : outcome.words());
-    if (outcome.timed_out) warn(hang + "; merging again");
+    if (outcome.timed_out) log_warning(hang + "; merging again");
   }
 }
 

@@ -6,8 +6,7 @@
 namespace shardtrain {
 
 /// Has shardtrain-averager carry out a request whose paths are relative to `work`. An averager that is
-/// killed, or makes no progress for `timeout` seconds, is replaced. `warn` is told of one that has hung.
-MergeSummary run_averager(const WorkDir& work, const MergeRequest& request, double timeout,
-                          const std::function<void(const std::string&)>& warn);
+/// killed, or makes no progress for `timeout` seconds, is replaced.
+MergeSummary run_averager(const WorkDir& work, const MergeRequest& request, double timeout);
 
 }  // namespace shardtrain

@@ -65,7 +65,8 @@ std::vector<TaskQueue::Assignment> TaskQueue::assign(const std::vector<Worker>& 
     }
   }
   for (Assignment& assignment : assignments) {
-    if (!assignment.task.merge) assignment.upcoming = upcoming_for(assignment.worker);
+    if (!assignment.task.merge && !assignment.task.script)
+      assignment.upcoming = upcoming_for(assignment.worker);
   }
   return assignments;
 }
@@ -116,7 +117,7 @@ std::vector<const Task*> TaskQueue::stragglers(const std::vector<Worker>& worker
   constexpr double seconds_of_jitter = 3;
   std::vector<double> durations;
   for (const Entry& entry : entries_) {
-    if (entry.state == State::finished && entry.result.fault.empty())
+    if (entry.state == State::finished && !entry.result.has_fault())
       durations.push_back(entry.result.tally.seconds);
   }
   if (durations.empty()) return {};
@@ -126,7 +127,7 @@ std::vector<const Task*> TaskQueue::stragglers(const std::vector<Worker>& worker
   std::vector<const Task*> tasks;
   for (const Worker& worker : workers) {
     const Task* task = find_unfinished(worker.task_id);
-    if (task == nullptr || worker.seconds < 2 * *median + seconds_of_jitter) continue;
+    if (task == nullptr || task->script || worker.seconds < 2 * *median + seconds_of_jitter) continue;
     const auto done = static_cast<double>(worker.samples_done);
     const bool ends_sooner_elsewhere =
         worker.seconds * (static_cast<double>(task->samples.positions.size()) - done) > *median * done;
@@ -193,8 +194,8 @@ std::vector<SampleRange> TaskQueue::upcoming_for(const std::string& worker) {
   if (unowned != nullptr && first_waiting_of(worker) == nullptr) owners_[unowned->task.shard()] = worker;
 
   std::vector<SampleRange> upcoming;
-  const auto add_if_owned = [&](const SampleRange& stretch) {
-    if (upcoming.size() < most_upcoming && owner(stretch.stream.shard) == worker) upcoming.push_back(stretch);
+  const auto add_if_owned = [&](const SampleRange& range) {
+    if (upcoming.size() < most_upcoming && owner(range.stream.shard) == worker) upcoming.push_back(range);
   };
   for (const Entry& entry : entries_) {
     if (entry.state == State::waiting) add_if_owned(entry.task.samples);

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "lib/protocol/result.hpp"
 #include "lib/protocol/task.hpp"
 
 namespace shardtrain {

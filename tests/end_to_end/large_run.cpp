@@ -22,11 +22,11 @@ void write_large_history(const Arguments& arguments) {
   std::mt19937 engine(1);  // NOLINT(bugprone-random-generator-seed): the same picture every time
   std::uniform_real_distribution<double> chance;
 
-  std::vector<Result> results;
+  std::vector<Result> results(shards);
   for (int shard = 0; shard < shards; ++shard) {
-    results.push_back({.tally = {.samples = 640, .seconds = 6, .data_wait_seconds = shard < 100 ? 3 : 0.1},
-                       .host = std::format("node{:03}.cluster.example", shard / 4),
-                       .device = std::format("GPU {}", shard % 4)});
+    results[shard].tally = {.samples = 640, .seconds = 6, .data_wait_seconds = shard < 100 ? 3 : 0.1};
+    results[shard].host = std::format("node{:03}.cluster.example", shard / 4);
+    results[shard].device = std::format("GPU {}", shard % 4);
     timer.observe(std::to_string(shard), Activity::queued);
   }
   for (int round = 1; round <= rounds; ++round) {

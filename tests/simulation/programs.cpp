@@ -6,6 +6,7 @@
 #include <boost/algorithm/string/replace.hpp>
 
 #include "averager/command.hpp"
+#include "lib/base/log.hpp"
 #include "lib/base/retry.hpp"
 #include "orchestrator/pool/round_loop.hpp"
 #include "tests/simulation/file_server.hpp"
@@ -74,7 +75,18 @@ Process& start_worker(const std::string& host, const std::string& job, const Wor
 
 }  // namespace simulation
 
-// These definitions take the place of common/child_process.cpp.
+// These definitions take the place of lib/base/log.cpp, whose logger belongs to one process.
+
+void log_message(LogLevel level, std::string_view message) {
+  if (level == LogLevel::debug) return;
+  const char* label = level == LogLevel::warning ? "warning: " : "";
+  (level == LogLevel::info ? std::cout : std::cerr) << std::format("{}{}\n", label, message);
+}
+void open_log_file(const fs::path& /*path*/) {}
+void log_to_standard_error() {}
+void show_status_line(std::string_view /*line*/) {}
+
+// These definitions take the place of lib/base/child_process.cpp.
 
 struct ChildProcess::State {
   simulation::Process* process;

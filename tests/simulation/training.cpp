@@ -48,10 +48,8 @@ struct Model {
 }  // namespace
 
 Result Training::run(const Task& task, const std::string& output, const OnProgress& on_progress) {
-  Result result{.task_id = task.id(),
-                .shard = task.shard(),
-                .weights = task.yields_weights() ? output : "",
-                .host = node_name()};
+  Result result = Result::of(task);
+  if (task.yields_weights()) result.weights = output;
   if (task.merge) {
     merge_part(*task.merge, work_.root(), work_ / output, [&] {
       note_activity();

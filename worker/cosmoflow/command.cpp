@@ -7,7 +7,7 @@
 #include <fstream>
 #include <sstream>
 
-#include "lib/base/terminal.hpp"
+#include "lib/base/log.hpp"
 #include "lib/base/text.hpp"
 #include "worker/serve/train_alone.hpp"
 
@@ -77,7 +77,7 @@ void choose_start(RunOptions& run, bool has_checkpoints) {
   run.fresh = last->is_disposable;
   if (has_checkpoints || last->is_disposable) return;
   const std::string beside = fs::path(run.work) / "without-checkpoints";
-  print_warning(
+  log_warning(
       std::format("{} holds a run that --checkpoint=1 resumes, so this one is in {}", run.work, beside));
   run.work = beside;
   choose_start(run, has_checkpoints);

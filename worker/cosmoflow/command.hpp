@@ -1,7 +1,7 @@
 #pragma once
 
 #include "lib/base/program.hpp"
-#include "worker/mpi/group.hpp"
+#include "worker/serve/process_group.hpp"
 
 // The command line of asynchronous-I/O CosmoFlow's main.py.
 namespace shardtrain {

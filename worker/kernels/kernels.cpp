@@ -5,11 +5,7 @@
 #include <bit>
 #include <cstring>
 
-#if defined(__x86_64__) && !defined(__clang__)
-#define SHARDTRAIN_VECTORISED __attribute__((flatten, target_clones("avx2", "default")))
-#else
-#define SHARDTRAIN_VECTORISED
-#endif
+#include "lib/base/cpu_dispatch.hpp"
 
 namespace shardtrain::kernels {
 namespace {
@@ -117,66 +113,74 @@ void pool_mean(WindowRow row, const LaneActivation<T>& activate, const float* x,
 
 }  // namespace
 
-SHARDTRAIN_VECTORISED void add_moments(std::span<const float> x, const float* origin, int64_t width,
-                                       double* __restrict sums, double* __restrict squares) {
-  for (int64_t strip = 0; strip < std::ssize(x); strip += width) {
-    for (int64_t i = 0, end = std::min(width, std::ssize(x) - strip); i < end; ++i) {
-      const double value = x[strip + i] - origin[i];
-      sums[i] += value;
-      squares[i] += value * value;
-    }
-  }
-}
-
-SHARDTRAIN_VECTORISED void activate_and_pool(const WindowRow& row, const Activation& activation,
-                                             const float* x, float* pooled, float* winners) {
-  for_lanes(row.lanes, [&]<class T>(int64_t lane) {
-    const LaneActivation<T> activate(activation, lane);
-    if (row.takes_maximum) {
-      pool_maximum(row, activate, x + lane, pooled + lane, winners + lane);
-    } else {
-      pool_mean(row, activate, x + lane, pooled + lane);
+void add_moments(std::span<const float> x, const float* origin, int64_t width, double* sums,
+                 double* squares) {
+  with_widest_vectors([=] {
+    for (int64_t strip = 0; strip < std::ssize(x); strip += width) {
+      for (int64_t i = 0, end = std::min(width, std::ssize(x) - strip); i < end; ++i) {
+        const double value = x[strip + i] - origin[i];
+        sums[i] += value;
+        squares[i] += value * value;
+      }
     }
   });
 }
 
-SHARDTRAIN_VECTORISED void add_gradient_moments(const WindowRow& row, const Activation& activation,
-                                                const PooledRow& values, double* sums, double* products) {
-  for_lanes(row.lanes, [&]<class T>(int64_t lane) {
-    T sum{};
-    T product{};
-    walk_back<T>(row, activation, values, lane, [&](int64_t, const T& centred, const T& gradient) {
-      sum += gradient;
-      product += gradient * centred;
-    });
-    add_to(sums + lane, sum);
-    add_to(products + lane, product);
-  });
-}
-
-SHARDTRAIN_VECTORISED void propagate(const WindowRow& row, const Activation& activation,
-                                     const Correction& correction, const PooledRow& values,
-                                     float* x_gradient) {
-  for_lanes(row.lanes, [&]<class T>(int64_t lane) {
-    const T level = load<T>(correction.level + lane);
-    const T slope = load<T>(correction.slope + lane);
-    const T scale = load<T>(activation.scale + lane);
-    walk_back<T>(row, activation, values, lane, [=](int64_t place, const T& centred, const T& gradient) {
-      store((gradient - level - centred * slope) * scale, x_gradient + place);
+void activate_and_pool(const WindowRow& row, const Activation& activation, const float* x, float* pooled,
+                       float* winners) {
+  with_widest_vectors([=] {
+    for_lanes(row.lanes, [&]<class T>(int64_t lane) {
+      const LaneActivation<T> activate(activation, lane);
+      if (row.takes_maximum) {
+        pool_maximum(row, activate, x + lane, pooled + lane, winners + lane);
+      } else {
+        pool_mean(row, activate, x + lane, pooled + lane);
+      }
     });
   });
 }
 
-SHARDTRAIN_VECTORISED void propagate_unused(std::span<const float> x, int64_t lanes,
-                                            const Activation& activation, const Correction& correction,
-                                            float* __restrict x_gradient) {
-  for (int64_t pixel = 0; pixel < std::ssize(x); pixel += lanes) {
-    for (int64_t i = 0; i < lanes; ++i) {
-      x_gradient[pixel + i] =
-          -(correction.level[i] + (x[pixel + i] - activation.mean[i]) * correction.slope[i]) *
-          activation.scale[i];
+void add_gradient_moments(const WindowRow& row, const Activation& activation, const PooledRow& values,
+                          double* sums, double* products) {
+  with_widest_vectors([=] {
+    for_lanes(row.lanes, [&]<class T>(int64_t lane) {
+      T sum{};
+      T product{};
+      walk_back<T>(row, activation, values, lane, [&](int64_t, const T& centred, const T& gradient) {
+        sum += gradient;
+        product += gradient * centred;
+      });
+      add_to(sums + lane, sum);
+      add_to(products + lane, product);
+    });
+  });
+}
+
+void propagate(const WindowRow& row, const Activation& activation, const Correction& correction,
+               const PooledRow& values, float* x_gradient) {
+  with_widest_vectors([=] {
+    for_lanes(row.lanes, [&]<class T>(int64_t lane) {
+      const T level = load<T>(correction.level + lane);
+      const T slope = load<T>(correction.slope + lane);
+      const T scale = load<T>(activation.scale + lane);
+      walk_back<T>(row, activation, values, lane, [=](int64_t place, const T& centred, const T& gradient) {
+        store((gradient - level - centred * slope) * scale, x_gradient + place);
+      });
+    });
+  });
+}
+
+void propagate_unused(std::span<const float> x, int64_t lanes, const Activation& activation,
+                      const Correction& correction, float* x_gradient) {
+  with_widest_vectors([=] {
+    for (int64_t pixel = 0; pixel < std::ssize(x); pixel += lanes) {
+      for (int64_t i = 0; i < lanes; ++i) {
+        x_gradient[pixel + i] =
+            -(correction.level[i] + (x[pixel + i] - activation.mean[i]) * correction.slope[i]) *
+            activation.scale[i];
+      }
     }
-  }
+  });
 }
 
 }  // namespace shardtrain::kernels

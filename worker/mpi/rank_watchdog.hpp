@@ -6,15 +6,10 @@
 #include <vector>
 
 #include "lib/base/clock.hpp"
-#include "lib/base/failure.hpp"
 #include "lib/plan/shard_plan.hpp"
+#include "worker/serve/process_group.hpp"
 
 namespace shardtrain {
-
-/// Another rank has failed or is silent. The message names it.
-struct RankFailure {
-  Failure failure;
-};
 
 /// Keeps ranks from waiting for one that will never come. Rank 0 watches all others, and they watch rank 0,
 /// through small messages beside the collectives. Its methods throw RankFailure.

@@ -1,6 +1,7 @@
 #include "worker/serve/leader.hpp"
 
 #include "lib/base/error.hpp"
+#include "lib/base/host.hpp"
 #include "lib/base/retry.hpp"
 #include "lib/base/text.hpp"
 #include "lib/config/launch_config.hpp"
@@ -24,11 +25,13 @@ Result add_up(const std::vector<Json>& parts) {
   for (const Result part : std::span(parts).subspan(1)) {
     whole.parts.push_back(part.tally);
     whole.tally += part.tally;
-    whole.shard_states.insert(whole.shard_states.end(), part.shard_states.begin(), part.shard_states.end());
+    if (auto* training = std::get_if<TrainingResult>(&whole.details))
+      std::ranges::copy(part.training().shard_states, std::back_inserter(training->shard_states));
     hosts.insert(part.host);
   }
-  whole.device = std::format("{} on the {}s of {}", counted(std::ssize(parts), "rank"),
-                             whole.gpus > 0 ? "GPU" : "CPU", list_some({hosts.begin(), hosts.end()}));
+  whole.device =
+      std::format("{} on the {}s of {}", counted(std::ssize(parts), "rank"),
+                  whole.device.starts_with("GPU") ? "GPU" : "CPU", list_some({hosts.begin(), hosts.end()}));
   return whole;
 }
 
@@ -39,16 +42,15 @@ void do_part(ProcessGroup& group, const RankOrder& order, std::optional<TaskRunn
     work.await_inputs(task, order.terms.file_grace);
     if (!runner) runner.emplace(work, group.rank_on_host(), group);
     group.gather_outcomes(runner->run(task, order.upcoming, order.output, [&](int64_t) {
-      group.watchdog().check_in();
+      group.check_in();
       return false;
     }));
   } catch (const std::exception& error) {
     // Rank 0 tells the user, and then ends all ranks.
-    group.watchdog().send_failure(Failure::of(error));
     try {
-      for (group.watchdog().check_in();; sleep_interruptibly(Seconds(0.01))) group.watchdog().keep_watch();
-    } catch (const RankFailure& trouble) {
-      throw Error("rank {}: {}; then {}", group.rank(), error.what(), trouble.failure.message);
+      group.report_failure(Failure::of(error));
+    } catch (const RankFailure& other) {
+      throw Error("rank {}: {}; then {}", group.rank(), error.what(), other.failure.message);
     }
   }
 }
@@ -57,7 +59,7 @@ void do_part(ProcessGroup& group, const RankOrder& order, std::optional<TaskRunn
 
 Leader::Leader(ProcessGroup& group, const WorkDir& work, RankTerms terms, int slot)
     : group_(&group), work_(work.root()), terms_(terms), runner_(work, slot, group) {
-  group.watchdog().set_timeout(terms.timeout);
+  group.set_timeout(terms.timeout);
 }
 
 Result Leader::run(const Task& task, const std::vector<SampleRange>& upcoming, const std::string& output,
@@ -72,32 +74,32 @@ Result Leader::run(const Task& task, const std::vector<SampleRange>& upcoming, c
   try {
     group_->pass_order(RankOrder{work_, terms_, task, upcoming, output});
     const Result own = runner_.run(task, upcoming, output, [&](int64_t done) {
-      group_->watchdog().check_in();
+      group_->check_in();
       return on_progress(done * group_->size());
     });
     return add_up(group_->gather_outcomes(own));
-  } catch (const RankFailure& trouble) {
-    trouble.failure.raise();
+  } catch (const RankFailure& other) {
+    other.failure.raise();
   } catch (const std::exception& error) {
     if (group_->size() == 1) throw;
     const Failure failure = Failure::of(error);
-    Failure{failure.kind, group_->watchdog().label(0) + ": " + failure.message}.raise();
+    Failure{failure.kind, std::format("rank 0 on {}: {}", host_name(), failure.message)}.raise();
   }
 }
 
 void follow(ProcessGroup& group) {
-  catch_warnings();                                              // which rank 0 acts on
-  group.watchdog().set_timeout(LaunchConfig{}.startup_timeout);  // only rank 0 has read the config
+  catch_warnings();                                   // which rank 0 acts on
+  group.set_timeout(LaunchConfig{}.startup_timeout);  // only rank 0 has read the config
   std::optional<TaskRunner> runner;
   try {
-    for (Json passed = group.pass_order(); !passed.is_null(); passed = group.pass_order()) {
+    for (Json passed = group.pass_order({}); !passed.is_null(); passed = group.pass_order({})) {
       const RankOrder order = passed;
-      group.watchdog().set_timeout(order.terms.timeout);
+      group.set_timeout(order.terms.timeout);
       do_part(group, order, runner);
-      if (order.terms.is_served) group.watchdog().set_timeout(0);
+      if (order.terms.is_served) group.set_timeout(0);
     }
-  } catch (const RankFailure& trouble) {
-    throw Error("rank {}: {}", group.rank(), trouble.failure.message);
+  } catch (const RankFailure& other) {
+    throw Error("rank {}: {}", group.rank(), other.failure.message);
   }
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
-#include "worker/mpi/group.hpp"
+#include "lib/protocol/result.hpp"
+#include "worker/serve/process_group.hpp"
 #include "worker/serve/task_runner.hpp"
 
 namespace shardtrain {

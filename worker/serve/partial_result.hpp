@@ -2,6 +2,7 @@
 
 #include <optional>
 
+#include "lib/plan/tally.hpp"
 #include "lib/protocol/task.hpp"
 #include "lib/weights/safetensors.hpp"
 

@@ -4,12 +4,12 @@
 
 #include <array>
 #include <cstring>
-#include <iostream>
 #include <mutex>
 
 #include "lib/base/activity.hpp"
 #include "lib/base/host.hpp"
 #include "lib/base/interrupt.hpp"
+#include "lib/base/log.hpp"
 #include "lib/base/text.hpp"
 #include "lib/base/ticker.hpp"
 #include "lib/protocol/mailbox.hpp"
@@ -24,11 +24,9 @@ namespace {
 constexpr Seconds longest_pause{2};
 const std::string out_of_time = "its time limit is too near for another task";
 
-void log(const std::string& line) { std::cerr << line + "\n"; }
-
 std::string describe_result(const Task& task, const Result& result) {
-  if (task.merge) return "done";
-  if (!result.fault.empty()) return result.fault;
+  if (task.merge || task.script) return "done";
+  if (result.has_fault()) return result.training().fault;
   return std::format("{}, loss {}", counted(result.tally.samples, "sample"),
                      figure(result.tally.mean_loss()));
 }
@@ -77,7 +75,7 @@ class PoolMember {
 
   void leave(const std::string& reason) {
     heartbeat_.reset();
-    log("leaving: " + (reason.empty() ? "as ordered" : reason));
+    log_info("leaving: " + (reason.empty() ? "as ordered" : reason));
     if (!reason.empty() && !is_deregistered_)
       post([&](WorkerStatus& report) { report.exit_reason = reason; });
   }
@@ -122,14 +120,14 @@ class PoolMember {
       const Result result = attempt(task, std::format("{}-{}", name_, order.number), order.upcoming);
       post([&](WorkerStatus& report) { report.result = result; });
     } catch (const Superseded&) {
-      log(std::format("{}: dropped, as it is no longer needed", task.describe()));
+      log_info(std::format("{}: dropped, as it is no longer needed", task.describe()));
     } catch (const Paused&) {
       return false;
     } catch (const std::exception& error) {
       Failure failure = Failure::of(error);
       if (failure.kind == FailureKind::glitch && !task.joint)
         failure.kind = FailureKind::other;  // it has not passed
-      log(std::format("{} failed: {}", task.describe(), failure.message));
+      log_warning(std::format("{} failed: {}", task.describe(), failure.message));
       post([&](WorkerStatus& report) { report.failure = failure; });
     }
     return true;
@@ -142,7 +140,8 @@ class PoolMember {
     const Result result = run_task_(task, upcoming, WorkDir::attempt_weights(task, name),
                                     [&](int64_t done) { return handle_progress(task, done, pace); });
     write_text(work_ / WorkDir::attempt_result(task, name), seal(result), Durability::cached);
-    log(std::format("{}: {}, {:.3f} s", task.describe(), describe_result(task, result), clock.seconds()));
+    log_info(
+        std::format("{}: {}, {:.3f} s", task.describe(), describe_result(task, result), clock.seconds()));
     const std::scoped_lock lock(mutex_);
     budget_.record(task, std::max(clock.seconds(), task.joint ? 0 : result.tally.seconds));
     return result;
@@ -212,7 +211,7 @@ class PoolMember {
       if (outdated > 0) reports_.erase(name_, outdated);
     } catch (const std::runtime_error& error) {
       if (serial == 1) throw;
-      log(error.what());
+      log_warning(error.what());
     }
     if (is_urgent && terms_.has_wakeup_socket) send_wakeup(STDIN_FILENO);
   }
@@ -224,7 +223,7 @@ class PoolMember {
       if (!serials.empty()) latest_order_ = serials.begin()->second;
       if (serials.empty() && !path_exists(work_.orders(name_))) is_deregistered_ = true;
     } catch (const std::system_error& error) {
-      log(error.what());
+      log_warning(error.what());
     }
     if (terms_.has_wakeup_socket) return;
     const Json heartbeat = read_heartbeat(work_);

@@ -3,12 +3,13 @@
 #include "averager/dense/merge_parts.hpp"
 #include "lib/base/activity.hpp"
 #include "lib/base/host.hpp"
+#include "lib/base/interrupt.hpp"
 #include "lib/loader/probe.hpp"
 #include "lib/loader/read_plan.hpp"
 #include "lib/loader/statistics.hpp"
 #include "lib/run/commit.hpp"
-#include "worker/mpi/group.hpp"
 #include "worker/serve/command_learner.hpp"
+#include "worker/serve/process_group.hpp"
 #include "worker/serve/torch_backend.hpp"
 
 namespace shardtrain {
@@ -33,11 +34,30 @@ Result run_merge(const WorkDir& work, const Task& task, const std::string& outpu
     note_activity();
     on_progress(0);
   });
-  return {.task_id = task.id(),
-          .shard = task.shard(),
-          .tally = {.seconds = clock.seconds()},
-          .weights = output,
-          .host = node_name()};
+  Result result = Result::of(task);
+  result.tally.seconds = clock.seconds();
+  result.weights = output;
+  return result;
+}
+
+Result run_script(const WorkDir& work, const Task& task, const OnProgress& on_progress) {
+  const Command script{.words = {"/bin/bash", work / task.script.value().file},
+                       .stop_signal = SIGTERM,
+                       .orphan_signal = SIGTERM,
+                       .shares_errors = true};
+  const CommandOutcome outcome = RunningCommand(script, Seconds::max()).finish([&] {
+    note_activity();  // A script tells nothing of its progress, so it counts as active while it runs.
+    on_progress(0);
+  });
+  if (!outcome.is_success()) {
+    sleep_interruptibly(Seconds(0.1));  // A preemption may have reached the script before this process.
+    const int code = outcome.status.code;
+    // A shell passes on its command's fatal signal as a status above 128.
+    throw Error("{}", (code > 128 ? ExitStatus{.signal = code - 128} : outcome.status).describe());
+  }
+  Result result = Result::of(task);
+  result.details = ScriptResult{outcome.output};
+  return result;
 }
 
 }  // namespace
@@ -50,17 +70,15 @@ TaskRunner::~TaskRunner() = default;
 Result TaskRunner::run(const Task& task, const std::vector<SampleRange>& upcoming, const std::string& output,
                        const OnProgress& on_progress) {
   if (task.merge) return run_merge(work_, task, output, on_progress);
-  Result result;
+  if (task.script) return run_script(work_, task, on_progress);
   try {
     Learner& learner = learner_for(task, on_progress);
     setup_name_.clear();
     task.check(learner.setup());
-    result = run_part(learner, task, upcoming, task.yields_weights() ? output : "", on_progress);
-    if (result.fault.empty()) setup_name_ = task.setup;
+    return run_part(learner, task, upcoming, task.yields_weights() ? output : "", on_progress);
   } catch (const ModelError& error) {
     Failure{task.kind == TaskKind::trial ? FailureKind::input : FailureKind::other, error.what()}.raise();
   }
-  return result;
 }
 
 Learner& TaskRunner::learner_for(const Task& task, const OnProgress& on_progress) {
@@ -99,49 +117,55 @@ TaskFiles TaskRunner::name_files(const MergeConfig& merge, const Task& task, con
     if (merge.optimizer_state != OptimizerStateRule::keep) files.output_durability = Durability::cached;
     return files;
   }
-  if (merge.has_momentum(group_->size())) result.outer_state = WorkDir::attempt_outer_state(output);
-  files.outer_state_output = path(result.outer_state);
+  auto& training = std::get<TrainingResult>(result.details);
+  if (merge.has_momentum(group_->size())) training.outer_state = WorkDir::attempt_outer_state(output);
+  files.outer_state_output = path(training.outer_state);
   if (!merge.shares_optimizer_state() && merge.optimizer_state == OptimizerStateRule::keep)
     files.optimizer_state_output =
-        path(result.shard_states.emplace_back(WorkDir::attempt_shard_state(output, rank)));
+        path(training.shard_states.emplace_back(WorkDir::attempt_shard_state(output, rank)));
   return files;
 }
 
 Result TaskRunner::run_part(Learner& learner, const Task& task, const std::vector<SampleRange>& upcoming,
-                            const std::string& output, const OnProgress& on_progress) const {
+                            const std::string& output, const OnProgress& on_progress) {
   const Setup& setup = learner.setup();
   const int rank = group_->rank();
-  Result result{.task_id = task.id(), .shard = task.shard(), .host = node_name()};
-  if (task.kind == TaskKind::trial && rank == 0) result.data_fingerprint = fingerprint_data(setup);
+  Result result = Result::of(task);
+  auto* const trial = std::get_if<TrialResult>(&result.details);
+  auto* const training = std::get_if<TrainingResult>(&result.details);
+  if (trial != nullptr && rank == 0) trial->data_fingerprint = fingerprint_data(setup);
   const TaskFiles files = name_files(setup.config.merge, task, output, result);
 
   std::vector<SampleRange> later = upcoming;
   if (task.joint) {
-    std::erase_if(later, [&](const SampleRange& stretch) { return stretch.stream.shards != group_->size(); });
-    for (SampleRange& stretch : later) stretch = stretch.of_shard(setup, rank);
+    std::erase_if(later, [&](const SampleRange& range) { return range.stream.shards != group_->size(); });
+    for (SampleRange& range : later) range = range.of_shard(setup, rank);
   }
   try {
     const TaskProgress end = learner.run(task, task.joint ? task.samples.of_shard(setup, rank) : task.samples,
                                          files, later, on_progress);
     result.tally = end.tally;
-    result.end_step = end.step;
+    if (training != nullptr) training->end_step = end.step;
     if (files.output_durability == Durability::cached && end.tally.seconds > seconds_worth_a_sync) {
       sync_to_disk(files.output);
       sync_to_disk(files.output.parent_path());
     }
+    setup_name_ = task.setup;
   } catch (const Error& error) {
     const bool may_skip =
         setup.config.merge.skips_bad_shards() && (task.kind == TaskKind::trial || publishes(task, output));
     if (!may_skip || !is_about_bad_numbers(error)) throw;
-    result.fault = error.what();
-    if (task.kind == TaskKind::train) result.weights.clear();
+    if (training != nullptr) {
+      training->fault = error.what();
+      result.weights.clear();
+    }
   }
-  result.gpus = learner.gpus();
   result.device = learner.device();
-  if (task.kind == TaskKind::trial) {
-    result.statistics = setup.statistics;
-    result.warnings = learner.warnings();
-    if (!setup.config.worker) result.libtorch = torch_backend().libtorch_version;
+  if (trial != nullptr) {
+    trial->statistics = setup.statistics;
+    trial->warnings = learner.warnings();
+    trial->gpus = learner.gpus();
+    if (!setup.config.worker) trial->libtorch = torch_backend().libtorch_version;
   }
   return result;
 }

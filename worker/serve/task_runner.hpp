@@ -4,6 +4,7 @@
 #include <memory>
 #include <vector>
 
+#include "lib/protocol/result.hpp"
 #include "lib/protocol/work_dir.hpp"
 
 namespace shardtrain {
@@ -43,7 +44,7 @@ class TaskRunner {
   TaskFiles name_files(const MergeConfig& merge, const Task& task, const std::string& output,
                        Result& result) const;
   Result run_part(Learner& learner, const Task& task, const std::vector<SampleRange>& upcoming,
-                  const std::string& output, const OnProgress& on_progress) const;
+                  const std::string& output, const OnProgress& on_progress);
 
   WorkDir work_;
   int slot_;

@@ -5,6 +5,7 @@
 #include "lib/config/config_file.hpp"
 #include "lib/plan/setup.hpp"
 #include "worker/serve/learner.hpp"
+#include "worker/serve/module.hpp"
 
 namespace shardtrain {
 
@@ -26,6 +27,9 @@ struct TorchBackend {
 };
 
 /// Loads the library at the first call. Faults are InputErrors.
-const TorchBackend& torch_backend();
+inline const TorchBackend& torch_backend() {
+  static const auto* backend = static_cast<const TorchBackend*>(load_module("torch", "LibTorch"));
+  return *backend;
+}
 
 }  // namespace shardtrain

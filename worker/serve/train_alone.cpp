@@ -5,8 +5,9 @@
 #include "averager/dense/merge_files.hpp"
 #include "lib/base/host.hpp"
 #include "lib/base/interrupt.hpp"
-#include "lib/base/terminal.hpp"
+#include "lib/base/log.hpp"
 #include "lib/loader/survey.hpp"
+#include "lib/report/history/history_recorder.hpp"
 #include "lib/report/run_log.hpp"
 #include "lib/run/advice.hpp"
 #include "lib/run/run_round.hpp"
@@ -19,13 +20,13 @@ const std::string own_job = "alone";
 
 class InProcessExecutor : public Executor {
  public:
-  InProcessExecutor(Run& run, ProcessGroup& group, RunLog& run_log)
+  InProcessExecutor(Run& run, ProcessGroup& group, HistoryRecorder& recorder)
       : run_(&run),
-        run_log_(&run_log),
+        recorder_(&recorder),
         leader_(group, run.work(),
                 {run.setup().config.launch.file_grace, run.setup().config.launch.worker_timeout}) {
-    run.recorder().note_start();
-    run.recorder().job_timer().observe(own_job, Activity::starting);
+    recorder.note_start();
+    recorder.job_timer().observe(own_job, Activity::starting);
   }
 
   std::vector<Result> run(const std::vector<Task>& tasks, std::vector<SampleRange> later) override {
@@ -47,13 +48,12 @@ class InProcessExecutor : public Executor {
   MergeSummary merge(const MergeRequest& request) override {
     return merge_files(request, run_->work().root());
   }
-  void warn(const std::string& message) override { run_log_->warn(message); }
 
  private:
   Result run_one(const Task& task, const std::vector<SampleRange>& upcoming) {
     const std::string attempt = std::format("alone-{}", run_->claim().number());
     const std::string output = WorkDir::attempt_weights(task, attempt);
-    JobTimer& timer = run_->recorder().job_timer();
+    JobTimer& timer = recorder_->job_timer();
     if (task.kind != TaskKind::trial) timer.observe(own_job, Activity::working);
     try {
       const Result result =
@@ -63,20 +63,19 @@ class InProcessExecutor : public Executor {
                    (since_save.lap(run_->setup().config.launch.seconds_between_saves()) || take_warning());
           });
       timer.finish_task(own_job, task.kind, result);
-      if (verbosity() == Verbosity::verbose)
-        run_log_->say(std::format("{}: {:.3f} s", task.describe(), result.tally.seconds));
+      log_debug(std::format("{}: {:.3f} s", task.describe(), result.tally.seconds));
       write_text(run_->work() / WorkDir::attempt_result(task, attempt), seal(result), Durability::cached);
       return result;
     } catch (const std::exception& error) {
       const Failure failure = Failure::of(error);
       if (task.kind == TaskKind::trial && failure.kind == FailureKind::input) throw;
-      run_->recorder().note_lost_attempt(task, node_name(), failure.message);
+      recorder_->note_lost_attempt(task, node_name(), failure.message);
       throw Error("{} failed: {}", task.describe(), failure.message);
     }
   }
 
   Run* run_;
-  RunLog* run_log_;
+  HistoryRecorder* recorder_;
   Leader leader_;
 };
 
@@ -97,8 +96,8 @@ ConfigFile config_for(const RunOptions& options, const ProcessGroup& group) {
                   group.size(), config.train.shards, config.train.shards);
     }
     if (config.train.shards > 1)
-      print_warning(std::format("the ranks are the shards: {}, not train.shards' {}", group.size(),
-                                config.train.shards));
+      log_warning(std::format("the ranks are the shards: {}, not train.shards' {}", group.size(),
+                              config.train.shards));
   }
   std::vector<Override> forced{{"train.shards", std::to_string(group.size()), origin}};
   if (!config.merge.uses_mpi()) {
@@ -110,12 +109,11 @@ ConfigFile config_for(const RunOptions& options, const ProcessGroup& group) {
   return options.read_config(forced);
 }
 
-void train_rounds(Run& run, ProcessGroup& group, RunLog& run_log, const AloneOptions& extras) {
-  InProcessExecutor executor(run, group, run_log);
+void train_rounds(Run& run, ProcessGroup& group, HistoryRecorder& recorder, const AloneOptions& extras) {
+  InProcessExecutor executor(run, group, recorder);
   run_trial(run, executor);
   while (!run.is_finished()) {
     run_round(run, executor);
-    run_log.tell_commit();
     extras.on_commit(run.work(), run.last_commit());
   }
 }
@@ -129,20 +127,19 @@ void train_alone(const RunOptions& options, ProcessGroup& group, const AloneOpti
   catch_warnings();
   Run run(options.directory(), setup, options.starts_anew());
   if (extras.is_disposable) run.make_disposable();
+  HistoryRecorder recorder(run);
   RunLog run_log(run);
-  run_log.tell_start();
-  for (const std::string& advice : advice_on(file, setup)) run_log.warn(advice);
+  std::ranges::for_each(advice_on(file, setup), log_warning);
 
   extras.on_commit(run.work(), run.last_commit());
   try {
-    if (run.has_work()) train_rounds(run, group, run_log, extras);
+    if (run.has_work()) train_rounds(run, group, recorder, extras);
   } catch (const std::exception& error) {
-    run_log.log_only(Failure::of(error).message);
     run.record_failure(error);
     throw;
   }
   run.export_model_to(options.output);
-  run_log.tell_outcome();
+  run_log.log_outcome(recorder.history());
 }
 
 }  // namespace shardtrain

@@ -3,7 +3,7 @@
 #include <functional>
 
 #include "lib/run/run_options.hpp"
-#include "worker/mpi/group.hpp"
+#include "worker/serve/process_group.hpp"
 
 namespace shardtrain {
 

@@ -1,12 +1,11 @@
 #include "worker/serve/worker_process.hpp"
 
-#include <fcntl.h>
-#include <poll.h>
-#include <unistd.h>
-
-#include <array>
+#include <boost/asio/connect_pipe.hpp>
+#include <boost/asio/io_context.hpp>
+#include <boost/asio/readable_pipe.hpp>
+#include <boost/asio/writable_pipe.hpp>
+#include <boost/asio/write.hpp>
 #include <iostream>
-#include <thread>
 
 #include "lib/base/activity.hpp"
 #include "lib/base/error.hpp"
@@ -19,57 +18,67 @@ namespace {
 constexpr std::string_view mark = "@shardtrain ";
 constexpr std::size_t longest_line = 1 << 20;
 
-/// The end to read, and the end to write.
-std::pair<Descriptor, Descriptor> make_pipe() {
-  std::array<int, 2> ends{};
-  if (::pipe2(ends.data(), O_CLOEXEC) != 0) throw_file_error("make a pipe for", "worker.command");
-  return {Descriptor(ends[0]), Descriptor(ends[1])};
-}
-
 }  // namespace
 
-WorkerProcess::WorkerProcess(const WorkerConfig& config) {
-  auto [their_input, input] = make_pipe();
-  auto [output, their_output] = make_pipe();
-  input_ = std::move(input);
-  output_ = std::move(output);
-  ::fcntl(input_.number(), F_SETFL, O_NONBLOCK);
+struct WorkerProcess::Pipes {
+  boost::asio::io_context context;
+  boost::asio::writable_pipe input{context};
+  boost::asio::readable_pipe output{context};
+  std::array<char, 1 << 16> piece{};
+  std::string unread;
+
+  /// Reads until the output ends. An open line counts as activity too, as a progress bar prints no others.
+  void keep_reading() {
+    output.async_read_some(boost::asio::buffer(piece),
+                           [this](boost::system::error_code end, std::size_t size) {
+                             unread.append(piece.data(), size);
+                             note_activity();
+                             if (!end) keep_reading();
+                           });
+  }
+
+  /// A program that has closed its input shows that by ending without an answer, so errors are ignored.
+  void send(const std::string& line) {
+    const auto kept = std::make_shared<std::string>(line);
+    context.restart();
+    boost::asio::async_write(input, boost::asio::buffer(*kept),
+                             [kept](boost::system::error_code, std::size_t) {});
+  }
+
+  /// Waits a moment for the next transfer, and returns false once there can be none.
+  bool wait() {
+    context.run_one_for(std::chrono::milliseconds(200));
+    return !context.stopped();
+  }
+};
+
+WorkerProcess::WorkerProcess(const WorkerConfig& config) : pipes_(std::make_unique<Pipes>()) {
+  boost::asio::readable_pipe their_input(pipes_->context);
+  boost::asio::writable_pipe their_output(pipes_->context);
+  boost::asio::connect_pipe(their_input, pipes_->input);
+  boost::asio::connect_pipe(pipes_->output, their_output);
   // Some schedulers send their warning of the time limit to every process of a job.
   const Command command{.words = {"/bin/bash", "-c", "trap '' USR1 USR2 URG XCPU\n" + config.command},
                         .directory = config.directory,
                         .stop_signal = SIGTERM};
-  child_.emplace(command, their_input.number(), their_output.number(), their_output.number());
+  child_.emplace(command, their_input.native_handle(), their_output.native_handle(),
+                 their_output.native_handle());
+  pipes_->keep_reading();
 }
 
 WorkerProcess::~WorkerProcess() {
-  input_ = Descriptor();
-  std::string_view nothing;
-  for (const Stopwatch waited; !is_busy_ && waited.seconds() < 3 && exchange(nothing);)
-    std::cerr << std::exchange(unread_, {});
-}
-
-bool WorkerProcess::exchange(std::string_view& unsent) {
-  std::array<pollfd, 2> ends{pollfd{output_.number(), POLLIN, 0},
-                             {unsent.empty() ? -1 : input_.number(), POLLOUT, 0}};
-  ::poll(ends.data(), ends.size(), /*timeout=*/200);
-  if (ends[1].revents != 0) {
-    const ssize_t sent = ::write(input_.number(), unsent.data(), unsent.size());
-    if (sent >= 0 || errno == EPIPE) unsent.remove_prefix(sent >= 0 ? sent : unsent.size());
-  }
-  if (ends[0].revents == 0) return true;
-  std::array<char, 1 << 16> text{};
-  const ssize_t count = ::read(output_.number(), text.data(), text.size());
-  if (count > 0) unread_.append(text.data(), count);
-  note_activity();
-  return count != 0;
+  boost::system::error_code ignored;
+  pipes_->input.close(ignored);
+  for (const Stopwatch waited; !is_busy_ && waited.seconds() < 3 && pipes_->wait();)
+    std::cerr << std::exchange(pipes_->unread, {});
 }
 
 std::optional<Json> WorkerProcess::take_message() {
   constexpr std::size_t lines_kept = 12;
-  for (std::size_t end = 0;
-       (end = unread_.find('\n')) != std::string::npos || unread_.size() > longest_line;) {
-    const std::string line = unread_.substr(0, end);
-    unread_.erase(0, line.size() + 1);
+  std::string& unread = pipes_->unread;
+  for (std::size_t end = 0; (end = unread.find('\n')) != std::string::npos || unread.size() > longest_line;) {
+    const std::string line = unread.substr(0, end);
+    unread.erase(0, line.size() + 1);
     // A progress bar may have left its line open.
     if (const std::size_t start = line.find(mark); start != std::string::npos) {
       const std::string text = line.substr(start + mark.size());
@@ -87,18 +96,21 @@ std::optional<Json> WorkerProcess::take_message() {
 }
 
 std::optional<Json> WorkerProcess::ask(const Json& request, const std::function<void(int64_t)>& on_progress) {
-  const std::string line = request.dump() + "\n";
-  std::string_view unsent = line;
+  pipes_->send(request.dump() + "\n");
   int64_t done = 0;
   is_busy_ = true;
   last_lines_.clear();
   std::optional<ExitStatus> status;
-  // Once more after it has ended, for its last words.
+  // The loop runs once more after the program has ended, to read its last lines.
   for (bool has_ended = false; !has_ended; on_progress(done)) {
     status = child_.value().poll();
     has_ended = status.has_value();
-    if (!exchange(unsent) && !has_ended) sleep_interruptibly(Seconds(0.005));
-    if (has_ended && !unread_.empty()) unread_ += '\n';
+    if (has_ended) {
+      pipes_->context.poll();
+      if (!pipes_->unread.empty()) pipes_->unread += '\n';
+    } else if (!pipes_->wait()) {
+      sleep_interruptibly(Seconds(0.005));
+    }
     while (std::optional<Json> message = take_message()) {
       if (!message->contains("samples_done")) {
         is_busy_ = false;

@@ -2,15 +2,14 @@
 
 #include <deque>
 #include <functional>
-#include <optional>
 
 #include "lib/base/process.hpp"
 #include "lib/config/model_config.hpp"
 
 namespace shardtrain {
 
-/// The running program of worker.command. It gets a line of JSON for each task; what it prints goes to the
-/// log, but for the lines that are marked as answers.
+/// The running program of worker.command. It gets a line of JSON for each task. What it prints goes to the
+/// log, except for the lines that are marked as answers.
 class WorkerProcess {
  public:
   explicit WorkerProcess(const WorkerConfig& config);
@@ -24,15 +23,13 @@ class WorkerProcess {
   std::optional<Json> ask(const Json& request, const std::function<void(int64_t samples_done)>& on_progress);
 
  private:
-  /// Waits a moment to send some of `unsent`, or to read. Returns false once the program's output has ended.
-  bool exchange(std::string_view& unsent);
-  /// The next marked line that has been read.
+  struct Pipes;
+
+  /// Removes the lines that have been read, up to the next marked one, and returns its message.
   std::optional<Json> take_message();
 
-  Descriptor input_;
-  Descriptor output_;
+  std::unique_ptr<Pipes> pipes_;
   std::optional<ChildProcess> child_;
-  std::string unread_;
   std::deque<std::string> last_lines_;
   bool is_busy_ = false;
   bool has_answered_ = false;

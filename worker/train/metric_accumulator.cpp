@@ -7,13 +7,13 @@
 namespace shardtrain {
 
 void MetricAccumulator::add(int64_t samples, const at::Tensor& loss, const std::vector<ScoreSums>& scores) {
-  constexpr std::size_t steps_per_shipment = 128;
+  constexpr std::size_t steps_per_transfer = 128;
   sizes_.push_back(samples);
   // The result of mse_loss keeps the memory of all the values that it averaged, but a clone does not.
   losses_.push_back(loss.detach().clone());
   scores_.resize(std::max(scores_.size(), scores.size()));
   for (std::size_t i = 0; i < scores.size(); ++i) scores_[i] += scores[i];
-  if (sizes_.size() == steps_per_shipment) ship();
+  if (sizes_.size() == steps_per_transfer) start_transfer();
   while (!transfers_.empty() && transfers_.front().arrival.is_reached()) add_first_transfer();
 }
 
@@ -23,7 +23,7 @@ void MetricAccumulator::add_update(int64_t samples, double learning_rate, const 
 }
 
 const Tally& MetricAccumulator::fetch() {
-  if (!sizes_.empty()) ship();
+  if (!sizes_.empty()) start_transfer();
   while (!transfers_.empty()) add_first_transfer();
   for (const at::Tensor& on_device : std::exchange(gradient_norms_, {})) {
     // Under fp16, gradients overflow now and then.
@@ -33,7 +33,7 @@ const Tally& MetricAccumulator::fetch() {
   return tally_ += {.scores = shardtrain::fetch(std::exchange(scores_, {}))};
 }
 
-void MetricAccumulator::ship() {
+void MetricAccumulator::start_transfer() {
   const at::Tensor losses = at::stack(std::exchange(losses_, {})).to(at::kDouble);
   transfers_.push_back({std::exchange(sizes_, {}), losses.to(at::kCPU, at::kDouble, /*non_blocking=*/true),
                         StreamMark(losses.device())});

@@ -29,7 +29,7 @@ class MetricAccumulator {
     StreamMark arrival;
   };
 
-  void ship();
+  void start_transfer();
   void add_first_transfer();
 
   int64_t first_step_;

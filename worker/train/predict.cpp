@@ -7,7 +7,7 @@
 
 #include "lib/base/host.hpp"
 #include "lib/base/interrupt.hpp"
-#include "lib/base/terminal.hpp"
+#include "lib/base/log.hpp"
 #include "lib/base/text.hpp"
 #include "lib/loader/prediction_survey.hpp"
 #include "lib/loader/sample_reader.hpp"
@@ -63,14 +63,14 @@ class Predictor {
         predict(samples, {slot, std::min(slot + batch_size, std::ssize(numbers))});
     }
     writer_.publish();
-    print_line(std::format("wrote {} for {} of {} in {}", writer_.describe(),
-                           counted(setup_.valid.samples(), "sample"),
-                           quote(setup_.valid.columns.front().datasets.front()),
-                           counted(std::ssize(setup_.valid.files), "file")));
+    log_info(std::format("wrote {} for {} of {} in {}", writer_.describe(),
+                         counted(setup_.valid.samples(), "sample"),
+                         quote(setup_.valid.columns.front().datasets.front()),
+                         counted(std::ssize(setup_.valid.files), "file")));
     if (!has_targets_) return;
     const Metrics metrics = metrics_of(setup_, tally_);
     for (const auto& [name, value] : metrics.items())
-      print_line(std::format("{:<18}{}", name + " ", value.dump()));
+      log_info(std::format("{:<18}{}", name + " ", value.dump()));
   }
 
  private:
@@ -79,7 +79,7 @@ class Predictor {
     for (const auto& [slot, fault] : samples.faults()) {
       if (fault.kind == ValueFault::Kind::extreme) continue;
       if (fault.column < setup_.inputs()) throw InputError("{}", fault.message);
-      if (std::exchange(has_targets_, false)) print_warning("no metrics, because of " + fault.message);
+      if (std::exchange(has_targets_, false)) log_warning("no metrics, because of " + fault.message);
     }
   }
 

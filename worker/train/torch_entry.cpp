@@ -3,8 +3,9 @@
 #include <torch/version.h>
 
 #include "worker/device/runtime.hpp"
-#include "worker/mpi/group.hpp"
+#include "worker/serve/process_group.hpp"
 #include "worker/serve/torch_backend.hpp"
+#include "worker/train/predict.hpp"
 #include "worker/train/trainer.hpp"
 
 namespace shardtrain {
@@ -23,6 +24,6 @@ std::unique_ptr<Learner> make_trainer(Setup setup, int slot, ProcessGroup& group
 
 }  // namespace
 
-extern "C" const TorchBackend shardtrain_torch_backend{TORCH_VERSION, require_gpu, make_trainer, predict};
+extern "C" const TorchBackend shardtrain_torch_entry{TORCH_VERSION, require_gpu, make_trainer, predict};
 
 }  // namespace shardtrain

@@ -3,10 +3,10 @@
 #include <ATen/core/grad_mode.h>
 
 #include <cmath>
-#include <iostream>
 
 #include "lib/base/activity.hpp"
 #include "lib/base/interrupt.hpp"
+#include "lib/base/log.hpp"
 #include "lib/plan/learning_rate.hpp"
 #include "lib/plan/metrics.hpp"
 #include "lib/plan/model_fit.hpp"
@@ -233,7 +233,7 @@ void Trainer::rehearse_validation() {
 void Trainer::load(const Task& task, const TaskFiles& files, std::optional<PartialResult> partial) {
   if (!partial) return files.weights.empty() ? start_run(files) : load_start(task, files);
   load_tensors(partial->file, whole_state_to_replace());
-  std::cerr << std::format("{}: continuing after batch {}\n", task.describe(), partial->progress.step);
+  log_info(std::format("{}: continuing after batch {}", task.describe(), partial->progress.step));
 }
 
 void Trainer::start_run(const TaskFiles& files) {

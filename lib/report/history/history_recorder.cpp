@@ -1,26 +1,34 @@
 #include "lib/report/history/history_recorder.hpp"
 
 #include "lib/base/host.hpp"
+#include "lib/base/log.hpp"
 #include "lib/base/retry.hpp"
 #include "lib/report/history/measure.hpp"
 #include "lib/report/html/page.hpp"
 
 namespace shardtrain {
 
-HistoryRecorder::HistoryRecorder(WorkDir work, const Claim& claim, std::function<void(std::string)> warn)
-    : work_(std::move(work)),
-      claim_(&claim),
-      warn_(std::move(warn)),
-      job_timer_(history_, [this] { return now(); }),
-      events_(work_) {}
-
-void HistoryRecorder::resume() {
+HistoryRecorder::HistoryRecorder(Run& run)
+    : run_(&run), job_timer_(history_, [this] { return now(); }), events_(run.work()) {
+  run.add_observer(*this);
+  if (!has_outputs()) return;
   try {
-    history_ = read_history(work_.history());
+    history_ = read_history(run.work().history());
   } catch (const std::exception& error) {
-    warn_(std::format("{}; the report will begin here", error.what()));
+    log_warning(std::format("{}; the report will begin here", error.what()));
   }
   earlier_seconds_ = history_.seconds;
+  record_last_commit();
+}
+
+HistoryRecorder::~HistoryRecorder() {
+  try {
+    if (!has_outputs() || !run_->claim().is_held()) return;
+    if (recorded_round_ != run_->last_commit().round) record_last_commit();
+    job_timer_.leave_all();
+    if (has_started_) publish();
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the next start writes the report
+  }
 }
 
 const History& HistoryRecorder::history() {
@@ -33,55 +41,55 @@ void HistoryRecorder::note_start() {
   history_.add(Start{now(), date_and_time(), host_name(), describe_versions()});
 }
 
-void HistoryRecorder::note_libtorch(const std::string& version) {
-  if (!has_started_ || version.empty()) return;
+void HistoryRecorder::on_trial(const TrialResult& trial) {
+  if (!has_started_ || trial.libtorch.empty()) return;
   std::string& versions = history_.starts.back().versions;
-  versions.insert(versions.find(','), ", LibTorch " + version);
+  if (versions.find("LibTorch") == std::string::npos)
+    versions.insert(versions.find(','), ", LibTorch " + trial.libtorch);
 }
 
 void HistoryRecorder::note_lost_attempt(const Task& task, const std::string& host, const std::string& cause) {
   history_.add(LostAttempt{now(), task.describe(), host, cause});
 }
 
-void HistoryRecorder::note_commit(const Setup& setup, const Commit& commit) {
+void HistoryRecorder::record_last_commit() {
+  const Setup& setup = run_->setup();
+  const Commit& commit = run_->last_commit();
+  recorded_round_ = commit.round;
   end_curves_with(setup, commit, history_);
   attempt([&] {
-    claim_->require_held();
+    run_->claim().require_held();
     events_.end_with(commit.position.earlier_steps + commit.position.step, measure_round(setup, commit));
   });
-  commit.ends_epoch() ? publish(setup, commit) : refresh(setup, commit);
+  commit.ends_epoch() ? publish() : refresh();
 }
 
-void HistoryRecorder::refresh(const Setup& setup, const Commit& commit) {
+void HistoryRecorder::refresh() {
   constexpr double most_seconds_unpublished = 10;
-  if (since_published_.seconds() > most_seconds_unpublished) publish(setup, commit);
+  if (has_outputs() && since_published_.seconds() > most_seconds_unpublished) publish();
 }
 
-void HistoryRecorder::close(const Setup& setup, const Commit& commit) {
-  job_timer_.leave_all();
-  if (has_started_) publish(setup, commit);
-}
-
-void HistoryRecorder::publish(const Setup& setup, const Commit& commit) {
+void HistoryRecorder::publish() {
   since_published_.restart();
+  const WorkDir& work = run_->work();
   const auto replace = [&](const fs::path& path, std::string_view text) {
     PendingFile file(path, Durability::cached);
     file.append(text);
-    claim_->require_held();
+    run_->claim().require_held();
     file.publish();
   };
   attempt([&] {
-    replace(work_.history(), encode_history(history()));
-    if (WorkDir::is_foreign_report(work_.report()))
-      throw InputError("{} is not shardtrain's, so it is left as it is", work_.report().string());
-    replace(work_.report(), report_page(work_, setup, commit, history_));
+    replace(work.history(), encode_history(history()));
+    if (WorkDir::is_foreign_report(work.report()))
+      throw InputError("{} is not shardtrain's, so it is left as it is", work.report().string());
+    replace(work.report(), report_page(work, run_->setup(), run_->last_commit(), history_));
   });
 }
 
 void HistoryRecorder::attempt(const std::function<void()>& writing) {
   const auto warn_once = [&](const std::exception& error) {
     if (!std::exchange(has_warned_, true))
-      warn_(std::format("the statistics may have gaps: {}", error.what()));
+      log_warning(std::format("the statistics may have gaps: {}", error.what()));
   };
   try {
     retry_transient_io(writing);

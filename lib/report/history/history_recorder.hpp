@@ -1,58 +1,48 @@
 #pragma once
 
-#include <functional>
-#include <string>
-
-#include "lib/base/clock.hpp"
 #include "lib/report/history/job_timer.hpp"
 #include "lib/report/tensorboard/event_file.hpp"
-#include "lib/run/claim.hpp"
-#include "lib/run/commit.hpp"
+#include "lib/run/run.hpp"
 
 namespace shardtrain {
 
-/// Keeps a run's history, and from it TensorBoard's file and the report. Trouble with these is worth a
+/// Keeps a run's history, and from it TensorBoard's file and the report. Trouble with these files is worth a
 /// warning, and never ends a run.
-class HistoryRecorder {
+class HistoryRecorder : public RunObserver {
  public:
-  /// `claim` must outlive this.
-  HistoryRecorder(WorkDir work, const Claim& claim, std::function<void(std::string)> warn);
-  HistoryRecorder(const HistoryRecorder&) = delete;
-  HistoryRecorder& operator=(const HistoryRecorder&) = delete;
-  ~HistoryRecorder() = default;
+  /// Goes on from the stored history, if the run resumes. `run` must outlive the recorder.
+  explicit HistoryRecorder(Run& run);
+  /// Writes the report once more, however the run has ended.
+  ~HistoryRecorder() override;
 
-  /// Goes on from the stored history.
-  void resume();
   JobTimer& job_timer() { return job_timer_; }
-  /// Brought up to now.
+  /// Brings the history up to now, and returns it.
   const History& history();
 
-  /// This process begins to have work done.
+  /// Notes that this process begins to have work done.
   void note_start();
-  /// Adds to the last start's versions, unless `version` is empty.
-  void note_libtorch(const std::string& version);
   void note_lost_attempt(const Task& task, const std::string& host, const std::string& cause);
-  /// The run has reached this commit, or gone back to it.
-  void note_commit(const Setup& setup, const Commit& commit);
-  /// Between commits, which can be hours apart. Writes only if the report has grown old.
-  void refresh(const Setup& setup, const Commit& commit);
-  /// Once the process is done, for whatever reason.
-  void close(const Setup& setup, const Commit& commit);
+  /// Rewrites the report if it has grown old, since commits can be hours apart.
+  void refresh();
+
+  void on_trial(const TrialResult& trial) override;
+  void on_outputs_written() override { record_last_commit(); }
 
  private:
   [[nodiscard]] double now() const { return earlier_seconds_ + clock_.seconds(); }
-  void publish(const Setup& setup, const Commit& commit);
+  [[nodiscard]] bool has_outputs() const { return run_->has_commit() && !run_->setup().config.data.is_null; }
+  void record_last_commit();
+  void publish();
   void attempt(const std::function<void()>& writing);
 
-  WorkDir work_;
-  const Claim* claim_;
-  std::function<void(std::string)> warn_;
+  const Run* run_;
   History history_;
   double earlier_seconds_ = 0;
   Stopwatch clock_;
   Stopwatch since_published_;
   JobTimer job_timer_;
   EventFile events_;
+  int64_t recorded_round_ = -1;
   bool has_started_ = false;
   bool has_warned_ = false;
 };

@@ -5,6 +5,7 @@
 #include <set>
 #include <string>
 
+#include "lib/protocol/result.hpp"
 #include "lib/protocol/task.hpp"
 #include "lib/report/history/history.hpp"
 

@@ -8,7 +8,7 @@
 #include "tests/unit/device/doctest_after_libtorch.hpp"
 #include "tests/unit/device/simulated_device.hpp"
 #include "tests/unit/support/temporary_directory.hpp"
-#include "worker/mpi/group.hpp"
+#include "worker/serve/process_group.hpp"
 #include "worker/train/trainer.hpp"
 
 namespace shardtrain {

@@ -11,8 +11,8 @@ Prefetcher::Piece piece(int64_t number) { return {{{}, {number, number + 1}}, /*
 
 /// Stands in for the disk, and records what is read from it and by whom.
 struct Disk {
-  SampleBuffer operator()(const SampleRange& stretch, const std::stop_token& /*stop*/) {
-    if (stretch.positions.first == broken) throw Error("bad sector");
+  SampleBuffer operator()(const SampleRange& range, const std::stop_token& /*stop*/) {
+    if (range.positions.first == broken) throw Error("bad sector");
     reader = std::this_thread::get_id();
     ++reads;
     read_done.release();
@@ -32,7 +32,7 @@ TEST_CASE("the reader fills the budget unasked, and goes on as pieces are used")
     Prefetcher prefetcher(std::ref(disk), /*reads_ahead=*/true);
     prefetcher.expect({{piece(0), piece(1), piece(2), piece(3), piece(4), piece(5)}, /*budget_bytes=*/30});
     for (int i = 0; i < 3; ++i) REQUIRE(disk.await_read());
-    CHECK(prefetcher.front().first == piece(0).stretch);
+    CHECK(prefetcher.front().first == piece(0).range);
     prefetcher.pop();
     REQUIRE(disk.await_read());
     CHECK_FALSE(disk.read_done.try_acquire_for(std::chrono::milliseconds(50)));
@@ -48,7 +48,7 @@ TEST_CASE("a new plan keeps what has been read") {
   for (int i = 0; i < 2; ++i) REQUIRE(disk.await_read());
   prefetcher.expect({{piece(1), piece(7), piece(0)}, /*budget_bytes=*/30});
   for (const int number : {1, 7, 0}) {
-    CHECK(prefetcher.front().first == piece(number).stretch);
+    CHECK(prefetcher.front().first == piece(number).range);
     prefetcher.pop();
   }
   CHECK(disk.reads == 3);
@@ -58,7 +58,7 @@ TEST_CASE("the end of a piece is not read again, but a start that was given up i
   Disk disk;
   Prefetcher prefetcher(std::ref(disk), /*reads_ahead=*/false);
   const auto front_when_expecting = [&](Range positions) {
-    prefetcher.expect({.pieces = {{.stretch = {.positions = positions}}}});
+    prefetcher.expect({.pieces = {{.range = {.positions = positions}}}});
     return prefetcher.front().first.positions;
   };
   CHECK(front_when_expecting({0, 3}) == Range{0, 3});

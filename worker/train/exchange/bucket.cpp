@@ -45,11 +45,11 @@ void Bucket::close() {
 
 void Bucket::send() {
   ready_.wait();  // MPI knows nothing of streams
-  if (route_ == Route::allreduce) return group_->begin_sum(values_of(staged_));
+  if (route_ == Route::allreduce) return group_->begin_sum(lend(staged_));
   for (int rank = 0; rank < group_->size(); ++rank) {
     if (rank == group_->rank()) continue;
-    group_->begin_receive(values_of(received_[rank]), rank);
-    group_->begin_send(values_of(slice(rank)), rank);
+    group_->begin_receive(lend(received_[rank]), rank);
+    group_->begin_send(lend(slice(rank)), rank);
   }
 }
 
@@ -61,8 +61,8 @@ void Bucket::complete() {
   ready_.wait();
   for (int rank = 0; rank < group_->size(); ++rank) {
     if (rank == group_->rank()) continue;
-    group_->begin_receive(values_of(slice(rank)), rank);
-    group_->begin_send(values_of(own), rank);
+    group_->begin_receive(lend(slice(rank)), rank);
+    group_->begin_send(lend(own), rank);
   }
 }
 

@@ -3,7 +3,8 @@
 #include <ATen/ATen.h>
 
 #include "worker/device/stream_mark.hpp"
-#include "worker/mpi/group.hpp"
+#include "worker/device/tensor_io.hpp"
+#include "worker/serve/process_group.hpp"
 
 namespace shardtrain {
 
@@ -15,6 +16,10 @@ enum class Route : std::uint8_t {
 
 /// Rank 0's choice for all: SHARDTRAIN_MPI_DIRECT, or else whether MPI reaches the device.
 Route choose_route(ProcessGroup& group, at::Device device);
+
+inline LentBuffer<float> lend(const at::Tensor& dense) {
+  return {values_of(dense), std::make_shared<at::Tensor>(dense)};
+}
 
 /// Floats that are summed over the ranks in place. Call the methods in their order, and each for all buckets
 /// in the same order on all ranks.

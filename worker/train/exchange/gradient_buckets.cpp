@@ -19,6 +19,7 @@ GradientBuckets::GradientBuckets(ProcessGroup& group, const NamedTensors& parame
     add_bucket(std::exchange(values, 0), route);
     wanted = std::min(4 * wanted, largest_bucket);
   }
+  users_ = at::empty({std::ssize(slots_)}, at::kFloat);
   for (Slot& slot : slots_) {
     slot.parameter.register_hook([this, &slot](const at::Tensor& gradient) {
       fill(slot, gradient);
@@ -51,6 +52,7 @@ void GradientBuckets::fill(Slot& slot, const at::Tensor& gradient) const {
   } else {
     at::mul_out(slot.gradient, gradient.to_dense(), weight_);
   }
+  values_of(users_)[&slot - slots_.data()] = gradient.defined() ? 1 : 0;
   slot.is_filled = true;
 }
 
@@ -69,10 +71,12 @@ void GradientBuckets::finish_step() {
   }
   send_full_buckets();
   while (sent_buckets_ < buckets_.size()) buckets_[sent_buckets_++].send();
+  group_->begin_sum(lend(users_));
   group_->finish();
   for (Bucket& bucket : buckets_) bucket.complete();
   group_->finish();
-  for (const Slot& slot : slots_) slot.parameter.mutable_grad() = slot.gradient;
+  for (std::size_t i = 0; i < slots_.size(); ++i)
+    slots_[i].parameter.mutable_grad() = values_of(users_)[i] > 0 ? slots_[i].gradient : at::Tensor();
 }
 
 }  // namespace shardtrain

@@ -18,7 +18,8 @@ class GradientBuckets {
 
   /// This rank's gradients will count `weight` times.
   void begin_step(double weight);
-  /// Gives the parameters their summed gradients. A rank that had no batch adds zeros.
+  /// Gives the parameters their summed gradients. A rank that had no batch adds zeros. A parameter that no
+  /// rank has used gets no gradient, so that the optimizer leaves it alone as in the other modes.
   void finish_step();
 
  private:
@@ -36,6 +37,7 @@ class GradientBuckets {
   std::vector<Slot> slots_;  ///< The last parameter first, as gradients come.
   std::vector<Bucket> buckets_;
   std::vector<std::size_t> bucket_ends_;  ///< As slots.
+  at::Tensor users_;                      ///< Counts for each slot the ranks that have a gradient.
   double weight_ = 0;
   std::size_t filled_slots_ = 0;  ///< Up to the first that is not.
   std::size_t closed_buckets_ = 0;

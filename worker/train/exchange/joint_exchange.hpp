@@ -3,7 +3,7 @@
 #include <memory>
 
 #include "worker/models/model.hpp"
-#include "worker/mpi/group.hpp"
+#include "worker/serve/process_group.hpp"
 #include "worker/train/exchange/exchange.hpp"
 #include "worker/train/optimizer.hpp"
 

@@ -11,6 +11,11 @@ std::span<std::byte> within(std::span<std::byte> slice, Range bytes) {
   return slice.subspan(bytes.first, bytes.size());
 }
 
+LentBuffer<std::byte> allocate_buffer(std::size_t size) {
+  const auto bytes = std::make_shared<std::vector<std::byte>>(size);
+  return {*bytes, bytes};
+}
+
 }  // namespace
 
 RankMerge::RankMerge(ProcessGroup& group, NamedTensors tensors, std::set<std::string> buffers)
@@ -19,8 +24,8 @@ RankMerge::RankMerge(ProcessGroup& group, NamedTensors tensors, std::set<std::st
   int64_t bytes = 0;
   for (const NamedTensor& named : tensors_) bytes += entry_for(named).bytes();
   slice_bytes_ = divide_up(bytes, group.size() * widest_element) * widest_element;
-  whole_.resize(slice_bytes_ * group.size());
-  dealt_.resize(whole_.size());
+  whole_ = allocate_buffer(slice_bytes_ * group.size());
+  dealt_ = allocate_buffer(whole_.values.size());
 
   const RuleChooser chooser(std::move(buffers));
   int64_t offset = 0;
@@ -28,7 +33,7 @@ RankMerge::RankMerge(ProcessGroup& group, NamedTensors tensors, std::set<std::st
     const TensorEntry tensor = entry_for(named);
     const MergeRule rule = chooser.rule_for(tensor);
     if (rule == MergeRule::parameter) parameters_.push_back(tensor);
-    packed_.push_back(at::from_blob(whole_.data() + offset, tensor.shape, named.tensor.scalar_type()));
+    packed_.push_back(at::from_blob(whole_.values.data() + offset, tensor.shape, named.tensor.scalar_type()));
     add_pieces(tensor, rule, offset - group.rank() * slice_bytes_);
     offset += tensor.bytes();
   }
@@ -46,8 +51,8 @@ void RankMerge::add_pieces(const TensorEntry& tensor, MergeRule rule, int64_t of
   }
 }
 
-std::span<std::byte> RankMerge::slice(std::vector<std::byte>& slices, int rank) const {
-  return std::span(slices).subspan(rank * slice_bytes_, slice_bytes_);
+std::span<std::byte> RankMerge::slice(const LentBuffer<std::byte>& slices, int rank) const {
+  return slices.values.subspan(rank * slice_bytes_, slice_bytes_);
 }
 
 void RankMerge::pack() {
@@ -100,12 +105,11 @@ void RankMerge::save_outer_state(const fs::path& path) {
   std::string velocities;
   for (const Piece& piece : pieces_)
     velocities.append(reinterpret_cast<const char*>(piece.velocity.data()), piece.velocity.size());
-  if (group_->rank() != 0) return group_->collect(std::move(velocities), {});
+  if (group_->rank() != 0) return group_->collect(velocities, {});
 
   // In rank order, the slices hold the parameters from first to last.
   const std::unique_ptr<WeightsWriter> file = outer_state_.value().begin_file(path);
-  group_->collect(std::move(velocities),
-                  [&](std::string_view bytes) { file->append(std::as_bytes(std::span(bytes))); });
+  group_->collect(velocities, [&](std::string_view bytes) { file->append(std::as_bytes(std::span(bytes))); });
   file->publish();
 }
 

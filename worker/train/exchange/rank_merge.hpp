@@ -5,8 +5,9 @@
 #include <vector>
 
 #include "averager/dense/outer_state.hpp"
+#include "lib/base/range.hpp"
 #include "worker/device/tensor_io.hpp"
-#include "worker/mpi/group.hpp"
+#include "worker/serve/process_group.hpp"
 
 namespace shardtrain {
 
@@ -36,7 +37,7 @@ class RankMerge {
 
   void add_pieces(const TensorEntry& tensor, MergeRule rule, int64_t offset);
   void pack();
-  std::span<std::byte> slice(std::vector<std::byte>& slices, int rank) const;
+  [[nodiscard]] std::span<std::byte> slice(const LentBuffer<std::byte>& slices, int rank) const;
 
   ProcessGroup* group_;
   NamedTensors tensors_;
@@ -44,8 +45,8 @@ class RankMerge {
   std::vector<TensorEntry> parameters_;
   int64_t slice_bytes_ = 0;
   std::vector<Piece> pieces_;
-  std::vector<std::byte> whole_;
-  std::vector<std::byte> dealt_;
+  LentBuffer<std::byte> whole_;
+  LentBuffer<std::byte> dealt_;
 
   std::optional<OuterState> outer_state_;
   OuterConfig outer_;

@@ -1,0 +1,121 @@
+#include "orchestrator/pool/pool_executor.hpp"
+
+#include <numeric>
+
+#include "averager/dense/merge_parts.hpp"
+#include "lib/base/host.hpp"
+#include "lib/base/retry.hpp"
+#include "lib/base/text.hpp"
+#include "orchestrator/pool/run_averager.hpp"
+#include "orchestrator/pool/split_merge.hpp"
+
+namespace shardtrain {
+namespace {
+
+/// The workers cannot finish a merge, which the averager still may.
+class SplitError : public Error {
+ public:
+  using Error::Error;
+};
+
+int64_t bytes_to_merge(const WorkDir& work, const MergeRequest& request) {
+  std::error_code missing;  // The averager reports a missing file.
+  const std::uintmax_t each = fs::file_size(work / request.inputs.front(), missing);
+  return missing ? 0 : static_cast<int64_t>(each * request.inputs.size());
+}
+
+std::string describe_failure(const Task& task, const std::string& host, const std::string& cause) {
+  return std::format("{} failed{}: {}", task.describe(), task.joint ? "" : " on " + host, cause);
+}
+
+}  // namespace
+
+PoolExecutor::PoolExecutor(Run& run, const LaunchConfig& launch, HistoryRecorder& recorder, Console& console)
+    : run_(&run),
+      recorder_(&recorder),
+      console_(&console),
+      pool_(*this, run.work(), run.claim(), launch, &recorder.job_timer()) {}
+
+std::vector<Result> PoolExecutor::run(const std::vector<Task>& tasks, std::vector<SampleRange> later) {
+  run_->store_tasks(tasks);
+  return pool_.run(tasks, std::move(later));
+}
+
+MergeSummary PoolExecutor::merge(const MergeRequest& request) {
+  const Config& config = run_->setup().config;
+  const auto waiting = std::ranges::count(pool_.jobs().workers(), "", &TaskQueue::Worker::task_id);
+  const int parts =
+      count_merge_parts(config, bytes_to_merge(run_->work(), request), static_cast<int>(waiting));
+  const std::optional<MergeSummary> joined = parts > 1 ? merge_in_parts(request, parts) : std::nullopt;
+  return joined ? *joined : run_averager(run_->work(), request, config.launch.worker_timeout);
+}
+
+std::optional<MergeSummary> PoolExecutor::merge_in_parts(const MergeRequest& request, int parts) {
+  const int64_t round = run_->last_commit().round + 1;
+  samples_merged_ = std::reduce(request.samples.begin(), request.samples.end());
+  std::vector<fs::path> files;
+  std::optional<std::string> trouble;
+  std::optional<MergeSummary> summary;
+  try {
+    for (const Result& part : run(merge_tasks(request, round, parts), {}))
+      files.push_back(run_->work() / part.weights);
+  } catch (const SplitError& error) {
+    pool_.abandon_tasks();
+    trouble = error.what();
+  }
+  try {
+    if (!trouble)
+      summary = retry_transient_io([&] { return join_parts(request, run_->work().root(), files); });
+  } catch (const std::runtime_error& error) {
+    trouble = error.what();
+  }
+  for (const fs::path& file : files) try_remove_path(file);
+  if (trouble) log_warning(std::format("the averager takes over the merge of round {}: {}", round, *trouble));
+  return summary;
+}
+
+void PoolExecutor::on_poll(TaskKind kind, int64_t samples_done) {
+  const bool merges = kind == TaskKind::merge;
+  show(merges ? console_->measure(TaskKind::train, samples_merged_) : console_->measure(kind, samples_done));
+  run_->tidy_up();
+  recorder_->refresh();
+  if (merges && pool_.jobs().workers().empty()) throw SplitError("no worker is left");
+}
+
+void PoolExecutor::show(const Progress& progress) {
+  constexpr double seconds_between_statuses = 1;
+  if (console_->wants_progress()) console_->show_progress(progress, pool_.jobs().view());
+  if (since_status_ && since_status_->seconds() < seconds_between_statuses) return;
+  since_status_.emplace();
+  const PoolStatus status{run_->claim().number(), run_->setup().config.train.epochs,
+                          progress.fraction,      progress.samples_per_second,
+                          progress.seconds_left,  pool_.jobs().view()};
+  write_json(run_->work().pool_status(), status, Durability::cached);
+}
+
+void PoolExecutor::on_lost_task(const LostTask& lost) {
+  recorder_->note_lost_attempt(lost.task, lost.host, lost.cause);
+  log_debug(describe_failure(lost.task, lost.host, lost.cause));
+}
+
+void PoolExecutor::on_retry(const Task& task, const FailedAttempt& attempt, int failures) {
+  recorder_->note_lost_attempt(task, attempt.host, attempt.failure.message);
+  ++retries_;
+  log_warning(std::format("{}; retry {} of {}", describe_failure(task, attempt.host, attempt.failure.message),
+                          failures, run_->setup().config.launch.retries));
+}
+
+void PoolExecutor::give_up(const Task& task, const FailedAttempt& attempt, int failures) {
+  const Failure& failure = attempt.failure;
+  if (task.kind == TaskKind::trial && failure.kind == FailureKind::input) failure.raise();
+  recorder_->note_lost_attempt(task, attempt.host, failure.message);
+  std::string message = describe_failure(task, attempt.host, failure.message);
+  if (task.merge) throw SplitError("{}", message);
+  if (failures > 1) message += std::format("; gave up after {} attempts", failures);
+  throw Error(
+      "{}\n{}\n  rerun it: {}{}", message, pool_.jobs().describe_log(attempt.job),
+      task.joint ? std::format("mpirun -n {} ", task.samples.stream.shards) : "",
+      shell_command({sibling_program("shardtrain-worker"), "--task", run_->work() / WorkDir::task(task)}));
+}
+
+}  // namespace shardtrain
