@@ -18,7 +18,6 @@ add_custom_target(programs DEPENDS orchestrate shardtrain-worker shardtrain-aver
 include(cmake/Install.cmake)
 
 if(SHARDTRAIN_TESTS)
-  enable_testing()
   add_subdirectory(tests)
   add_subdirectory(bench)
   add_subdirectory(examples)

@@ -45,7 +45,7 @@ def describe_host(programs: Path, device: str) -> dict[str, str]:
     probe = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     if probe.returncode != 0:
         raise ValueError(
-            f"{sys.executable} needs h5py, pytest, safetensors and PyTorch, with a GPU unless --device is cpu: "
+            f"{sys.executable} needs h5py, pytest, safetensors, PyTorch, and a GPU unless --device is cpu: "
             + probe.stderr.strip().rpartition("\n")[2]
         )
     pytorch, card = probe.stdout.splitlines()[-2:]

@@ -63,7 +63,7 @@ def as_cuda_graph(step: Step, example: Batch) -> Step:
 
 def from_device(workload: Workload, file: Path, device: torch.device) -> Iterator[Batch]:
     """Whole batches that are converted and on the device already, over and over."""
-    inputs, targets = (tensor.to(device).split(workload.batch_size) for tensor in workload.read(file))
+    inputs, targets = (torch.split(tensor.to(device), workload.batch_size) for tensor in workload.read(file))
     batches = zip(map(channels_last, inputs), targets, strict=True)
     return itertools.cycle([batch for batch in batches if len(batch[1]) == workload.batch_size])
 

@@ -1,7 +1,7 @@
 """Measures one part of the table in docs/gpus.md, and prints its figures. scripts/gpu-check runs it.
 
-shardtrain's rates are of whole epochs after the first, with their loading, saving and commits. PyTorch's are of
-training steps alone. On the CPU the work is small, and only shows that the measurements run.
+shardtrain's rates are of whole epochs after the first, with their loading, saving and commits. PyTorch's
+are of training steps alone. On the CPU the work is small, and only shows that the measurements run.
 """
 
 import dataclasses

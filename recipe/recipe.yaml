@@ -27,6 +27,7 @@ requirements:
     - libdeflate 1.26.*
     - liblzf 3.6.*
     - nlohmann_json 3.12.*
+    - spdlog 1.17.*
     - yaml-cpp 0.8.*
     - xxhash 0.8.*
     - zlib 1.3.*

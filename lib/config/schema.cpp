@@ -161,8 +161,8 @@ Rule merge_section() {
 
 }  // namespace
 
-Rule config_schema() {
-  return mapping({
+const Rule& config_schema() {
+  static const Rule schema = mapping({
       required("data", data_section()),
       {"model", model_section()},
       {"train", train_section()},
@@ -170,6 +170,7 @@ Rule config_schema() {
       {"merge", merge_section()},
       {"launch", launch_section()},
   });
+  return schema;
 }
 
 }  // namespace shardtrain

@@ -5,6 +5,6 @@
 namespace shardtrain {
 
 /// Returns the rule for every key of the config and its values. The rule's output converts to a Config.
-rules::Rule config_schema();
+const rules::Rule& config_schema();
 
 }  // namespace shardtrain

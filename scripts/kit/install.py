@@ -91,7 +91,7 @@ def find_pytorch() -> PyTorch:
     loaded = {path.name: path for path in mapped.values()}
     names = ["libc10.so", "libtorch_cpu.so", "libtorch_cuda.so", "libtorch.so"]
     libraries = [path for name in names for found, path in loaded.items() if found.startswith(name)]
-    # With a second OpenMP runtime, shardtrain's loops would neither share PyTorch's threads nor obey their number.
+    # With a second OpenMP runtime, shardtrain's loops would not share PyTorch's threads or their limit.
     parallel = ctypes.cast(ctypes.CDLL(str(libraries[1])).GOMP_parallel, ctypes.c_void_p).value
     libraries += [path for addresses, path in mapped.items() if parallel in addresses]
 

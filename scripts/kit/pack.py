@@ -51,10 +51,11 @@ def add_programs(build: Path, prefix: Path) -> None:
     output_of("cmake", "--install", build, "--prefix", prefix)
     (prefix / "lib/shardtrain/libshardtrain-torch.so").unlink()
     programs = [prefix / "bin" / name for name in PROGRAMS]
+    module = prefix / "lib/shardtrain/libshardtrain-mpi.so"
     mpi = matching(ENVIRONMENT, MPI_BINARIES)
     needed = {
         ENVIRONMENT / "lib" / name
-        for name, path in re.findall(r"(\S+) => (/.*) \(0x", output_of("ldd", *programs, *mpi))
+        for name, path in re.findall(r"(\S+) => (/.*) \(0x", output_of("ldd", *programs, module, *mpi))
         if Path(path).resolve().parent == ENVIRONMENT / "lib"
     }
     if clashing := [path.name for path in needed if re.match(r"lib(g?omp|torch|protobuf)", path.name)]:
@@ -64,6 +65,7 @@ def add_programs(build: Path, prefix: Path) -> None:
     # Unlike a RUNPATH, an RPATH comes before whatever the host has in LD_LIBRARY_PATH.
     rpath = "$ORIGIN/../lib/shardtrain:$ORIGIN/../lib/shardtrain/runtime/lib"
     output_of("patchelf", "--force-rpath", "--set-rpath", rpath, *programs)
+    output_of("patchelf", "--force-rpath", "--set-rpath", "$ORIGIN/runtime/lib", module)
     shutil.copy(HERE / "mpirun", prefix / "bin")
     (prefix / "lib/shardtrain/mpiexec").symlink_to("../../bin/mpirun")
 
@@ -98,7 +100,7 @@ def main(build: Path) -> None:
         add_sources(build, kit)
         shutil.copy(HERE / "install.py", kit / "install")
         packed = Path(scratch, archive.name)
-        options = ["--owner=0", "--group=0", "--use-compress-program=xz -2 --threads=0"]
+        options = ["--owner=0", "--group=0", "--use-compress-program=xz -4 --threads=0"]
         output_of("tar", "--create", *options, "--file", packed, "--directory", scratch, kit.name)
         size = packed.stat().st_size / 2**20
         if size > LARGEST_MIB:

@@ -1,6 +1,6 @@
 """Runs the real programs on small projects in temporary folders.
 
-The GPU tests use this on hosts that have neither psutil nor PyYAML, so those are imported where they are needed.
+The GPU tests use this on hosts that have neither psutil nor PyYAML, so it imports those only where needed.
 """
 
 import copy

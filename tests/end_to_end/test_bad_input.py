@@ -2,6 +2,7 @@
 
 import h5py
 import numpy as np
+import os
 import pytest
 import torch
 from harness import images, run_program
@@ -244,3 +245,16 @@ def test_awkward_paths_stay_text(project):
     project.write("train-1.h5", project.train)
     project.set(data={"train": "train-*.h5", "valid": None}).run("-s", 2, work="-w; $HOME")
     assert len(project.metrics("-w; $HOME")) == 2
+
+
+@pytest.mark.parametrize("setting", ["data.train=pipe", "data.valid=pipe", "model.weights=pipe"])
+def test_a_named_pipe_is_refused_instead_of_awaited(project, setting):
+    os.mkfifo(project.folder / "pipe")
+    assert "pipe is a pipe" in project.run("--set", setting, status=2).stderr
+
+
+def test_a_data_path_that_is_not_utf8_is_named(project):
+    (project.folder / "train.h5").rename(project.folder / os.fsdecode(b"caf\xe9.h5"))
+    said = project.set(data={"train": "caf*.h5"}).run(status=2).stderr
+    assert "caf\ufffd.h5\" is not valid UTF-8" in said
+    assert not (project.folder / "work").exists()

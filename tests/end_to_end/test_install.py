@@ -44,7 +44,7 @@ def test_no_program_looks_for_libraries_in_the_current_directory_or_an_old_build
     for tree in (ROOT / "build", prefix):
         for file in [
             *(tree / "bin" / name for name in PROGRAMS),
-            tree / "lib/shardtrain/libshardtrain-torch.so",
+            *(tree / f"lib/shardtrain/libshardtrain-{name}.so" for name in ("mpi", "torch")),
         ]:
             folders = run_program(ENVIRONMENT / "patchelf", "--print-rpath", file).stdout.strip().split(":")
             assert all(folder.startswith(("/", "$ORIGIN/")) for folder in folders), (file, folders)

@@ -1,4 +1,4 @@
-"""What the kit's installer and gpu-check do when something is amiss. scripts/rehearse-kit runs both in full."""
+"""How the kit's installer and gpu-check handle faults. scripts/rehearse-kit runs both in full."""
 
 import importlib.util
 import json
@@ -50,7 +50,8 @@ def test_gpu_check_goes_on_past_a_failing_stage_and_keeps_earlier_results(tmp_pa
     (tmp_path / "bin").mkdir()
     write_script(
         tmp_path / "bin/orchestrate",
-        f'[[ ! -e {tmp_path}/broken ]] || {{ rm {tmp_path}/broken; echo "it broke" >&2; exit 1; }}\nexec {BIN}/orchestrate "$@"',
+        f'[[ ! -e {tmp_path}/broken ]] || {{ rm {tmp_path}/broken; echo "it broke" >&2; exit 1; }}\n'
+        f'exec {BIN}/orchestrate "$@"',
     )
     (tmp_path / "broken").touch()
     options = ["--prefix", tmp_path, "--device", "cpu"]

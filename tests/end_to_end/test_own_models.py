@@ -302,3 +302,30 @@ def test_a_plugins_option_in_another_encoding_is_refused(project):
     config.write_bytes(config.read_bytes().replace(b"note", b"gr\xf6\xdfe"))
     done = run_program("orchestrate", "-c", config, cwd=project.folder, status=2, errors="replace")
     assert "is not UTF-8" in done.stderr
+
+
+class WithBranches(nn.Module):
+    """No batch uses `unused`, and only batches that hold a marked sample use `rare`."""
+
+    def __init__(self):
+        super().__init__()
+        self.always, self.rare, self.unused = nn.Linear(72, 3), nn.Linear(72, 3), nn.Linear(2, 2)
+
+    def forward(self, x):
+        scores = self.always(x.flatten(1))
+        return scores + self.rare(x.flatten(1)) if bool((x[:, 1, 0, 0] == 9).any()) else scores
+
+
+@pytest.mark.parametrize("mode", ["files", "mpi_weights", "mpi_gradients"])
+def test_weight_decay_leaves_a_parameter_without_a_gradient_alone_in_every_mode(project, mode):
+    data = images(64)
+    data["x"][40, 1, 0, 0] = 9  # Only the second shard has this sample.
+    project.write("train.h5", data)
+    start = copy.deepcopy(save_script(project, seeded(WithBranches)).state_dict())
+    project.set(
+        data={"shuffle": False, "reshard": False},
+        train={"shards": 2, "optimizer": {"name": "adamw", "lr": 0.05, "weight_decay": 0.1}},
+        merge={"mode": mode},
+    ).run()
+    assert torch.equal(project.weights()["unused.weight"], start["unused.weight"])
+    assert (project.weights()["rare.weight"] - start["rare.weight"]).abs().max() > 0.01

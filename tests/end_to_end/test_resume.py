@@ -323,3 +323,21 @@ def test_epochs_without_validation_do_not_use_up_patience(project):
     project.run("-e", 4, "--set", "data.valid=null")
     project.run("-e", 9, "--set", "train.early_stopping={patience: 2, min_delta: 10}")
     assert len(project.metrics()) == 6
+
+
+def test_a_run_stopped_within_an_epoch_is_not_passed_off_as_one_of_fewer_epochs(project):
+    project.set(merge={"every": 7}).run("-e", 3)
+    (project.folder / "work/commits/00000006.json").unlink()
+    said = project.run("-e", 2, "-o", "final.safetensors", status=2).stderr
+    assert "a run of 2 epochs and part of another, more than the 2 asked for" in said
+    assert not (project.folder / "final.safetensors").exists()
+
+
+def test_a_report_that_is_not_shardtrains_is_left_alone(project):
+    project.run("-e", 1)
+    page = project.folder / "work/report.html"
+    page.write_text("<p>my notes</p>")
+    for arguments in ([], ["--fresh"]):
+        assert "report.html is not shardtrain's" in project.run(*arguments).stderr
+    assert "name another page with -o" in run_program("orchestrate", "report", cwd=project.folder, status=2).stderr
+    assert page.read_text() == "<p>my notes</p>"

@@ -104,7 +104,7 @@ def test_ctrl_c_saves_the_task_too_and_a_worker_alone_continues_it(project, long
     await_progress(project)
     orchestrator.send_signal(signal.SIGINT)
     assert orchestrator.wait(PATIENCE) == 130
-    assert continued_after(project.run(program="shardtrain-worker").stderr)
+    assert continued_after(project.run(program="shardtrain-worker").stdout)
     assert project.outcome() == long_outcome
 
 

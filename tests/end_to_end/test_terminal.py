@@ -23,8 +23,11 @@ def test_a_log_gets_plain_lines_with_the_loss_of_each_merge(project):
     ]
     mean_loss = (80 * float(merges[0][3]) + 23 * float(merges[1][3])) / 103
     assert mean_loss == pytest.approx(project.metrics()[0]["train_loss"], abs=1e-3)
-    log = (project.folder / "work/logs/run.log").read_text().splitlines()
-    assert [line for line in log if not line.startswith(("#", "worker"))] == output.splitlines()
+    log = (project.folder / "work/logs/run.log").read_text()
+    messages = re.split(r"^\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{3}Z (\w+) +", log, flags=re.MULTILINE)[1:]
+    levels, texts = messages[::2], messages[1::2]
+    assert set(levels) == {"info", "debug"}
+    assert "".join(text for level, text in zip(levels, texts, strict=True) if level == "info") == output
 
 
 def test_a_terminal_gets_a_bar_that_fits_it(project):
@@ -70,7 +73,7 @@ def test_quiet_and_verbose_change_what_is_printed_but_not_what_is_logged(project
         str(BIN / program),
         *project.arguments(["--quiet", "--set", "train.seed=1 "], "work"),
     ]
-    assert any(line.startswith("epoch 2/2") for line in log)
+    assert any(" info    epoch 2/2" in line for line in log)
     assert "training of shard 0 in round 2" in project.run("--verbose", work="loud", program=program).stdout
     assert "training of shard" not in project.run(work="usual", program=program).stdout
     assert "found both" in project.run("--quiet", "--verbose", program=program, status=2).stderr

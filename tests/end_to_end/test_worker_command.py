@@ -167,3 +167,13 @@ def test_the_python_example_learns_fashion_mnist(project):
     subprocess.run([sys.executable, ROOT / "scripts/idx_to_hdf5.py"], cwd=project.folder, check=True)
     run_program("orchestrate", "-c", "examples/python_worker/config.yaml", "-e", 1, cwd=project.folder)
     assert project.metrics()[-1]["valid_accuracy"] > 0.83
+
+
+def test_no_process_but_the_users_loads_libtorch_or_mpi(one_shot):
+    # The command's parent is the worker, whose parent is the orchestrator.
+    maps = "cat /proc/$PPID/maps /proc/$(awk '/^PPid/ {print $2}' /proc/$PPID/status)/maps >>maps"
+    one_shot.config["worker"]["command"] = maps + ONE_SHOT
+    one_shot.run()
+    files = {Path(line.split()[-1]).name for line in (one_shot.folder / "maps").read_text().splitlines()}
+    assert {"orchestrate", "shardtrain-worker"} <= files
+    assert not [name for name in files if name.startswith(("libtorch", "libc10", "libmpi", "libshardtrain"))]

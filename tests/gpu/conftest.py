@@ -8,9 +8,7 @@ import os
 
 import pytest
 import torch
-
-pytest.register_assert_rewrite("harness", "reference")
-from harness import Project  # noqa: E402
+from harness import Project
 
 
 class ProjectWithoutYaml(Project):

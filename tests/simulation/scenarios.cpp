@@ -173,7 +173,7 @@ void an_idle_worker_is_gentle_on_the_file_server(History& history) {
   history.run_to_end();
 }
 
-void false_starts_are_replaced_after_growing_pauses(History& history) {
+void failed_starts_are_replaced_after_growing_pauses(History& history) {
   LaunchConfig& launch = history.setup.config.launch;
   launch.at_once = 1;
   launch.poll_interval = 5;
@@ -204,6 +204,58 @@ void a_result_that_outstays_the_grace_is_redone(History& history) {
   expect(times_said("has not appeared within launch.file_grace, 8.0 s; retry 1 of 3") == 1);
 }
 
+void a_worker_that_hangs_while_its_heartbeat_goes_on_is_replaced(History& history) {
+  LaunchConfig& launch = history.setup.config.launch;
+  launch.at_once = launch.max_jobs = 1;
+  launch.retries = 0;
+  file_server.faults.emplace_back([is_first = true](const FileOperation& operation) mutable {
+    const bool saves_result = current_process()->program == "shardtrain-worker" && operation.publishes() &&
+                              operation.name.starts_with("rounds/00000002/");
+    if (saves_result && std::exchange(is_first, false)) sleep(forever);
+    return 0;
+  });
+  history.run_to_end();
+  expect(times_said("has shown no progress for") == 1);
+  expect(times_said("has hung") == 1);
+}
+
+void workers_that_never_start_end_the_run(History& history) {
+  history.setup.config.launch.at_once = 1;
+  history.allow_failure("5 jobs in a row ended before their first task");
+  history.cluster.worker_hooks.before_start = [&history] {
+    if (history.cluster.submitted() <= 5) sleep(forever);
+  };
+  history.run_to_end();
+  expect(history.failures == 1);
+  expect(times_said("ran out of launch.startup_timeout") == 6);
+}
+
+void a_hanging_query_is_no_empty_queue_and_does_not_hold_up_training(History& history) {
+  start_pool(history);
+  int hung_commands = 0;
+  history.cluster.outage = [&] {
+    ++hung_commands;
+    sleep(forever);
+  };
+  await_saying("epoch 4/4  merge");
+  history.cluster.outage = [] {};
+  history.run_to_end();
+  expect(hung_commands >= 2);
+  expect(times_said("squeue failed") == 1);
+  expect(history.cluster.submitted() == 3);
+}
+
+/// The cluster calls `outage` twice for each command: first for squeue, and then for sbatch.
+template <bool WasAccepted>
+void a_submission_that_timed_out_is_made_once(History& history) {
+  history.cluster.outage = [calls = 0]() mutable {
+    if (++calls == (WasAccepted ? 4 : 3)) sleep(forever);
+  };
+  history.run_to_end();
+  expect(times_said("may or may not have worked") == 1);
+  expect(history.cluster.submitted() == 3);
+}
+
 }  // namespace
 
 const std::map<std::string, void (*)(History&)>& scenarios() {
@@ -216,10 +268,15 @@ const std::map<std::string, void (*)(History&)>& scenarios() {
       {"a_hung_averager_is_replaced", a_hung_averager_is_replaced},
       {"a_slow_averager_is_left_to_work", a_slow_averager_is_left_to_work},
       {"a_stalled_heartbeat_does_not_stop_training", a_stalled_heartbeat_does_not_stop_training},
+{"a_worker_that_hangs_while_its_heartbeat_goes_on_is_replaced", a_worker_that_hangs_while_its_heartbeat_goes_on_is_replaced},
+{"workers_that_never_start_end_the_run", workers_that_never_start_end_the_run},
+{"a_hanging_query_is_no_empty_queue_and_does_not_hold_up_training", a_hanging_query_is_no_empty_queue_and_does_not_hold_up_training},
+{"a_timed_out_submission_that_was_accepted", a_submission_that_timed_out_is_made_once<true>},
+{"a_timed_out_submission_that_was_lost", a_submission_that_timed_out_is_made_once<false>},
       {"orphaned_workers_leave", orphaned_workers_leave},
       {"one_query_covers_all_jobs_and_backs_off", one_query_covers_all_jobs_and_backs_off},
       {"an_idle_worker_is_gentle_on_the_file_server", an_idle_worker_is_gentle_on_the_file_server},
-      {"false_starts_are_replaced_after_growing_pauses", false_starts_are_replaced_after_growing_pauses},
+      {"failed_starts_are_replaced_after_growing_pauses", failed_starts_are_replaced_after_growing_pauses},
       {"files_may_appear_late_on_either_side", files_may_appear_late_on_either_side},
       {"a_result_that_outstays_the_grace_is_redone", a_result_that_outstays_the_grace_is_redone},
   };

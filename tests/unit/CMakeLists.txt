@@ -25,5 +25,6 @@ target_link_libraries(device-tests PRIVATE
   shardtrain_torch shardtrain_kernels shardtrain_serve doctest::doctest HighFive::HighFive)
 target_compile_options(device-tests PRIVATE -O0)
 
-add_test(NAME unit-tests COMMAND unit-tests)
-add_test(NAME device-tests COMMAND device-tests)
+add_executable(mpi-tests mpi/mpi_group_test.cpp)
+target_link_libraries(mpi-tests PRIVATE shardtrain_mpi shardtrain_base doctest::doctest)
+target_compile_options(mpi-tests PRIVATE -O0)

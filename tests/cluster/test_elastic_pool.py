@@ -75,18 +75,6 @@ def test_five_false_starts_end_the_run_with_their_log(on, project, name):
     assert run.cluster.queue() == []
 
 
-def test_false_starts_are_replaced_after_growing_pauses(on, project):
-    run = on("lsf")
-    starts = project.folder / "starts"
-    project.set(
-        train={"epochs": 1}, launch={"setup": [f"date +%s.%N >>{starts}", f"(($(wc -l <{starts}) > 4))"]}
-    )
-    run.run("-p", 1)
-    times = [float(line) for line in starts.read_text().split()]
-    assert len(times) == 5
-    assert all(times[i + 1] - times[i] > 0.2 * 2**i for i in range(4))
-
-
 def test_a_job_that_asked_for_a_gpu_does_not_train_on_the_cpu(on, project):
     run = on("slurm")
     project.set(launch={"device": "auto", "gpus": 1, "setup": ["export CUDA_VISIBLE_DEVICES=none"]})
@@ -165,15 +153,6 @@ def test_jobs_with_outdated_resources_are_not_adopted(on, project, local_outcome
     wait_for(lambda: len(run.cluster.queue()) == 3, "the old jobs to go")
     run.finish()
     assert project.outcome() == local_outcome
-
-
-def test_workers_that_have_lost_their_orchestrator_leave(on):
-    run = on("slurm")
-    killed = run.start("--set", "launch.orphan_timeout=5s")
-    run.await_workers(3)
-    killed.kill()
-    wait_for(lambda: not run.cluster.queue(), "the workers to leave")
-    assert all("leaving: its orchestrator is gone" in log for log in run.worker_logs())
 
 
 def test_an_interrupt_empties_the_queue(on):

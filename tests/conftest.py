@@ -1,12 +1,19 @@
+"""Fixtures for all groups of tests. A group can be run alone, as `scripts/test -m GROUP` or by its folder."""
+
 import pytest
 import torch
 
 pytest.register_assert_rewrite("clusters", "faults", "harness", "reference", "scripted")
 from clusters import ClusterRun, GridEngine, Lsf, Slurm, make_long  # noqa: E402
-from faults import make_many_rounds  # noqa: E402
 from harness import Project, wait_for  # noqa: E402
 
 torch.set_num_threads(1)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        item.add_marker("cluster" if "clusters" in item.fixturenames else item.path.parent.name)
 
 
 @pytest.fixture
@@ -58,6 +65,8 @@ def local_outcome(tmp_path_factory):
 @pytest.fixture(scope="session")
 def undisturbed(tmp_path_factory):
     """What a run of make_many_rounds must arrive at, whatever happens to it."""
+    from faults import make_many_rounds  # It needs psutil, which a GPU host may lack.
+
     project = make_many_rounds(Project(tmp_path_factory.mktemp("undisturbed")))
     project.run(program="shardtrain-worker")
     return project.outcome()

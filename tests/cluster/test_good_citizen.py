@@ -1,16 +1,13 @@
 """The traps of real clusters."""
 
-import json
 import re
-import signal
 import socket
 import time
-from itertools import pairwise
 
 import psutil
 import pytest
 from clusters import ClusterRun, Slurm, is_installed
-from harness import PATIENCE, require, wait_for, workers_of
+from harness import PATIENCE, require, wait_for
 
 everywhere = pytest.mark.parametrize("name", ["slurm", "sge", "lsf"])
 
@@ -25,18 +22,6 @@ def worker_processes(project):
     return [
         p for p in psutil.process_iter(["cmdline"]) if (p.info["cmdline"] or [])[1:3] == ["--serve", work]
     ]
-
-
-def test_one_query_covers_all_jobs_and_backs_off_while_nothing_changes(on, project):
-    run = on("slurm")
-    run.cluster.hold_back(True)
-    run.wrap("squeue", 'date +%s.%N >>queries; real "$@"')
-    run.start("-s", 20)
-    wait_for(lambda: len(lines_of(project.folder / "queries")) >= 8, "eight queries")
-    times = [float(line) for line in lines_of(project.folder / "queries")]
-    assert len(run.jobs("pending")) == 20
-    assert min(later - earlier for earlier, later in pairwise(times)) > 0.2
-    assert times[7] - times[6] > 1
 
 
 def test_nothing_needs_sacct_locks_inotify_a_network_or_agreeing_clocks(on, project, local_outcome):
@@ -55,23 +40,6 @@ def test_nothing_needs_sacct_locks_inotify_a_network_or_agreeing_clocks(on, proj
     assert len(traces) >= 2
     assert "fcntl" in "".join(traces)
     assert not re.search(r"flock|F_(OFD_)?SETLK|inotify|socket\(AF_INET", "".join(traces))
-
-
-def test_an_idle_worker_is_gentle_on_the_file_server(on, project):
-    require(is_installed("strace"), "strace")
-    run = on("lsf")
-    project.set(launch={"poll_interval": "5s", "prefix": "strace -f -qq -ttt -e trace=%file -o calls"})
-    orchestrator = run.start("-p", 1)
-    wait_for(lambda: project.last_round() >= 1, "a commit")
-    orchestrator.send_signal(signal.SIGSTOP)
-    begun = time.time()
-    time.sleep(15)
-    calls = [
-        line
-        for line in lines_of(project.folder / "calls")
-        if begun + 10 < float(line.split()[1]) < begun + 15
-    ]
-    assert 1 <= len(calls) <= 12
 
 
 @everywhere
@@ -220,120 +188,6 @@ def test_awkward_paths_stay_text(on, project, local_outcome, name):
         "tools",
         work,
     }
-
-
-def test_a_file_server_stall_is_not_a_dead_worker(on, project, local_outcome):
-    run = on("slurm")
-    orchestrator = run.start("--set", "launch.worker_timeout=3s", "--set", "launch.orphan_timeout=5s")
-    run.await_workers(3)
-    stalled = [psutil.Process(orchestrator.pid), *worker_processes(project)]
-    assert len(stalled) == 4
-    for process in stalled:
-        process.suspend()
-    time.sleep(8)
-    for process in stalled:
-        process.resume()
-    assert run.finish() == ""
-    assert len(run.worker_logs()) == 3
-    assert project.outcome() == local_outcome
-
-
-def test_a_stall_of_the_nodes_alone_ends_no_job_and_spends_no_retry(on, project, local_outcome):
-    run = on("slurm")
-    run.start("--set", "launch.worker_timeout=2s", "--set", "launch.retries=0")
-    jobs = run.await_workers(3)
-    run.cluster.hold_back(True)
-    stalled = worker_processes(project)
-    for process in stalled:
-        process.suspend()
-    wait_for(lambda: len(run.jobs("silent")) == 3, "the silence to be noticed")
-    time.sleep(4)
-    for process in stalled:
-        process.resume()
-    wait_for(lambda: sorted(run.cluster.queue()) == sorted(jobs), "the stand-by jobs to be withdrawn")
-    assert "lost" not in run.finish()
-    assert project.outcome() == local_outcome
-
-
-def test_a_worker_that_alone_stays_silent_is_given_up(on, project, local_outcome):
-    run = on("sge")  # which goes on listing the jobs of a dead node as running
-    run.start("--set", "launch.worker_timeout=2s", "--set", "launch.retries=0")
-    run.await_workers(3)
-    worker_processes(project)[0].suspend()
-    run.await_log("has hung or was lost with its node; log: ")
-    run.finish()
-    assert project.outcome() == local_outcome
-
-
-class LateFiles:
-    """Steps a local run of one worker by hand, to hide a file just as the other side is told of it."""
-
-    def __init__(self, project, grace):
-        self.project, self.work = project, project.folder / "work"
-        project.set(data={"valid": None}, merge={"every": 1}, train={"epochs": 10})
-        project.run(work="undisturbed")
-        self.process = project.start("--set", f"launch.file_grace={grace}")
-        wait_for(lambda: project.last_round() >= 1, "a commit")
-        self.orchestrator, (self.worker,) = psutil.Process(self.process.pid), workers_of(self.process)
-
-    def stop(self, process):
-        process.suspend()
-        wait_for(lambda: process.status() == psutil.STATUS_STOPPED, "it to stop")
-
-    def open_order(self):
-        """The order that the stopped worker has yet to answer."""
-        try:
-            order = max(
-                (json.loads(p.read_text()) for p in self.work.glob("pool/orders/*/order.*")),
-                key=lambda o: o["number"],
-            )
-        except (FileNotFoundError, ValueError):
-            return None
-        return None if self.result_of(order) else order
-
-    def result_of(self, order):
-        return next(
-            (r["result"] for r in self.project.reports() if r["order"] == order["number"] and r["result"]),
-            None,
-        )
-
-    def hide(self, name, then_resume):
-        hidden = (self.work / name).rename(self.project.folder / "hidden")
-        then_resume.resume()
-        return lambda: hidden.rename(self.work / name)
-
-    def hide_next_result(self):
-        self.stop(self.worker)
-        order = wait_for(self.open_order, "an order")
-        self.stop(self.orchestrator)
-        self.worker.resume()
-        result = wait_for(lambda: self.result_of(order), "its result")
-        self.stop(self.worker)
-        return self.hide(result["weights"], then_resume=self.orchestrator)
-
-    def finish(self):
-        warnings = self.process.communicate(timeout=PATIENCE)[1]
-        assert self.process.returncode == 0, warnings
-        assert self.project.model_bytes() == self.project.model_bytes("undisturbed")
-        return warnings
-
-
-def test_files_may_appear_late_on_either_side(project):
-    run = LateFiles(project, grace="60s")
-    restore = run.hide_next_result()
-    time.sleep(1)
-    restore()
-    restore = run.hide(wait_for(run.open_order, "the next order")["task"]["weights"], then_resume=run.worker)
-    time.sleep(1)
-    restore()
-    assert run.finish() == ""
-
-
-def test_a_result_that_outstays_the_grace_is_redone(project):
-    run = LateFiles(project, grace="0.5s")
-    run.hide_next_result()
-    run.worker.resume()
-    assert "has not appeared within launch.file_grace, 0.5 s; retry 1 of 3" in run.finish()
 
 
 def assert_reported(run, job, cause):

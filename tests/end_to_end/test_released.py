@@ -1,0 +1,25 @@
+"""What release ce6e38e has stored. released/README.md says how it was made."""
+
+import shutil
+from pathlib import Path
+
+import torch
+from harness import run_program
+from safetensors.torch import load_file
+
+RELEASED = Path(__file__).with_name("released")
+
+
+def test_a_released_work_directory_resumes_within_its_epoch(tmp_path):
+    folder = shutil.copytree(RELEASED, tmp_path / "project")
+    assert run_program("orchestrate", "status", cwd=folder).stdout.startswith("stopped: epoch 2/3, round 4")
+    first_epoch = (folder / "work/metrics.jsonl").read_text()
+
+    done = run_program("orchestrate", "-c", "config.yaml", cwd=folder)
+    assert "resuming in epoch 2, after round 4" in done.stdout
+    assert done.stderr == ""
+    assert (folder / "work/metrics.jsonl").read_text().startswith(first_epoch)
+    # Another processor may round differently.
+    torch.testing.assert_close(
+        load_file(folder / "work/model.safetensors"), load_file(folder / "final.safetensors"), rtol=0, atol=1e-5
+    )
