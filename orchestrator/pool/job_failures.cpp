@@ -94,7 +94,9 @@ void JobTracker::count_silence(bool heard_anyone) {
   const double watched = watch_.step();
   const bool is_full = std::ssize(jobs_) >= launch_.max_jobs.value_or(most_shards * 2);
   for (auto& [name, job] : jobs_) {
-    if (job.status.state == JobState::suspended) continue;
+    // Another worker can take a suspended job's task, unless that is a script.
+    const bool holds_script = job.worker && job.worker->task && job.worker->task->script;
+    if (job.status.state == JobState::suspended && !holds_script && !job.is_dismissed) continue;
     if (job.is_dismissed || job.has_announced_exit) {
       watch_exit(job, watched);
       continue;
@@ -116,6 +118,18 @@ void JobTracker::count_silence(bool heard_anyone) {
         silence > most_timeouts_of_silence * launch_.worker_timeout)
       give_up_on(job);
   }
+  forget_stuck_jobs();
+}
+
+/// A scheduler may list a cancelled job of a dead node for days, and that job must not keep its place.
+void JobTracker::forget_stuck_jobs() {
+  std::erase_if(jobs_, [&](auto& entry) {
+    Job& job = entry.second;
+    if (!job.is_cancelled || job.seconds_leaving < 2 * launch_.worker_timeout) return false;
+    log_warning(label(job) + " has not ended although it was cancelled; going on without it");
+    retire_worker(job);
+    return true;
+  });
 }
 
 void JobTracker::give_up_on(Job& job) {

@@ -129,6 +129,7 @@ class JobTracker {
   void fail_if_nothing_starts() const;
   void count_silence(bool heard_anyone);
   void give_up_on(Job& job);
+  void forget_stuck_jobs();
   void watch_start(Job& job, double watched);
   void watch_exit(Job& job, double watched);
   Job& job_of(const std::string& worker_name) {

@@ -96,3 +96,16 @@ def test_steps_inside_an_allocation(dtrain, cluster):
     command = [BIN / "orchestrate", *dtrain.arguments(["--launcher", "srun"])]
     cluster.run("salloc", "--ntasks=3", *command, cwd=dtrain.folder, timeout=PATIENCE)
     assert dtrain.merged(1) == dtrain.expected()
+
+
+@pytest.mark.parametrize("cluster", ["slurm"], indirect=True)
+def test_a_suspended_job_is_ended_before_its_shard_starts_again(dtrain, cluster):
+    dtrain.set_worker(
+        'if first_time; then hang; fi; ! grep -qs "State:.[^Z]" /proc/$(<hanging)/status || touch overlapped'
+    )
+    orchestrator = dtrain.start(*flags_for(cluster), "-s", 1, "-e", 1, "--set", "launch.worker_timeout=2s")
+    dtrain.await_hanging(1)
+    cluster.run("scontrol", "suspend", *cluster.queue())
+    assert "starting it again" in orchestrator.communicate(timeout=PATIENCE)[1]
+    assert dtrain.merged(0) == dtrain.expected(epochs=1, shards=1)
+    assert not (dtrain.folder / "overlapped").exists()

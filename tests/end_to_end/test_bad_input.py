@@ -256,5 +256,5 @@ def test_a_named_pipe_is_refused_instead_of_awaited(project, setting):
 def test_a_data_path_that_is_not_utf8_is_named(project):
     (project.folder / "train.h5").rename(project.folder / os.fsdecode(b"caf\xe9.h5"))
     said = project.set(data={"train": "caf*.h5"}).run(status=2).stderr
-    assert "caf\ufffd.h5\" is not valid UTF-8" in said
+    assert 'caf\ufffd.h5" is not valid UTF-8' in said
     assert not (project.folder / "work").exists()

@@ -21,5 +21,8 @@ def test_a_released_work_directory_resumes_within_its_epoch(tmp_path):
     assert (folder / "work/metrics.jsonl").read_text().startswith(first_epoch)
     # Another processor may round differently.
     torch.testing.assert_close(
-        load_file(folder / "work/model.safetensors"), load_file(folder / "final.safetensors"), rtol=0, atol=1e-5
+        load_file(folder / "work/model.safetensors"),
+        load_file(folder / "final.safetensors"),
+        rtol=0,
+        atol=1e-5,
     )

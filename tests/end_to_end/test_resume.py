@@ -339,5 +339,8 @@ def test_a_report_that_is_not_shardtrains_is_left_alone(project):
     page.write_text("<p>my notes</p>")
     for arguments in ([], ["--fresh"]):
         assert "report.html is not shardtrain's" in project.run(*arguments).stderr
-    assert "name another page with -o" in run_program("orchestrate", "report", cwd=project.folder, status=2).stderr
+    assert (
+        "name another page with -o"
+        in run_program("orchestrate", "report", cwd=project.folder, status=2).stderr
+    )
     assert page.read_text() == "<p>my notes</p>"

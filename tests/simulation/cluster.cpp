@@ -32,7 +32,7 @@ int Cluster::run(const Command& command) {
     list();
   } else if (program == "scancel") {
     for (Job* job : jobs()) {
-      if (std::ranges::count(command.words, job->id) > 0) stop(*job, "CANCELLED");
+      if (std::ranges::count(command.words, job->id) > 0 && !job->ignores_cancel) stop(*job, "CANCELLED");
     }
   } else {
     fail("the cluster has no command " + program);

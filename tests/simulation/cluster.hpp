@@ -20,7 +20,8 @@ class Cluster {
     std::string reason = "None";
     double starts_at = 0;
     Process* worker = nullptr;
-    std::string next_state;  ///< Where the job goes once the scheduler has ended its worker.
+    std::string next_state;       ///< Where the job goes once the scheduler has ended its worker.
+    bool ignores_cancel = false;  ///< A job on a dead node may stay listed as running.
     double listed_until = forever;
 
     [[nodiscard]] bool is_in_queue() const { return listed_until == forever; }

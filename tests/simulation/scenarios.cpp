@@ -219,6 +219,19 @@ void a_worker_that_hangs_while_its_heartbeat_goes_on_is_replaced(History& histor
   expect(times_said("has hung") == 1);
 }
 
+void a_job_that_cannot_be_cancelled_is_replaced(History& history) {
+  history.setup.config.launch.at_once = history.setup.config.launch.max_jobs = 1;
+  history.start_orchestrator();
+  await_saying("merge 1 ");
+  Cluster::Job& job = *history.cluster.jobs("RUNNING").at(0);
+  job.ignores_cancel = true;
+  job.worker->frozen_until = forever;
+  await_saying("epoch 3/4  train loss");
+  job.ignores_cancel = false;
+  history.run_to_end();
+  expect(times_said("has not ended although it was cancelled") == 1);
+}
+
 void workers_that_never_start_end_the_run(History& history) {
   history.setup.config.launch.at_once = 1;
   history.allow_failure("5 jobs in a row ended before their first task");
@@ -268,11 +281,14 @@ const std::map<std::string, void (*)(History&)>& scenarios() {
       {"a_hung_averager_is_replaced", a_hung_averager_is_replaced},
       {"a_slow_averager_is_left_to_work", a_slow_averager_is_left_to_work},
       {"a_stalled_heartbeat_does_not_stop_training", a_stalled_heartbeat_does_not_stop_training},
-{"a_worker_that_hangs_while_its_heartbeat_goes_on_is_replaced", a_worker_that_hangs_while_its_heartbeat_goes_on_is_replaced},
-{"workers_that_never_start_end_the_run", workers_that_never_start_end_the_run},
-{"a_hanging_query_is_no_empty_queue_and_does_not_hold_up_training", a_hanging_query_is_no_empty_queue_and_does_not_hold_up_training},
-{"a_timed_out_submission_that_was_accepted", a_submission_that_timed_out_is_made_once<true>},
-{"a_timed_out_submission_that_was_lost", a_submission_that_timed_out_is_made_once<false>},
+      {"a_worker_that_hangs_while_its_heartbeat_goes_on_is_replaced",
+       a_worker_that_hangs_while_its_heartbeat_goes_on_is_replaced},
+      {"workers_that_never_start_end_the_run", workers_that_never_start_end_the_run},
+      {"a_hanging_query_is_no_empty_queue_and_does_not_hold_up_training",
+       a_hanging_query_is_no_empty_queue_and_does_not_hold_up_training},
+      {"a_timed_out_submission_that_was_accepted", a_submission_that_timed_out_is_made_once<true>},
+      {"a_timed_out_submission_that_was_lost", a_submission_that_timed_out_is_made_once<false>},
+      {"a_job_that_cannot_be_cancelled_is_replaced", a_job_that_cannot_be_cancelled_is_replaced},
       {"orphaned_workers_leave", orphaned_workers_leave},
       {"one_query_covers_all_jobs_and_backs_off", one_query_covers_all_jobs_and_backs_off},
       {"an_idle_worker_is_gentle_on_the_file_server", an_idle_worker_is_gentle_on_the_file_server},
