@@ -5,8 +5,8 @@
 
 namespace shardtrain {
 
-/// Rises with each batch, each read of data and each tensor loaded or saved. A worker whose count stands
-/// still in a task has hung, although its heartbeat goes on.
+/// Counts batches, reads of data, and tensors loaded or saved. If the count stops rising during a task, the
+/// worker has hung, even if its heartbeat continues.
 inline std::atomic<std::int64_t> activity_count{0};
 
 inline void note_activity() { activity_count.fetch_add(1, std::memory_order_relaxed); }

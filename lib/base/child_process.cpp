@@ -20,7 +20,7 @@ namespace {
 
 namespace bp = boost::process::v2;
 
-/// Runs in the child before its program, and so in the parent's memory.
+/// This hook runs in the child between vfork and exec, so it shares the parent's memory.
 struct TiedToParent {
   int orphan_signal;
   pid_t parent = ::getpid();
@@ -30,14 +30,14 @@ struct TiedToParent {
                                           const char* const*& /*arguments*/) const {
     ::setpgid(0, 0);
     ::prctl(PR_SET_PDEATHSIG, orphan_signal);
-    if (::getppid() != parent) ::_exit(1);  // it died before the line above
+    if (::getppid() != parent) ::_exit(1);  // The parent died before prctl() took effect.
     (void)std::signal(SIGPIPE, SIG_DFL);
     return {};
   }
 };
 
 bp::process launch(const Command& command, int input, int output, int errors) {
-  static boost::asio::io_context context;  // never run: all waiting is synchronous
+  static boost::asio::io_context context;  // The context never runs, as all waiting is synchronous.
   const std::string& name = command.words.front();
   const bp::filesystem::path program =
       name.find('/') == std::string::npos ? bp::environment::find_executable(name) : name;
@@ -59,9 +59,9 @@ bp::process launch(const Command& command, int input, int output, int errors) {
   }
 }
 
-/// When a process dies, the kernel signals its children, but not what they have started. So a shell outlives
-/// it for a moment, and kills the process groups that it was told of, each once its leader has had time to
-/// go.
+/// When a process dies, the kernel signals its children but not their descendants. So a helper shell outlives
+/// this process briefly and kills each registered process group, after giving the group's leader time to
+/// exit.
 class GroupKiller {
  public:
   static GroupKiller& instance() {
@@ -153,7 +153,7 @@ std::optional<ExitStatus> ChildProcess::poll() {
 ExitStatus ChildProcess::wait() {
   if (state_->status) return *state_->status;
   state_->process.wait();
-  ::kill(-pid(), SIGKILL);  // whatever it started and left behind
+  ::kill(-pid(), SIGKILL);  // This kills any processes that the child left behind.
   GroupKiller::instance().forget(pid());
   const int native = state_->process.native_exit_code();
   return state_->status.emplace(WIFEXITED(native) ? WEXITSTATUS(native) : 0,
@@ -164,7 +164,7 @@ void ChildProcess::kill() {
   if (state_->status || state_->since_stop) return;
   state_->since_stop.emplace();
   ::kill(-pid(), state_->stop_signal);
-  ::kill(-pid(), SIGCONT);  // a stopped process handles no signal
+  ::kill(-pid(), SIGCONT);  // A stopped process handles no signal.
 }
 
 }  // namespace shardtrain

@@ -8,12 +8,12 @@ namespace shardtrain {
 
 using Seconds = std::chrono::duration<double>;
 
-/// Time since construction or the last restart, on this host's steady clock.
+/// Measures the time since construction or the last restart, on this host's steady clock.
 class Stopwatch {
  public:
   [[nodiscard]] double seconds() const { return Seconds(std::chrono::steady_clock::now() - start_).count(); }
   void restart() { start_ = std::chrono::steady_clock::now(); }
-  /// Whether `interval` has passed, in which case it restarts.
+  /// Returns whether `interval` has passed, and if so restarts the stopwatch.
   bool lap(double interval) {
     const bool has_passed = seconds() >= interval;
     if (has_passed) restart();
@@ -43,7 +43,7 @@ class WatchClock {
  public:
   explicit WatchClock(double longest_step) : longest_step_(longest_step) {}
 
-  /// The seconds watched since the last call.
+  /// Returns the seconds watched since the last call.
   double step() { return std::min(std::exchange(since_step_, {}).seconds(), longest_step_); }
 
  private:
@@ -51,8 +51,7 @@ class WatchClock {
   Stopwatch since_step_;
 };
 
-/// How long to sleep before looking at the file server again, after `waited` in vain: quick at first, then
-/// gentle.
+/// Returns how long to sleep before polling the file server again. The pause grows with the time `waited`.
 inline Seconds polling_pause(const Stopwatch& waited, Seconds longest) {
   return std::min(Seconds(std::max(waited.seconds() / 8, 0.01)), longest);
 }

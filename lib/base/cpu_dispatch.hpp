@@ -14,8 +14,8 @@ template <class Loops>
 }
 #endif
 
-/// Runs a copy of `loops` that is compiled for this processor. A processor without AVX2 runs `plain_loops`,
-/// for code that names vector instructions itself. All copies round alike, because the build fuses no
+/// Runs a copy of `loops` that is compiled for this processor. A processor without AVX2 runs `plain_loops`
+/// instead, so `loops` may use AVX2 intrinsics. All copies round alike, because the build fuses no
 /// multiplication with an addition.
 template <class Loops, class PlainLoops>
 void with_widest_vectors([[maybe_unused]] const Loops& loops, const PlainLoops& plain_loops) {

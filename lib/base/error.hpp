@@ -16,7 +16,7 @@ class Error : public std::runtime_error {
       : std::runtime_error(std::vformat(format.get(), std::make_format_args(args...))) {}
 };
 
-/// Bad usage, config or data: trying again cannot help. Programs exit with status 2.
+/// The usage, config or data is bad, so a retry cannot help. Programs exit with status 2.
 class InputError : public Error {
  public:
   using Error::Error;
@@ -28,13 +28,13 @@ class NonFiniteDataError : public InputError {
   using InputError::InputError;
 };
 
-/// A user's model has failed. In the trial step that is bad input; later it may be a lack of memory.
+/// A user's model has failed. In the trial step this counts as bad input; later, memory may have run out.
 class ModelError : public Error {
  public:
   using Error::Error;
 };
 
-/// Training produced non-finite numbers. A task is a pure function, so it would do so again.
+/// Training produced non-finite numbers. A task is a pure function, so a retry would diverge too.
 class DivergenceError : public Error {
  public:
   using Error::Error;

@@ -9,9 +9,9 @@
 namespace shardtrain {
 
 enum class FailureKind : std::uint8_t {
-  other,   ///< Worth a retry.
-  glitch,  ///< The file server's fault, and likely to pass.
-  // Another attempt would fail too:
+  other,   ///< A retry may succeed.
+  glitch,  ///< The file server had an error that is probably transient.
+  // A retry cannot fix the remaining kinds.
   input,
   divergence,
   no_space,
@@ -22,13 +22,13 @@ NLOHMANN_JSON_SERIALIZE_ENUM(FailureKind, {{FailureKind::other, "other"},
                                            {FailureKind::divergence, "divergence"},
                                            {FailureKind::no_space, "no_space"}})
 
-/// An exception, on its way to another process or to the user.
+/// An exception in a form that can be sent to another process or shown to the user.
 struct Failure {
   FailureKind kind = FailureKind::other;
   std::string message;
 
   static Failure of(const std::exception& error);
-  /// Throws an exception that of() turns into this again.
+  /// Throws an exception that of() converts back to this failure.
   [[noreturn]] void raise() const;
 };
 SHARDTRAIN_RECORD(Failure, kind, message)

@@ -95,7 +95,7 @@ void PendingFile::append(std::span<const std::byte> bytes) {
   if (durability_ == Durability::synced) write_behind();
 }
 
-/// Only a hint, which has the disk work while more is computed, and so leaves less to wait for in the end.
+/// Hints that the disk should start writing during the computation, which shortens the final fsync.
 void PendingFile::write_behind() {
   constexpr std::int64_t stride = 512 << 10;
   const std::int64_t end = size_ / stride * stride;
@@ -120,7 +120,7 @@ bool PendingFile::publish_if_first() {
   finish_writing();
   if (::link(temporary_.c_str(), target_.c_str()) != 0) {
     if (errno != EEXIST) throw_file_error("link", target_);
-    // NFS may repeat a link whose reply was lost, and then report our own as someone else's.
+    // NFS may repeat a link whose reply was lost, and then report EEXIST for this process's own link.
     if (fs::hard_link_count(temporary_) != 2) return false;
   }
   finish_naming();
@@ -132,7 +132,7 @@ void PendingFile::finish_writing() {
     throw_file_error("write", target_);
   }
   if (!descriptor_.close()) throw_file_error("write", target_);
-  // If the directory is replaced after this check, the temporary file goes with it.
+  // If the directory is replaced after this check, the temporary file disappears too, so publishing fails.
   WriteGuard::permit(target_);
 }
 
@@ -191,7 +191,7 @@ void write_json(const fs::path& path, const Json& json, Durability durability) {
 }
 
 std::string seal(Json record, int indent) {
-  record = Json::parse(json_text(record));  // as it will be read
+  record = Json::parse(json_text(record));  // The checksum must cover the record as it will be read.
   record["checksum"] = fingerprint(record.dump());
   return record.dump(indent) + "\n";
 }
@@ -214,7 +214,7 @@ bool is_real_directory(const fs::path& path) {
 
 void remove_path(const fs::path& path) {
   retry_transient_io([&] {
-    // Opening the directory before the check spares one that is made anew after it.
+    // The directory is opened before the check, so a directory that is recreated later is not touched.
     const Descriptor directory(::open((path.parent_path() / ".").c_str(), O_PATH | O_CLOEXEC));
     if (directory.number() < 0 && errno != ENOENT) throw_file_error("remove", path);
     if (directory.number() < 0) return;

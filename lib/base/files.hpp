@@ -28,7 +28,7 @@ class Descriptor {
   ~Descriptor();
 
   [[nodiscard]] int number() const { return number_; }
-  /// Closes now and says whether that worked: NFS reports a failed write only here.
+  /// Closes the file and returns whether that succeeded. NFS reports a failed write only on close.
   [[nodiscard]] bool close();
 
  private:
@@ -38,13 +38,13 @@ class Descriptor {
 /// Throws "cannot <action> <path>: <errno's text>" as a std::system_error.
 [[noreturn]] void throw_file_error(std::string_view action, const fs::path& path);
 Descriptor open_file(const fs::path& path, int flags);
-/// `path` is for the message.
+/// Writes all bytes or throws. `path` is used only in the error message.
 void write_all(const Descriptor& file, std::span<const std::byte> bytes, const fs::path& path);
 
-/// Throws an InputError for a named pipe, which a library that opens it would wait on for ever.
+/// Throws an InputError if `path` is a named pipe, because a library that opens one would block forever.
 void refuse_pipe(const fs::path& path);
 
-/// A file that is read at any offset, and so is no pipe.
+/// A file for reading at any offset. It cannot be a pipe.
 class InputFile {
  public:
   explicit InputFile(fs::path path);
@@ -62,7 +62,7 @@ class InputFile {
   Descriptor descriptor_;
 };
 
-/// Whether a file must outlast a power cut, or only be seen whole by other processes.
+/// A synced file survives a power cut. A cached file is only guaranteed to appear whole to other processes.
 enum class Durability : std::uint8_t { synced, cached };
 
 /// A file that appears whole under its name, or not at all.
@@ -78,9 +78,9 @@ class PendingFile {
   void append(std::span<const std::byte> bytes);
   void append(std::string_view text) { append(std::as_bytes(std::span(text))); }
   void overwrite(std::int64_t offset, std::string_view text);
-  /// Gives the file its name, replacing any other of that name.
+  /// Renames the file to its target, replacing any existing file.
   void publish();
-  /// Gives the file its name unless that is taken. Of several racing processes, exactly one succeeds.
+  /// Publishes the file unless its target exists. Of several racing processes, exactly one succeeds.
   [[nodiscard]] bool publish_if_first();
 
  private:
@@ -100,37 +100,37 @@ class PendingFile {
 void sync_to_disk(const fs::path& path);
 
 std::string read_text(const fs::path& path);
-/// The last lines of a log, indented; empty if there is no such file.
+/// Returns the last lines of a log, indented, or an empty string if the file is missing.
 std::string read_tail(const fs::path& path, int lines);
 Json read_json(const fs::path& path);
 void write_text(const fs::path& path, std::string_view text, Durability durability = Durability::synced);
 void write_json(const fs::path& path, const Json& json, Durability durability = Durability::synced);
 
-/// A JSON object with a checksum, for records whose damage must not go unnoticed.
+/// Returns the record as JSON text with a checksum, which lets read_sealed() detect damage.
 std::string seal(Json record, int indent = 1);
 Json read_sealed(const fs::path& path);
 
-// Like the functions above that take a path, these ride out ESTALE and EIO, which std::filesystem's do not.
+// These functions, like those above that take a path, retry on ESTALE and EIO. std::filesystem does not.
 
-/// Throws if the answer is not known, as when a directory on the way cannot be read.
+/// Throws if the answer is unknown, as when a parent directory cannot be read.
 bool path_exists(const fs::path& path);
-/// Whether `path` is a directory, and no link to one.
+/// Returns whether `path` is a directory and not a link to one.
 bool is_real_directory(const fs::path& path);
 /// Removes a file, a link or an empty directory, if there is one.
 void remove_path(const fs::path& path);
-/// Does the same for what may as well stay, and so ignores the file system's refusal.
+/// Works like remove_path(), but ignores file system errors.
 void try_remove_path(const fs::path& path);
 
-/// Makes a directory that its owner alone can write, and says whether it is new. Refuses a link in its place.
+/// Makes a directory that only its owner can write, and returns whether it is new. Refuses a link or a file.
 bool make_directory(const fs::path& path);
 
-/// The published names in a directory, sorted; none if it is missing. On NFS, listing shows new files
-/// sooner than asking for them by name does, as a failed look-up is cached.
+/// Returns a directory's sorted names without hidden ones, or none if the directory is missing. On NFS, a
+/// listing shows new files sooner than a look-up by name does, because failed look-ups are cached.
 std::vector<std::string> list_names(const fs::path& directory);
 
-/// Whether a file that another host has written can be seen from this one yet.
+/// Returns whether a file that another host has written is visible on this host yet.
 bool has_appeared(const fs::path& path);
-/// Waits for such a file, and throws if it is more than `grace` seconds late.
+/// Waits for a file that another host has written, and throws after `grace` seconds.
 void await_file(const fs::path& path, double grace);
 
 }  // namespace shardtrain

@@ -13,7 +13,7 @@
 
 #include "lib/base/text.hpp"
 
-extern "C" const char* shardtrain_build_name();  // from cmake/BuildName.cmake
+extern "C" const char* shardtrain_build_name();  // cmake/BuildName.cmake generates this function.
 
 namespace shardtrain {
 namespace {
@@ -58,7 +58,7 @@ std::string describe_versions() {
 
 std::vector<int> allowed_cpu_list() {
   cpu_set_t cpus;
-  const bool is_known = ::sched_getaffinity(0, sizeof cpus, &cpus) == 0;  // not with over 1,024 CPUs
+  const bool is_known = ::sched_getaffinity(0, sizeof cpus, &cpus) == 0;  // This fails above 1,024 CPUs.
   std::vector<int> list;
   for (int cpu = 0; cpu < CPU_SETSIZE; ++cpu) {
     if (!is_known || CPU_ISSET(cpu, &cpus)) list.push_back(cpu);
@@ -93,7 +93,7 @@ std::string process_space() {
 
 std::string process_start_time(int pid) {
   const std::string status = first_line(std::format("/proc/{}/stat", pid));
-  // The fields after the command name, which may itself hold spaces and brackets.
+  // Parsing starts after the command name, which may contain spaces and brackets.
   std::istringstream rest(status.substr(status.rfind(')') + 1));
   const std::vector<std::string> fields{std::istream_iterator<std::string>(rest), {}};
   constexpr std::size_t start_time = 19;

@@ -8,34 +8,34 @@
 
 namespace shardtrain {
 
-/// Empty if it is not set.
+/// Returns an empty string if the variable is not set.
 std::string environment_variable(const char* name);
 
-/// Tells whether the file descriptor leads to a terminal that understands escape codes.
+/// Returns whether the file descriptor leads to a terminal that understands escape codes.
 bool is_capable_terminal(int descriptor);
 std::string host_name();
-/// The host as its scheduler knows it.
+/// Returns the scheduler's name for this host.
 std::string node_name();
-/// In bytes.
+/// Returns the host's physical memory in bytes.
 double host_memory();
-/// The version, and a hash of the sources and the LibTorch that the programs were built from.
+/// Returns the version, with a hash of the sources and the LibTorch that the programs were built from.
 std::string build_name();
-/// The build's name, and the versions of the libraries but LibTorch, which only a worker knows.
+/// Returns the build's name and the libraries' versions, except LibTorch's, which only a worker knows.
 std::string describe_versions();
-/// The CPUs that this process may run on.
+/// Returns the CPUs that this process may run on.
 std::vector<int> allowed_cpu_list();
 int allowed_cpus();
-/// Another of shardtrain's programs, which are installed side by side.
+/// Returns the path of a program that is installed beside this one.
 std::filesystem::path sibling_program(std::string_view name);
 
-/// "2025-03-01 14:02:11 UTC"
+/// Returns the current time, as in "2025-03-01 14:02:11 UTC".
 std::string date_and_time();
-/// The lines that open a log: this process's command, where and when.
+/// Returns a log's first lines, which give this process's command, host, time and build.
 std::string log_heading();
 
-/// Names the kernel and process-id namespace, within which process ids mean the same.
+/// Identifies this boot and process-id namespace. Process ids are comparable only within one such space.
 std::string process_space();
-/// When a process started, which tells it from a later one with its id. Empty if it has ended.
+/// Returns a process's start time, which exposes a reused id, or an empty string if the process has ended.
 std::string process_start_time(int pid);
 
 }  // namespace shardtrain

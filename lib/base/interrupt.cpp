@@ -24,7 +24,7 @@ void catch_interrupts() {
   for (const int signal : {SIGINT, SIGTERM, SIGHUP}) {
     struct sigaction action{};
     ::sigaction(signal, nullptr, &action);
-    if (signal == SIGHUP && action.sa_handler == SIG_IGN) continue;  // under nohup
+    if (signal == SIGHUP && action.sa_handler == SIG_IGN) continue;  // The process runs under nohup.
     handle(signal, [](int number) { received_signal = number; });
   }
 }

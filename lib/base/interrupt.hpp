@@ -6,20 +6,20 @@
 
 namespace shardtrain {
 
-/// Unwinds the stack after a signal. Not a std::exception, so that nothing takes it for a failure to retry.
+/// Unwinds the stack after a signal. It is not a std::exception, so no handler retries it as a failure.
 struct Interrupted {
   int signal;
 };
 
-/// The signal that has interrupted this process, or 0.
+/// Holds the signal that has interrupted this process, or 0.
 inline std::atomic<int> received_signal{0};
 
-/// From now on SIGINT, SIGTERM and SIGHUP are noted, for throw_if_interrupted, instead of ending the process.
+/// Records SIGINT, SIGTERM and SIGHUP for throw_if_interrupted(), instead of letting them end the process.
 void catch_interrupts();
-/// Likewise for the signals with which schedulers warn of a time limit, which was_warned() then reports.
+/// Records the signals with which schedulers warn of a time limit, for was_warned() and take_warning().
 void catch_warnings();
 bool was_warned();
-/// Whether a warning has come since the last call, for whoever saves the work.
+/// Returns whether a warning has arrived since the last call, and clears it.
 bool take_warning();
 bool was_interrupted();
 void throw_if_interrupted();

@@ -8,7 +8,7 @@ namespace shardtrain {
 
 using Json = nlohmann::json;
 
-/// Replaces bytes that are not UTF-8, as file names and programs' messages may have, instead of throwing.
+/// Serializes JSON, replacing bytes that are not UTF-8. File names and programs' messages may contain them.
 inline std::string json_text(const Json& json, int indent = -1) {
   return json.dump(indent, ' ', /*ensure_ascii=*/false, Json::error_handler_t::replace);
 }

@@ -20,7 +20,7 @@ spdlog::level::level_enum spdlog_level(LogLevel level) {
   return std::array{debug, info, warn, err}.at(static_cast<std::size_t>(level));
 }
 
-/// Prints news to standard output, and warnings and errors to standard error.
+/// Prints warnings and errors to standard error, and other messages to standard output.
 class TerminalSink : public spdlog::sinks::base_sink<std::mutex> {
  public:
   void show_status_line(std::string_view line) {

@@ -20,7 +20,7 @@ inline void log_warning(std::string_view message) { log_message(LogLevel::warnin
 /// The message begins with the program's name and a colon.
 inline void log_error(std::string_view message) { log_message(LogLevel::error, message); }
 
-/// Appends a heading and all later messages to this file too. Call it before other threads log.
+/// Appends a heading and all later messages to the file too. Call this before other threads log.
 void open_log_file(const std::filesystem::path& path);
 /// Treats standard error as a log instead of a terminal, as a worker's job does.
 void log_to_standard_error();

@@ -4,14 +4,14 @@
 
 namespace shardtrain {
 
-/// A plugin's shared library. It stays loaded, as its objects and exceptions may outlive this. Faults are
-/// InputErrors.
+/// A plugin's shared library. The library is never unloaded, because its objects and exceptions may outlive
+/// this object. Failures throw an InputError.
 class PluginLibrary {
  public:
   /// `kind` is "model" or "data".
   PluginLibrary(std::string path, std::string kind);
 
-  /// The function shardtrain_KIND followed by `suffix`.
+  /// Returns the function named shardtrain_KIND followed by `suffix`.
   template <class Function>
   [[nodiscard]] Function* function(const std::string& suffix = "") const {
     return reinterpret_cast<Function*>(symbol(suffix));

@@ -15,7 +15,7 @@
 namespace shardtrain {
 namespace {
 
-/// Unlike a pipe, it never makes either side wait.
+/// Returns an in-memory file that holds `text`. Unlike a pipe, it never blocks the reader or the writer.
 Descriptor file_in_memory(std::string_view text) {
   Descriptor file(::memfd_create("shardtrain", MFD_CLOEXEC));
   if (file.number() < 0 || ::pwrite(file.number(), text.data(), text.size(), 0) != std::ssize(text)) {

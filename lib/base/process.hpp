@@ -15,12 +15,12 @@ struct Command {
   std::vector<std::string> words;  ///< A program without a slash is looked up on PATH.
   fs::path directory = ".";
   std::string input;
-  /// Says which of this process's variables the command does not get.
+  /// Returns true for each environment variable that the command must not inherit.
   bool (*hides_variable)(std::string_view name) = nullptr;
-  int stop_signal = SIGKILL;     ///< Ends it early. SIGKILL follows if it takes more than 5 s.
-  int orphan_signal = SIGKILL;   ///< Ends it when this process dies.
-  bool shares_errors = false;    ///< A RunningCommand's standard error is then this process's own.
-  bool prints_progress = false;  ///< Its time-out starts anew whenever it writes to standard output.
+  int stop_signal = SIGKILL;     ///< This signal stops the command. SIGKILL follows after 5 s.
+  int orphan_signal = SIGKILL;   ///< The command gets this signal when this process dies.
+  bool shares_errors = false;    ///< If set, a RunningCommand inherits this process's standard error.
+  bool prints_progress = false;  ///< If set, each write to standard output restarts the timeout.
 };
 
 struct ExitStatus {
@@ -28,12 +28,12 @@ struct ExitStatus {
   int signal = 0;
 
   [[nodiscard]] bool is_success() const { return code == 0 && signal == 0; }
-  /// "exited with status 1", "was killed by signal 9 (Killed)"
+  /// Returns text such as "exited with status 1" or "was killed by signal 9 (Killed)".
   [[nodiscard]] std::string describe() const;
 };
 
-/// A child in a process group of its own. The whole group ends with this object, and with this process,
-/// however that dies.
+/// A child in its own process group. The whole group is killed when this object is destroyed, or when this
+/// process dies for any reason.
 class ChildProcess {
  public:
   ChildProcess(const Command& command, int input, int output, int errors);
@@ -42,7 +42,7 @@ class ChildProcess {
   ~ChildProcess();
 
   [[nodiscard]] int pid() const;
-  /// Nothing while the child runs.
+  /// Returns nothing while the child runs.
   std::optional<ExitStatus> poll();
   ExitStatus wait();
   void kill();
@@ -59,7 +59,7 @@ struct CommandOutcome {
   std::string errors;
 
   [[nodiscard]] bool is_success() const { return !timed_out && status.is_success(); }
-  /// All that it printed, on one line; or else how it ended.
+  /// Returns the command's output on one line, or how the command ended if it printed nothing.
   [[nodiscard]] std::string words() const;
 };
 
@@ -68,11 +68,11 @@ class RunningCommand {
  public:
   RunningCommand(const Command& command, Seconds timeout);
 
-  /// Nothing while it runs.
+  /// Returns nothing while the command runs.
   std::optional<CommandOutcome> poll();
-  /// Waits for the end, and meanwhile calls `while_waiting` often, which may throw.
+  /// Waits for the command to end, and calls `while_waiting` often. The callback may throw.
   CommandOutcome finish(const std::function<void()>& while_waiting = [] {});
-  /// Ends it as a timeout would.
+  /// Makes the command time out at the next poll.
   void give_up() { timeout_ = {}; }
   [[nodiscard]] std::string errors_so_far() const;
 
@@ -87,7 +87,7 @@ class RunningCommand {
   Stopwatch since_progress_;
 };
 
-/// Runs a command to its end or its time-out. If this process is interrupted, kills it and throws
+/// Runs a command until it ends or times out. If this process is interrupted, kills the command and throws
 /// Interrupted.
 CommandOutcome run_command(const Command& command, Seconds timeout = Seconds::max());
 

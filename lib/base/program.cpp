@@ -31,7 +31,7 @@ Arguments long_flags(const po::options_description& options) {
   return flags;
 }
 
-/// Where it prints nothing, the shell offers file names.
+/// Prints the candidates for shell completion. If there are none, the shell offers file names.
 void print_completions(const std::string& words, const po::options_description& options,
                        const ValueHints& hints) {
   const std::string previous = words.substr(0, words.find(' '));

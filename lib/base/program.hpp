@@ -17,15 +17,15 @@ using Arguments = std::vector<std::string>;
 int run_program(std::string_view name, int argc, char** argv,
                 const std::function<void(const Arguments&)>& body);
 
-/// --quiet alone, or with --verbose.
+/// The first function adds --quiet, and the second adds --quiet and --verbose.
 void add_quiet_option(po::options_description& options);
 void add_verbosity_options(po::options_description& options);
 
-/// What the shell may offer as the value of an option, given its long name and what has been typed of it.
+/// Returns the shell completions for an option's value, given the option's long name and the text so far.
 using ValueHints = std::function<Arguments(const std::string& option, const std::string& typed)>;
 
-/// Parses `arguments` into the variables that `options` names, and words that are not options into
-/// `operands`, where those are allowed. Returns nothing after answering --help, --version, or the
+/// Parses `arguments` into the variables that `options` names. Other words go into `operands`, or are an
+/// error if `operands` is null. Returns nothing after answering --help, --version, or the
 /// `--complete="PREVIOUS_WORD WORD"` of scripts/completion.bash.
 std::optional<po::variables_map> parse_arguments(const Arguments& arguments, std::string_view usage,
                                                  po::options_description options,

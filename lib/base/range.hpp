@@ -8,7 +8,7 @@ namespace shardtrain {
 
 using std::int64_t;
 
-/// From `first` up to, but without, `last`.
+/// A half-open range, which includes `first` and excludes `last`.
 struct Range {
   int64_t first = 0;
   int64_t last = 0;
@@ -18,13 +18,13 @@ struct Range {
   auto operator<=>(const Range&) const = default;
 };
 
-/// Part `part` of `total` things cut into `parts`. Sizes differ by at most one, the larger ones first.
+/// Returns one of `parts` ranges that cover `total`. Sizes differ by at most one, and larger ones come first.
 inline Range even_part(int64_t total, int64_t parts, int64_t part) {
   const auto start = [&](int64_t index) { return index * (total / parts) + std::min(index, total % parts); };
   return {start(part), start(part + 1)};
 }
 
-/// The part of that cut which holds `position`.
+/// Returns the number of the even_part() that contains `position`.
 inline int64_t even_part_number(int64_t total, int64_t parts, int64_t position) {
   const int64_t small = total / parts;
   const int64_t larger_parts = total % parts;

@@ -15,7 +15,7 @@ inline int64_t element_count(const Shape& shape) {
   return std::accumulate(shape.begin(), shape.end(), int64_t{1}, std::multiplies{});
 }
 
-/// `shape` without its axes of size 1, whose presence changes no value's meaning.
+/// Returns `shape` without its axes of size 1.
 inline Shape squeezed(Shape shape) {
   std::erase(shape, 1);
   return shape;
@@ -23,7 +23,7 @@ inline Shape squeezed(Shape shape) {
 
 inline int64_t channel_count(const Shape& shape) { return shape.empty() ? 1 : shape.front(); }
 
-/// Whether the shape is free of negative sizes and small enough for its bytes to be counted.
+/// Returns whether the shape has no negative sizes, and is small enough that its byte count cannot overflow.
 inline bool is_plausible(const Shape& shape) {
   double elements = 1;
   for (const int64_t size : shape) {
@@ -33,7 +33,7 @@ inline bool is_plausible(const Shape& shape) {
   return elements < 1e15;
 }
 
-/// "[3, 28, 28]"
+/// Formats a shape, as in "[3, 28, 28]".
 inline std::string describe(const Shape& shape) {
   std::string text;
   for (const int64_t size : shape) text += (text.empty() ? "" : ", ") + std::to_string(size);

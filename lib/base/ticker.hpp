@@ -9,7 +9,7 @@
 
 namespace shardtrain {
 
-/// Calls `tick`, which must not throw, at an interval from a thread of its own until destroyed.
+/// Calls `tick` at an interval on a separate thread, until the ticker is destroyed. `tick` must not throw.
 class Ticker {
  public:
   Ticker(Seconds interval, std::function<void()> tick)

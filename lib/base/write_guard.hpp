@@ -8,9 +8,8 @@
 
 namespace shardtrain {
 
-/// While it lives, the functions of files.hpp change nothing under `root` unless `check` has just passed. So
-/// a process that has lost its run, as it may while it is frozen, cannot write into the run that has its
-/// place.
+/// While a guard exists, the functions of files.hpp change nothing under `root` unless `check` has just
+/// passed. So a process that lost its run while frozen cannot write into the run that replaced it.
 class WriteGuard {
  public:
   /// `check` throws if the run is lost. Any thread may call it.
@@ -20,7 +19,7 @@ class WriteGuard {
   WriteGuard& operator=(const WriteGuard&) = delete;
   ~WriteGuard() { current = outer_; }
 
-  /// Throws what the check of this process's guard does, if there is one for `path`.
+  /// Runs the current guard's check, which may throw, if `path` is under the guard's root.
   static void permit(const std::filesystem::path& path) {
     // Checking for each of a large pool's orders would burden the file server.
     constexpr double seconds_valid = 0.25;

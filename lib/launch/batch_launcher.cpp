@@ -53,7 +53,7 @@ BatchLauncher::~BatchLauncher() {
 }
 
 void BatchLauncher::cancel_remaining_jobs() {
-  // A submission that is under way gets its chance to show up in the queue.
+  // A running submission must finish first, so that its jobs appear in the queue.
   if (command_ && is_submitting_ && !queue_.scheduler().says_queue_is_full(command_->errors_so_far())) {
     command_->finish();
   }
@@ -133,7 +133,7 @@ void BatchLauncher::start_next_command() {
     try {
       const std::optional<Command> explain = scheduler.explain(job.status.id, job.is_parked);
       explain ? start(*explain, then) : then(CommandOutcome{});
-    } catch (const InputError&) {  // not every site installs the command
+    } catch (const InputError&) {  // Not every site installs the command.
       then(CommandOutcome{});
     }
   }
@@ -261,13 +261,13 @@ void BatchLauncher::note_absence(Job& job) {
     if (is_overdue) update(job, ended(job.status, Ending::never_queued));
     return query_pause_.shorten();
   }
-  // A new job may be listed late, and the record of one that has ended may be written late.
+  // A new job may be listed late, and a finished job's accounting record may be written late.
   const JobStatus vanished = ended(job.status, Ending::unknown, "has left the queue");
   const bool may_have_run = job.status.state != JobState::pending || !job.was_listed;
-  constexpr double accounting_delay = 20;  // Grid Engine flushes every 15 s; meanwhile the job's task waits
+  constexpr double accounting_delay = 20;  // Grid Engine flushes every 15 s. The job's task waits meanwhile.
   const bool has_accounting = queue_.scheduler().explain(job.status.id, /*is_in_queue=*/false).has_value();
   if (!is_overdue && has_accounting && (!job.was_listed || job.missing->seconds() < accounting_delay)) {
-    if (!may_have_run) job.awaits_explanation = vanished;  // most likely cancelled, which leaves no record
+    if (!may_have_run) job.awaits_explanation = vanished;  // A job cancelled early leaves no record.
     to_explain_.push_back(job.status.job);
   } else if (is_overdue || job.was_listed) {
     if (!job.was_listed && !has_accounting) note_stray(job);

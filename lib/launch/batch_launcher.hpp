@@ -10,11 +10,11 @@
 
 namespace shardtrain {
 
-/// Runs workers as job arrays of a batch scheduler. It has one command at a time under way, in the
+/// Runs workers as job arrays of a batch scheduler. The launcher runs one scheduler command at a time, in the
 /// background, so a slow scheduler never holds up training.
 class BatchLauncher : public Launcher {
  public:
-  /// Waits for a first look at the queue, to adopt the jobs that an earlier orchestrator has left.
+  /// Waits for the first query of the queue, to adopt the jobs that an earlier orchestrator has left.
   BatchLauncher(RunQueue queue, int64_t claim);
   ~BatchLauncher() override;
 
@@ -33,17 +33,17 @@ class BatchLauncher : public Launcher {
     bool is_submitting = false;
     bool was_listed = false;
     bool is_explained = false;
-    bool is_unwanted = false;   ///< Cancelled after each query that still lists it.
-    bool is_forgotten = false;  ///< The caller has been told of its end, or never of its existence.
-    std::optional<JobStatus> awaits_explanation;  ///< How it ended, as far as is known.
+    bool is_unwanted = false;   ///< The job is cancelled after each query that still lists it.
+    bool is_forgotten = false;  ///< The caller knows that the job has ended, or never knew of the job.
+    std::optional<JobStatus> awaits_explanation;  ///< This is how the job ended, as far as is known.
     bool is_parked = false;
-    std::optional<Stopwatch> missing;  ///< Since the first query that did not list it.
+    std::optional<Stopwatch> missing;  ///< The clock starts at the first query that omits the job.
   };
   struct Array {
     std::string name;
     std::vector<std::string> jobs;
   };
-  /// A pause that grows while it brings nothing.
+  /// A pause that grows with each fruitless try.
   class BackOff {
    public:
     explicit BackOff(double shortest) : shortest_(shortest) {}
@@ -82,15 +82,15 @@ class BatchLauncher : public Launcher {
   bool is_submitting_ = false;
   bool has_jobs_to_cancel_ = false;
   std::vector<std::string> to_explain_;
-  Words strays_;                        ///< The ids of jobs that were accepted, but that no query has listed.
-  std::set<std::string> stray_arrays_;  ///< Since a job was last listed.
+  Words strays_;                        ///< These job ids were accepted, but no query has listed them.
+  std::set<std::string> stray_arrays_;  ///< These arrays have had strays since a new job was last listed.
   Words avoided_hosts_;
   BackOff query_pause_;
   BackOff submit_pause_;
 
   int64_t arrays_ = 0;
-  int largest_array_ = usual_largest_array;  ///< Halved whenever the scheduler says that it is too large.
-  int room_in_queue_;  ///< Halved when the queue is full, and doubled when it takes an array.
+  int largest_array_ = usual_largest_array;  ///< The limit is halved when an array is refused as too large.
+  int room_in_queue_;  ///< The estimate is halved when the queue is full, and doubled when it accepts.
   bool has_seen_queue_ = false;
   bool has_had_jobs_ = false;
   bool leaves_jobs_ = false;

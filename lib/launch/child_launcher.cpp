@@ -19,21 +19,21 @@
 namespace shardtrain {
 namespace {
 
-/// The hosts of this LSF job, from "HOST SLOTS HOST SLOTS ...".
+/// Returns the hosts of this LSF job, parsed from "HOST SLOTS HOST SLOTS ...".
 std::vector<std::string> lsf_hosts() {
   std::istringstream pairs(environment_variable("LSB_MCPU_HOSTS"));
   std::vector<std::string> hosts;
   for (std::string host, slots; pairs >> host >> slots;) hosts.push_back(host);
-  if (hosts.empty()) hosts.emplace_back("HOST");  // in a dry run outside a job
+  if (hosts.empty()) hosts.emplace_back("HOST");  // A dry run outside a job shows this placeholder.
   return hosts;
 }
 
 std::vector<std::string> step_command(const LaunchConfig& launch, int slot) {
-  if (launch.is_local() || launch.ranks > 0) return {};  // the script starts ranks itself
+  if (launch.is_local() || launch.ranks > 0) return {};  // The script starts ranks itself.
   std::vector<std::string> words{launch.launcher};
   const int gpus = launch.gpus.value_or(0);
   if (launch.launcher == "srun") {
-    // A step that names no memory takes all of its node's, and the next must wait; 0 shares it.
+    // A step without --mem takes all of its node's memory and blocks the next step. --mem=0 shares it.
     words.insert(words.end(), {"--nodes=1", "--ntasks=1", "--exact",
                                std::format("--cpus-per-task={}", launch.cpus.value_or(1)),
                                launch.memory ? std::format("--mem={}M", *launch.memory) : "--mem=0"});
@@ -56,7 +56,7 @@ ChildLauncher::ChildLauncher(WorkDir work, LaunchConfig launch, int64_t claim)
 }
 
 ChildLauncher::~ChildLauncher() {
-  for (auto& [job, child] : children_) child.process.kill();  // all at once, before waiting for any
+  for (auto& [job, child] : children_) child.process.kill();  // All are signalled before any is awaited.
 }
 
 std::string ChildLauncher::script(const WorkDir& work, const LaunchConfig& launch) {
@@ -65,7 +65,7 @@ std::string ChildLauncher::script(const WorkDir& work, const LaunchConfig& launc
 
 void ChildLauncher::require_allocation(const LaunchConfig& launch) {
   if (launch.is_local()) return;
-  // Outside a job, srun would queue new ones that nothing keeps track of.
+  // Outside a job, srun would queue new jobs that nothing tracks.
   const char* variable = launch.launcher == "srun"    ? "SLURM_JOB_ID"
                          : launch.launcher == "jsrun" ? "LSB_JOBID"
                                                       : "LSB_MCPU_HOSTS";
@@ -84,21 +84,21 @@ fs::path ChildLauncher::script_file(const WorkDir& work, int64_t claim) {
 Command ChildLauncher::command(const LaunchConfig& launch, const fs::path& script_file,
                                const std::string& job, int slot) {
   const auto slot_on_host = launch.launcher == "blaunch" ? slot / std::ssize(lsf_hosts()) : slot;
-  // The script goes by its bare name, which survives any shell on the way.
+  // The script is passed by its bare name, which no intermediate shell can alter.
   Command command{.words = step_command(launch, slot), .directory = script_file.parent_path()};
   command.words.insert(command.words.end(),
                        {"/bin/bash", script_file.filename(), job, std::to_string(slot_on_host)});
-  // A worker needs a moment to save its task, and a launcher to end what it has started.
+  // SIGTERM gives a worker time to save its task, and a launcher time to end what it has started.
   command.stop_signal = SIGTERM;
   if (!launch.is_local() || launch.ranks > 0) command.orphan_signal = SIGTERM;
-  // A step would take the job's count of GPUs for its own.
+  // A step would otherwise inherit the whole job's GPU count.
   if (launch.launcher == "srun" && launch.gpus > 0)
     command.hides_variable = [](std::string_view name) { return name == "SLURM_GPUS"; };
   return command;
 }
 
 std::vector<std::string> ChildLauncher::submit(int count) {
-  static int64_t jobs_started = 0;  // by all launchers of this process, whose logs share a folder
+  static int64_t jobs_started = 0;  // This process's launchers share the count, as their logs share a folder.
   std::vector<std::string> jobs;
   for (int i = 0; i < count; ++i) {
     const std::string& job = jobs.emplace_back(std::format("{}-{}", claim_, ++jobs_started));

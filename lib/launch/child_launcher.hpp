@@ -25,10 +25,10 @@ class ChildLauncher : public Launcher {
   void nudge(const std::string& job) override;
   void wait() override;
 
-  /// The script of all workers, which takes a job's name and its slot on its host.
+  /// Returns the script that every worker runs. Its arguments are the job's name and its slot on the host.
   static std::string script(const WorkDir& work, const LaunchConfig& launch);
   static fs::path script_file(const WorkDir& work, int64_t claim);
-  /// Starts the worker in `slot` of the whole pool.
+  /// Returns the command that starts a worker. `slot` counts across the whole pool.
   static Command command(const LaunchConfig& launch, const fs::path& script_file, const std::string& job,
                          int slot);
   static void require_allocation(const LaunchConfig& launch);

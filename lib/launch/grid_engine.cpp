@@ -89,7 +89,7 @@ class GridEngine : public Scheduler {
     }
   }
 
-  /// A job that ends leaves the queue at once, so only the accounting file can say why.
+  /// A job leaves the queue as soon as it ends, so only the accounting file can say why it ended.
   [[nodiscard]] std::optional<Command> explain(const std::string& id, bool is_in_queue) const override {
     const std::size_t dot = id.find('.');
     if (is_in_queue) return command({"qstat", "-j", id.substr(0, dot)});
@@ -115,7 +115,7 @@ class GridEngine : public Scheduler {
   [[nodiscard]] std::vector<Words> options(const JobRequest& request) const override {
     const JobConfig& job = request.resources;
     const GridEngineNames& names = launch().sge;
-    // It would expand $HOME and the like within the name of any other starting directory.
+    // Jobs start in /, because Grid Engine would expand $HOME and the like in any other directory's name.
     std::vector<Words> all{{"-N", request.name}, {"-S", "/bin/bash"}, {"-V"},
                            {"-wd", "/"},         {"-j", "y"},         {"-o", request.log}};
     if (request.array_size > 0) all.push_back({"-t", std::format("1-{}", request.array_size)});
@@ -129,7 +129,7 @@ class GridEngine : public Scheduler {
     if (job.gpus > 0) all.push_back({"-l", std::format("{}={}", names.gpu, job.gpus.value())});
     if (job.memory)
       all.push_back({"-l", std::format("{}={}M", names.memory,
-                                       divide_up(*job.memory, job.cpus.value_or(1)))});  // per slot
+                                       divide_up(*job.memory, job.cpus.value_or(1)))});  // This is per slot.
     if (!request.avoided_hosts.empty()) all.push_back({"-l", "h=!" + join(request.avoided_hosts, "&!")});
     if (job.time) all.push_back({"-l", "h_rt=" + hours_minutes_seconds(*job.time)});
     if (job.time && job.warn_signal)

@@ -37,7 +37,7 @@ std::string commands(const WorkDir& work, const JobConfig& job, const std::strin
                      late_arguments);
 }
 
-/// Shell code that starts all ranks of a job.
+/// Returns shell code that starts all ranks of a job.
 std::string mpi_command(const LaunchConfig& launch) {
   const std::string ranks = std::to_string(launch.ranks);
   if (!launch.mpi_command.empty()) return boost::replace_all_copy(launch.mpi_command, "{ranks}", ranks);
@@ -45,7 +45,7 @@ std::string mpi_command(const LaunchConfig& launch) {
   // Installing a conda package shortens this path within the program, so its length must not be compiled in.
   static const char* const volatile mpiexec = SHARDTRAIN_MPIEXEC;
   const fs::path bundled =
-      sibling_program("../lib/shardtrain/mpiexec").lexically_normal();  // by the offline kit
+      sibling_program("../lib/shardtrain/mpiexec").lexically_normal();  // The offline kit has this.
   // Open MPI would bind each rank to one core, which its threads and its reader would have to share.
   std::vector<std::string> words{fs::exists(bundled) ? bundled.string() : mpiexec, "-n", ranks, "--bind-to",
                                  "none"};

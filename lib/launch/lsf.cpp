@@ -84,7 +84,7 @@ class Lsf : public Scheduler {
                     "jobid jobindex stat exit_code exit_reason pend_reason job_name"});
   }
 
-  /// Goes by the text, as the exit status for an empty queue depends on the site.
+  /// Judges success by the output, because the exit status for an empty queue depends on the site.
   [[nodiscard]] std::optional<std::vector<QueueEntry>> read_query(
       const CommandOutcome& outcome) const override {
     if (outcome.timed_out) return std::nullopt;
@@ -136,7 +136,7 @@ class Lsf : public Scheduler {
     return all;
   }
 
-  /// One -R on the command line may stand for all of the script's.
+  /// One -R on the command line may replace all of the script's -R directives.
   [[nodiscard]] bool overrides_directives(const JobRequest& request) const override {
     return std::ranges::count(request.resources.scheduler_args, "-R") > 0;
   }

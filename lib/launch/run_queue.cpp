@@ -50,7 +50,7 @@ PreparedJob RunQueue::prepare(const JobRequest& request, const std::string& comm
 }
 
 std::string RunQueue::name_array(int64_t claim, int64_t serial) const {
-  // The random part keeps it apart from the jobs of an earlier work directory at the same path.
+  // The random part tells the array from the jobs of an earlier work directory at the same path.
   return std::format("{}-{}-{}{}", claim, serial, unique_token().substr(0, 4), worker_fingerprint());
 }
 
@@ -110,7 +110,7 @@ int RunQueue::cancel_all(const std::function<bool(const QueueEntry&)>& is_chosen
     const CommandOutcome outcome = run(scheduler_->cancel(ids));
     cancelled.insert(ids.begin(), ids.end());
     if (waited.seconds() > patience) {
-      if (outcome.is_success()) break;  // a scheduler can take minutes to clean up
+      if (outcome.is_success()) break;  // A scheduler can take minutes to clean up.
       throw Error("{} failed: {}", scheduler_->dialect().cancel, outcome.words());
     }
     std::this_thread::sleep_for(Seconds(pause));

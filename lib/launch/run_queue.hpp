@@ -21,15 +21,15 @@ struct PreparedJob {
   Command command;
 };
 
-/// One run's jobs in a scheduler's queue. They are known by their names, which begin with a hash of the work
-/// directory's path. So any process can find them, even those whose submission was never answered.
+/// One run's jobs in a scheduler's queue. Their names begin with a hash of the work directory's path, so any
+/// process can find them, even if their submission was never answered.
 class RunQueue {
  public:
-  /// The name, within the run, of the job of `orchestrate submit`.
+  /// The job of `orchestrate submit` has this name within the run.
   static constexpr const char* orchestrator_job = "orchestrator";
 
   RunQueue(WorkDir work, const LaunchConfig& launch);
-  /// The queue that the run in `work` has used, if any.
+  /// Returns the queue that the run in `work` has used, if any.
   static std::optional<RunQueue> recorded_in(const WorkDir& work);
 
   [[nodiscard]] const Scheduler& scheduler() const { return *scheduler_; }
@@ -40,20 +40,20 @@ class RunQueue {
                                             const Words& avoided_hosts = {}) const;
   [[nodiscard]] PreparedJob prepare_orchestrator(const std::string& after = "") const;
   [[nodiscard]] std::string name_array(int64_t claim, int64_t serial) const;
-  /// Whether a worker's job was queued with the resources and setup that the config has now.
+  /// Returns whether a worker's job was queued with the current resources, setup and build.
   [[nodiscard]] bool is_up_to_date(const QueueEntry& entry) const {
     return entry.name.ends_with(worker_fingerprint());
   }
-  /// Puts on disk what a submission needs, and what lets `orchestrate cancel` find it.
+  /// Writes the job's script, and the record with which `orchestrate cancel` finds the scheduler.
   void store(const PreparedJob& job) const;
 
   [[nodiscard]] Command query() const { return scheduler_->query(prefix_); }
-  /// This run's entries, with `status.job` set. Nothing if the query failed.
+  /// Returns this run's entries with `status.job` set, or nothing if the query failed.
   [[nodiscard]] std::optional<std::vector<QueueEntry>> read_query(const CommandOutcome& outcome) const;
 
-  // These wait for the scheduler, and go on after an interrupt, so that they can clean up after one.
+  // The next methods wait for the scheduler. They ignore interrupts, so that they can clean up after one.
 
-  /// The entries that are still in the queue. Throws with the scheduler's words if a few tries fail.
+  /// Returns the entries that are still in the queue. Throws the scheduler's error if a few tries fail.
   [[nodiscard]] std::vector<QueueEntry> live_entries() const;
   /// Cancels the chosen entries, waits a little for them to go, and returns how many there were.
   int cancel_all(

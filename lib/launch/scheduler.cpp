@@ -16,7 +16,7 @@ bool contains(const std::string& text, const std::string& pattern) {
   return std::regex_search(text, std::regex(pattern, std::regex::icase));
 }
 
-/// A new job would take these for its own, and a query would let some of them filter its answer.
+/// Returns whether a variable must be hidden, because a new job would inherit it or a query filter by it.
 bool belongs_to_parent_job(std::string_view name) {
   // clang-format off
   constexpr std::array kept{"SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_CLUSTERS", "SLURM_JWT"};
@@ -29,7 +29,7 @@ bool belongs_to_parent_job(std::string_view name) {
       "LSB_JOBID", "LSB_JOBNAME", "LSB_HOSTS", "LSB_MCPU_HOSTS", "LSB_AFFINITY_HOSTFILE",
       "JOB_ID", "JOB_NAME", "NSLOTS", "NHOSTS", "PE", "PE_HOSTFILE", "RESTARTED"};
   // clang-format on
-  if (name == "TMPDIR" || name == "TMP") {  // a job's own, which vanishes with it
+  if (name == "TMPDIR" || name == "TMP") {  // A job's temporary directory vanishes with the job.
     return std::ranges::any_of(std::array{"SLURM_JOB_ID", "LSB_JOBID", "JOB_ID"},
                                [](const char* id) { return std::getenv(id) != nullptr; });
   }

@@ -60,7 +60,7 @@ JobStatus status_of(JobStatus status, const std::string& state, int wait_status,
              state.ends_with("_HOLD")) {
     status.detail = reason == "None" ? "" : reason;
   } else {
-    status.state = JobState::running;  // or on its way in or out
+    status.state = JobState::running;  // The job may also be starting or completing.
   }
   return status;
 }
@@ -85,10 +85,10 @@ class Slurm : public Scheduler {
     std::istringstream lines(outcome.output);
     for (std::string line; std::getline(lines, line);) {
       std::smatch field;
-      if (line.size() > 1024) line = line.substr(0, 1024) + "|";  // a reason can list every node that is down
+      if (line.size() > 1024) line = line.substr(0, 1024) + "|";  // A reason can list every failed node.
       if (!std::regex_match(line, field, row)) {
         if (std::regex_search(line, ours)) return std::nullopt;
-        continue;  // a job of the user's with a stranger name
+        continue;  // The line is another job of the user's, with an unusual name.
       }
       // Slurm 22.05 gives a wait status, and later versions CODE:SIGNAL.
       const int wait_status =

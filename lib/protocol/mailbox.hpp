@@ -8,8 +8,8 @@
 
 namespace shardtrain {
 
-/// A directory in which each author keeps one current notice, AUTHOR.SERIAL.json. A reader learns of all
-/// changes from one listing. Names are never reused, so no NFS cache can show an old text under a new one.
+/// A directory in which each author keeps one current message, AUTHOR.SERIAL.json. A reader learns of all
+/// changes from one listing. Names are never reused, so no NFS cache can show an old message as a new one.
 class Mailbox {
  public:
   struct Message {
@@ -19,23 +19,23 @@ class Mailbox {
 
   explicit Mailbox(fs::path directory) : directory_(std::move(directory)) {}
 
-  /// Replaces the author's notice. `serial` must be above that of the author's notices so far.
+  /// Replaces the author's message. `serial` must be higher than the author's earlier serials.
   void post(const std::string& author, int64_t serial, const Json& content);
-  /// These two are the steps of post(), for an author with several threads. Any thread may call them.
+  /// write() and erase() are the steps of post(), for an author with several threads. Both are thread-safe.
   void write(const std::string& author, int64_t serial, const Json& content) const;
   void erase(const std::string& author, int64_t serial) const;
-  /// Of each author's current notice. Any thread may ask.
+  /// Returns the serial of each author's current message. Any thread may call this.
   [[nodiscard]] std::map<std::string, int64_t> serials() const;
-  /// The notices that have appeared since the last call.
+  /// Returns the messages that have appeared since the last call.
   std::vector<Message> receive();
-  /// Takes down the notice of an author that has gone.
+  /// Removes the author's last message that this object has posted or read.
   void remove(const std::string& author);
 
  private:
   [[nodiscard]] fs::path path_of(const std::string& author, int64_t serial) const;
 
   fs::path directory_;
-  std::map<std::string, int64_t> serials_;  ///< Of the notices last posted or read.
+  std::map<std::string, int64_t> serials_;  ///< Each author maps to the serial last posted or read.
 };
 
 }  // namespace shardtrain

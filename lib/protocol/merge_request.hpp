@@ -7,18 +7,18 @@
 
 namespace shardtrain {
 
-/// One merge, whoever carries it out.
+/// Describes one merge, for the averager or for workers.
 struct MergeRequest {
   std::vector<std::string> inputs;
-  std::vector<int64_t> samples;  ///< The weight of each input.
+  std::vector<int64_t> samples;  ///< Each input is weighted by its sample count.
   std::string output;
   bool keeps_optimizer_state = true;
-  std::vector<std::string> buffer_patterns;  ///< Globs for tensors that take no outer step.
+  std::vector<std::string> buffer_patterns;  ///< Tensors that match these globs take no outer step.
 
   OuterConfig outer{.momentum = 0.0};
-  int shards = 1;              ///< Bounds automatic momentum. Shards with nothing to train give no input.
-  std::string start;           ///< The weights that the inputs started from; empty for the plain mean.
-  std::string outer_state_in;  ///< Empty at the first merge.
+  int shards = 1;              ///< The count bounds automatic momentum. Idle shards give no input.
+  std::string start;           ///< The inputs started from these weights. Empty means a plain mean.
+  std::string outer_state_in;  ///< The name is empty at the first merge.
   std::string outer_state_out;
 };
 SHARDTRAIN_RECORD(MergeRequest, inputs, samples, output, keeps_optimizer_state, buffer_patterns, outer,
@@ -28,11 +28,11 @@ struct MergeSummary {
   int64_t tensors = 0;
   int64_t values = 0;
   double momentum = 0;
-  double squared_drift = 0;  ///< See SliceMerge::squared_drift(). Summed over all parameters.
+  double squared_drift = 0;  ///< This sums SliceMerge::squared_drift() over all parameters.
 };
 SHARDTRAIN_RECORD(MergeSummary, tensors, values, momentum, squared_drift)
 
-/// One of `count` ranges of a merge's output.
+/// A request to merge one of `count` ranges of the output.
 struct MergePart {
   MergeRequest request;
   int number = 0;

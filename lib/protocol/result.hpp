@@ -13,12 +13,12 @@ struct TrialResult {
   std::vector<Statistics> statistics;  ///< The trial measures these if the setup lacks them.
   std::vector<std::string> warnings;
   std::string libtorch;  ///< This is LibTorch's version, or empty under worker.command.
-  int gpus = 0;          ///< The worker could choose from this many.
+  int gpus = 0;          ///< The worker could choose from this many GPUs.
 };
 
 struct TrainingResult {
   std::string fault;  ///< Under `merge.bad_shards: skip`, this says why training gave no weights.
-  // Joint training merges its weights itself, may end early, and leaves further files:
+  // Only joint training sets the next fields. It merges its own weights, and may end early.
   int64_t end_step = 0;
   std::string outer_state;
   std::vector<std::string> shard_states;
@@ -28,7 +28,7 @@ struct ValidationResult {};
 struct MergePartResult {};
 
 struct ScriptResult {
-  std::string output;  ///< The script has printed this.
+  std::string output;  ///< This is the script's standard output.
 };
 
 struct Result {
@@ -36,9 +36,9 @@ struct Result {
   int shard = 0;
   Tally tally;
   std::vector<Tally> parts;  ///< A joint task has a tally for each rank.
-  std::string weights;       ///< The name is empty if the task has no weights to hand back.
+  std::string weights;       ///< The name is empty if the task yields no weights.
   std::string host;
-  std::string device;  ///< "CPU", "GPU 2"
+  std::string device;  ///< Examples are "CPU" and "GPU 2".
   /// The alternatives are in the order of TaskKind.
   std::variant<TrialResult, TrainingResult, ValidationResult, MergePartResult, ScriptResult> details;
 
@@ -50,7 +50,7 @@ struct Result {
     return std::holds_alternative<TrainingResult>(details) && !training().fault.empty();
   }
 };
-/// The record is flat. One that names no kind, as older work directories have, is a training task's.
+/// The record is flat. A record without a kind, as in older work directories, is a training result.
 void to_json(Json& json, const Result& result);
 void from_json(const Json& json, Result& result);
 

@@ -9,12 +9,11 @@
 namespace shardtrain {
 
 enum class TaskKind : std::uint8_t {
-  trial,  ///< Trains one batch and discards the outcome. Without start weights, its output is the initial
-          ///< ones.
+  trial,  ///< The task trains one batch and discards it. Without start weights, it outputs initial weights.
   train,
   validate,
-  merge,   ///< One part of a large merge, which counts as one sample of the shard of its number.
-  script,  ///< Runs a bash script, as dtrain does for a shard. It too counts as one sample.
+  merge,   ///< The task is one part of a large merge. It counts as one sample, with the part as its shard.
+  script,  ///< The task runs a bash script, as dtrain does for a shard. It counts as one sample.
 };
 NLOHMANN_JSON_SERIALIZE_ENUM(TaskKind, {{TaskKind::trial, "trial"},
                                         {TaskKind::train, "train"},
@@ -22,53 +21,53 @@ NLOHMANN_JSON_SERIALIZE_ENUM(TaskKind, {{TaskKind::trial, "trial"},
                                         {TaskKind::merge, "merge"},
                                         {TaskKind::script, "script"}})
 
-/// In an MPI mode, one task is for all shards. Each rank takes its part, and they merge as they go.
+/// In an MPI mode, one joint task covers all shards. Each rank trains one, and the ranks merge as they go.
 struct JointTerms {
-  std::vector<std::string> shard_states;  ///< Each shard's optimizer state, if that is kept.
+  std::vector<std::string> shard_states;  ///< Each shard has an optimizer state here, if those are kept.
   std::string outer_state;
-  double seconds = 0;  ///< After these, training ends at the next merge, to be committed.
+  double seconds = 0;  ///< After this time, training ends at the next merge and is committed.
 };
 SHARDTRAIN_RECORD(JointTerms, shard_states, outer_state, seconds)
 
-/// A script writes to files of its own choosing, so two attempts at it never run at once.
+/// A script chooses its own output files, so two attempts at one script never run at once.
 struct Script {
   std::string file;
   std::string description;
 };
 SHARDTRAIN_RECORD(Script, file, description)
 
-/// The arguments of a pure function. Paths are relative to the work directory.
+/// A task holds the arguments of a pure function. Paths are relative to the work directory.
 struct Task {
   TaskKind kind = TaskKind::train;
   int64_t round = 0;
   std::string setup;
   SampleRange samples;
-  int64_t earlier_steps = 0;        ///< Batches per shard in the epochs before this one.
-  std::string weights;              ///< Empty: the model's initial weights.
-  std::string optimizer_state;      ///< Empty: a fresh optimizer.
-  std::optional<JointTerms> joint;  ///< With this, `samples` are those of shard 0.
+  int64_t earlier_steps = 0;        ///< This counts the batches per shard in all earlier epochs.
+  std::string weights;              ///< An empty name means the model's initial weights.
+  std::string optimizer_state;      ///< An empty name means a fresh optimizer.
+  std::optional<JointTerms> joint;  ///< In a joint task, `samples` are those of shard 0.
 
-  bool can_pause = true;  ///< Whether its worker is able to save a partial result.
+  bool can_pause = true;  ///< The task's worker can save a partial result.
   std::optional<MergePart> merge;
   std::optional<Script> script;
 
   [[nodiscard]] int shard() const { return samples.stream.shard; }
   [[nodiscard]] bool yields_weights() const { return kind == TaskKind::train || weights.empty(); }
-  /// Throws an InputError unless a run of `of` could have made this task.
+  /// Throws an InputError unless a run with the setup `of` could have made this task.
   void check(const Setup& of) const;
-  /// Without the data, and without other shards' optimizer states.
+  /// Returns the task's input files, except for the data and the other shards' optimizer states.
   [[nodiscard]] std::vector<std::string> files_read() const;
-  /// "train-3": unique within its round.
+  /// Returns a name such as "train-3", which is unique within the round.
   [[nodiscard]] std::string name() const;
-  /// "training of shard 3 in round 12"
+  /// Returns text such as "training of shard 3 in round 12".
   [[nodiscard]] std::string describe() const;
-  /// Equal for equal tasks, in any process.
+  /// Returns a hash that is equal for equal tasks, in any process.
   [[nodiscard]] std::string id() const;
 };
 SHARDTRAIN_RECORD(Task, kind, round, setup, samples, earlier_steps, weights, optimizer_state, joint,
                   can_pause, merge, script)
 
-/// Faults are InputErrors.
+/// Throws an InputError if the file holds no readable task.
 Task read_task(const fs::path& file);
 
 }  // namespace shardtrain

@@ -4,14 +4,14 @@
 
 #include "lib/base/clock.hpp"
 
-// A socket between the orchestrator and a worker on its host. It carries no information; it only spares both
-// sides from polling the files that do.
+// A wake-up socket connects the orchestrator to a worker on its host. The socket carries no information, and
+// only spares both sides from polling their mailboxes.
 namespace shardtrain {
 
 void send_wakeup(int socket);
 
-/// Waits until one of the sockets rings or closes, a signal comes, or `patience` runs out.
-/// Returns false if one has closed.
+/// Waits until a socket gets a wake-up or closes, a signal arrives, or `patience` runs out. Returns false if
+/// a socket has closed.
 bool await_wakeup(std::span<const int> sockets, Seconds patience);
 
 }  // namespace shardtrain

@@ -18,7 +18,7 @@ constexpr std::array subdirectories{"checkpoints", "claims",      "commits",    
 
 std::string numbered(int64_t number) { return std::format("{:08}", number); }
 
-/// The numbers of the entries named NUMBER followed by `suffix`.
+/// Returns the numbers of the entries named NUMBER followed by `suffix`.
 std::set<int64_t> numbers_in(const fs::path& directory, std::string_view suffix) {
   std::set<int64_t> numbers;
   for (const std::string& name : list_names(directory)) {
@@ -32,7 +32,7 @@ std::optional<int64_t> highest(const std::set<int64_t>& numbers) {
   return numbers.empty() ? std::nullopt : std::optional(*numbers.rbegin());
 }
 
-/// Removes temporary files, and those for whose name `is_ours` holds. Does not look behind a link.
+/// Removes temporary files, and files whose name satisfies `is_ours`. Does not follow a link.
 void remove_files(const fs::path& directory, const std::function<bool(const std::string&)>& is_ours) {
   try {
     retry_transient_io([&] {
@@ -99,7 +99,7 @@ void WorkDir::refuse_strangers_files() const {
   std::vector<fs::path> ours = outputs();
   for (const char* name : subdirectories) ours.push_back(root_ / name);
   for (const fs::path& path : ours) {
-    // Looks at the marker again, as a second orchestrator may be making the directory just now.
+    // The marker is checked again, because a second orchestrator may be making the directory right now.
     if (fs::exists(fs::symlink_status(path)) && !(fs::is_directory(path) && fs::is_empty(path)) &&
         !exists(root_)) {
       throw InputError("{} is not a shardtrain work directory, but already holds {}; choose another with -w",
@@ -162,7 +162,7 @@ WorkDir WorkDir::of_task_file(const fs::path& task_file) {
 fs::path WorkDir::event_file() const {
   const std::vector<std::string> names = list_names(root_ / "tensorboard");
   const auto found = std::ranges::find_if(names, is_event_file);
-  // TensorBoard follows the file whose name sorts last, so that of a --fresh run needs a later one.
+  // TensorBoard follows the file whose name sorts last, so a --fresh run needs a later name.
   return root_ / "tensorboard" /
          (found != names.end() ? *found
                                : std::format("events.out.tfevents.{}.shardtrain", std::time(nullptr)));
@@ -285,7 +285,7 @@ void WorkDir::remove_temporaries() const {
 }
 
 void WorkDir::clear(const std::set<std::string>& spared) const {
-  // The commits go first: without them, whatever a crash leaves of the rest is ignored.
+  // The commits are removed first, because without them any files that a crash leaves are ignored.
   prune(std::numeric_limits<int64_t>::max(), spared);
   prune_checkpoints(std::numeric_limits<int>::max());
   for (const fs::path& file : outputs()) {

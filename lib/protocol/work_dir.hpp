@@ -11,16 +11,16 @@
 
 namespace shardtrain {
 
-/// Spells every name in a work directory; docs/work-directory.md describes the format. Names that records
-/// store are relative strings, so that the directory can move; `work / name` makes them paths.
+/// Builds every path in a work directory; docs/work-directory.md describes the format. Records store relative
+/// names, so that the directory can move. `work / name` turns a name into a path.
 class WorkDir {
  public:
   static constexpr int format_version = 1;
 
-  /// Makes a work directory, or opens the one that is there. Refuses one that is not safe to write.
+  /// Makes a work directory, or opens the existing one. Refuses a directory that is not safe to write.
   static WorkDir create(const fs::path& root);
   static WorkDir open(const fs::path& root);
-  /// The names that a work directory would have, whether or not it exists.
+  /// Returns a WorkDir that only builds paths, so the directory need not exist.
   static WorkDir planned(const fs::path& root) { return WorkDir(root); }
   static WorkDir of_task_file(const fs::path& task_file);
   [[nodiscard]] static bool exists(const fs::path& root);
@@ -35,7 +35,7 @@ class WorkDir {
   [[nodiscard]] fs::path changes() const { return root_ / "changes.jsonl"; }
   [[nodiscard]] fs::path report() const { return root_ / "report.html"; }
   [[nodiscard]] fs::path history() const { return root_ / "jobs/history.json"; }
-  /// TensorBoard's file: the one that is there, or else a name for it.
+  /// Returns the existing TensorBoard file, or a name for a new one.
   [[nodiscard]] fs::path event_file() const;
   [[nodiscard]] fs::path checkpoint(int epoch) const;
   [[nodiscard]] fs::path run_log() const { return root_ / "logs/run.log"; }
@@ -50,60 +50,60 @@ class WorkDir {
   [[nodiscard]] std::set<int64_t> commits() const;
   [[nodiscard]] std::optional<int64_t> last_commit() const;
 
-  /// Where all workers say what they are doing.
+  /// Returns the mailbox in which all workers post their status.
   [[nodiscard]] fs::path reports() const { return root_ / "pool/reports"; }
-  /// Where one worker finds what to do.
+  /// Returns the mailbox from which one worker reads its orders.
   [[nodiscard]] fs::path orders(const std::string& worker) const { return root_ / "pool/orders" / worker; }
 
   [[nodiscard]] fs::path pool_status() const { return root_ / "pool/status.json"; }
 
   [[nodiscard]] fs::path job_script(const std::string& name) const { return root_ / "jobs" / (name + ".sh"); }
-  /// Names the scheduler that may hold jobs of this run.
+  /// This file names the scheduler that may hold jobs of this run.
   [[nodiscard]] fs::path scheduler_record() const { return root_ / "jobs/scheduler.json"; }
   [[nodiscard]] fs::path launch_record() const { return root_ / "jobs/launch.json"; }
-  /// The last whose loss CosmoFlow's --record_acc has appended.
+  /// This file names the last epoch whose loss CosmoFlow's --record_acc has appended.
   [[nodiscard]] fs::path recorded_epoch() const { return root_ / "jobs/recorded-epoch.json"; }
-  /// Why the last orchestrator that failed did so.
+  /// This file holds the cause of the run's last failure.
   [[nodiscard]] fs::path failure_record() const { return root_ / "jobs/failure.json"; }
-  /// Whether an orchestrator has ended without clearing its workers' jobs.
+  /// Returns whether job array scripts remain, which means that an orchestrator may have left jobs queued.
   [[nodiscard]] bool has_array_scripts() const;
-  /// What `orchestrate submit` leaves for the orchestrator's job.
+  /// `orchestrate submit` leaves the run's settings in this file for the orchestrator's job.
   [[nodiscard]] fs::path submission() const { return root_ / "jobs/submission.json"; }
   [[nodiscard]] fs::path orchestrator_log() const { return root_ / "logs/orchestrator-job.log"; }
 
   static std::string setup(const std::string& fingerprint);
-  /// The run's copy of a TorchScript file.
+  /// Returns the name of the run's copy of a TorchScript file.
   static std::string model_file(const std::string& checksum) { return "setups/" + checksum + ".pt"; }
   static std::string round(int64_t round);
   static std::string task(const Task& task);
   static std::string attempt_weights(const Task& task, const std::string& attempt);
   static std::string attempt_result(const Task& task, const std::string& attempt);
   static std::string script(const Task& task, const std::string& version);
-  /// Shared by all attempts: each is as good a place to go on from as any other's.
+  /// All attempts at a task share this file, because any attempt can continue from another's progress.
   static std::string partial_result(const Task& task);
-  /// Further files of the joint attempt that writes `weights`.
+  /// The next two functions name the other files of the joint attempt that writes `weights`.
   static std::string attempt_outer_state(const std::string& weights);
   static std::string attempt_shard_state(const std::string& weights, int shard);
   static bool is_training_result(std::string_view name) {
     return name.starts_with("train-") && name.ends_with(".result.json");
   }
-  /// Named after the claim, so that an orchestrator that has been replaced overwrites nothing.
+  /// These names include the claim, so that an orchestrator that has been replaced overwrites nothing.
   static std::string merged(int64_t round, int64_t claim);
   static std::string outer_state(int64_t round, int64_t claim);
 
-  /// Whether `page` is a file that shardtrain has not written, and so must not replace.
+  /// Returns whether `page` is a file that shardtrain has not written, and so must not replace.
   [[nodiscard]] static bool is_foreign_report(const fs::path& page);
 
-  /// Waits until what another host has written for a task can be seen from this one.
+  /// Waits until a task's input files, which another host may have written, are visible on this host.
   void await_inputs(const Task& task, double grace) const;
 
-  // These remove only names that shardtrain writes, and directories only once they are empty.
+  // The next methods remove only names that shardtrain writes, and only empty directories.
 
   /// Removes the commits and rounds before `first_kept`, except for the files in `spared`.
   void prune(int64_t first_kept, const std::set<std::string>& spared) const;
   void prune_checkpoints(int first_kept) const;
   void remove_orders(const std::string& worker) const;
-  /// Removes the orders and reports of all workers.
+  /// Removes the orders and statuses of all workers.
   void clear_pool() const;
   /// Removes the scripts of workers' jobs.
   void remove_worker_scripts() const;
@@ -111,7 +111,7 @@ class WorkDir {
   void remove_temporaries() const;
   /// Removes an earlier run, but not the files in `spared`, nor logs, to which adopted jobs may still write.
   void clear(const std::set<std::string>& spared) const;
-  /// Whether `file` is among the weights that clear() removes.
+  /// Returns whether `file` is among the weights that clear() removes.
   [[nodiscard]] bool would_clear(const fs::path& file) const;
 
  private:

@@ -6,11 +6,10 @@
 
 namespace shardtrain {
 
-/// The terms on which a worker serves, which its job script passes on the command line. Durations are
-/// seconds.
+/// The settings that a job script passes to its worker on the command line. Durations are in seconds.
 struct WorkerOptions {
-  std::string build;               ///< The orchestrator's.
-  bool has_wakeup_socket = false;  ///< On standard input.
+  std::string build;               ///< This is the orchestrator's build name.
+  bool has_wakeup_socket = false;  ///< The worker's standard input is a wake-up socket.
   bool needs_libtorch = false;
   bool needs_gpu = false;
   double heartbeat = 10;
@@ -19,7 +18,7 @@ struct WorkerOptions {
   double rank_timeout = 300;
   double save_interval = 300;
   std::optional<double> time_limit;
-  double warning_lead = 0;  ///< What is left of the time limit when a warning signal comes.
+  double warning_lead = 0;  ///< A warning signal arrives this long before the time limit.
 };
 SHARDTRAIN_RECORD(WorkerOptions, build, has_wakeup_socket, needs_libtorch, needs_gpu, heartbeat, file_grace,
                   orphan_timeout, rank_timeout, save_interval, time_limit, warning_lead)

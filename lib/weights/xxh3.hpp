@@ -7,7 +7,7 @@
 
 namespace shardtrain {
 
-/// The 64-bit XXH3 of the bytes added so far.
+/// Computes the 64-bit XXH3 hash of the bytes added so far.
 class Xxh3 {
  public:
   Xxh3();
