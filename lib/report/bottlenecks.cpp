@@ -16,12 +16,12 @@ std::array<Phase, all_phases.size()> largest_first(const PhaseSeconds& totals) {
   return phases;
 }
 
-/// The host whose device trained at under two thirds of the rate of the best, if there is one.
+/// Returns the slowest device's host, if that device trained at under two thirds of the fastest one's rate.
 std::optional<std::string> find_slow_host(const History& history) {
   std::map<double, std::string> by_rate;
   for (const auto& [host, devices] : history.devices) {
     if (std::ranges::count(history.lane_hosts, host) == 0 && history.timeline.lanes <= Timeline::most_rows)
-      continue;  // no longer in use
+      continue;  // The host is no longer in use.
     for (const auto& [device, use] : devices) {
       if (use.samples > 0) by_rate[static_cast<double>(use.samples) / use.training_seconds] = host;
     }
@@ -123,7 +123,7 @@ std::vector<Finding> find_bottlenecks(const Setup& setup, const History& history
   std::vector<Finding> findings;
   if (totals.total() == 0) return findings;
   for (const Phase phase : largest_first(totals)) {
-    if (history.curves.empty() && phase != Phase::queue) continue;  // before any round, the rest says little
+    if (history.curves.empty() && phase != Phase::queue) continue;  // Until round 1, only queueing matters.
     const double share = totals[phase] / totals.total();
     if (share == 0) break;
     if (share >= (phase == Phase::compute ? 0.5 : notable_share) ||

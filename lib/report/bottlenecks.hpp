@@ -8,16 +8,16 @@
 
 namespace shardtrain {
 
-/// Something that held a run back, and what to try.
+/// A bottleneck of a run, with advice on how to remove it.
 struct Finding {
   std::string cause;
   std::string advice;  ///< Settings are in backquotes.
 };
 
-/// The weightiest first. May be empty.
+/// Returns the bottlenecks, largest first. There may be none.
 std::vector<Finding> find_bottlenecks(const Setup& setup, const History& history);
 
-/// "81% compute, 12% waiting for the merge, 7% start-up"
+/// Returns text such as "81% compute, 12% waiting for the merge, 7% start-up".
 std::string describe_shares(const PhaseSeconds& totals);
 
 }  // namespace shardtrain

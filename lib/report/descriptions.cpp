@@ -53,7 +53,7 @@ std::string describe_compute(const EpochRecord& epoch) {
       rate(training.seconds - training.data_wait_seconds), rate(epoch.seconds));
 }
 
-/// The shorter of a path's absolute form and its form from the current directory.
+/// Returns a path relative to the current directory if it lies below that directory, and otherwise unchanged.
 std::string shown(const fs::path& path) {
   const std::string relative = fs::proximate(path);
   return relative.starts_with("..") ? path.string() : relative;

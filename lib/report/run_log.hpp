@@ -9,7 +9,7 @@ namespace shardtrain {
 /// Logs a run's plan, each merge and epoch, and its outcome.
 class RunLog : public RunObserver {
  public:
-  /// Logs the plan, and where the run resumes. Merges get `merge_level`. `run` must outlive this.
+  /// Logs the plan and where the run resumes. Merges are logged at `merge_level`. `run` must outlive the log.
   explicit RunLog(Run& run, LogLevel merge_level = LogLevel::info);
 
   void on_commit() override;

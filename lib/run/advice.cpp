@@ -29,7 +29,7 @@ std::vector<std::string> doubts_about(const CosmoFlowClaims& claims, const Setup
   return doubts;
 }
 
-/// A glob over a table easily takes in the column that is to be predicted.
+/// Finds a target that is also an input, as easily happens with a glob over a table.
 std::optional<std::string> find_leaked_target(const Setup& setup) {
   const auto parts_of = [](const StoredColumn& column) {
     std::set<std::string> parts;
@@ -45,7 +45,7 @@ std::optional<std::string> find_leaked_target(const Setup& setup) {
       const std::set<std::string> given = parts_of(input);
       const std::set<std::string> wanted = parts_of(target);
       const auto shared = std::ranges::find_first_of(given, wanted);
-      if (given != wanted && shared != given.end()) return *shared;  // an autoencoder's are equal
+      if (given != wanted && shared != given.end()) return *shared;  // Autoencoders have equal sets.
     }
   }
   return std::nullopt;

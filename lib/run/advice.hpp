@@ -8,7 +8,7 @@
 
 namespace shardtrain {
 
-/// Things about a valid setup that will make it slower or worse than its user expects.
+/// Returns warnings about a valid setup that will train slower or worse than its user expects.
 std::vector<std::string> advice_on(const ConfigFile& config, const Setup& setup);
 
 }  // namespace shardtrain

@@ -9,7 +9,7 @@
 namespace shardtrain {
 namespace {
 
-/// Keys, with all under them, that may differ when a run resumes.
+/// These keys, and all keys under them, may change when a run resumes.
 constexpr std::array changeable_keys{
     "data.prefetch",        "train.shards",
     "train.epochs",         "train.optimizer.lr",
@@ -23,7 +23,7 @@ constexpr std::array changeable_keys{
     "merge.split_above",
 };
 
-/// What identifies a run. Files may move, so their names are left out.
+/// Returns the settings and data facts that identify a run. Files may move, so their paths are left out.
 Json identity(const Setup& setup) {
   Json json = setup.as_json();
   Json settings = json["config"];
@@ -142,7 +142,7 @@ void record_changes(const WorkDir& work, const Commit& last, const std::vector<S
                                          {"after_round", last.round},
                                          {"key", change.key},
                                          {"change", change.description}};
-      // A start that ended before its first commit has recorded it already.
+      // A start that ended before its first commit may have recorded the change already.
       if (const std::string line = entry.dump() + "\n"; text.find(line) == std::string::npos) text += line;
     }
     write_text(work.changes(), text);

@@ -22,7 +22,7 @@ bool has_heartbeat(const WorkDir& work, const ClaimHolder& holder, Seconds patie
   bool has_told = false;
   for (const Stopwatch watched; watched.seconds() < patience.count();) {
     sleep_interruptibly(beat_interval / 8);
-    (void)work.last_claim();  // a listing makes an NFS client notice that the file has been replaced
+    (void)work.last_claim();  // A listing makes an NFS client notice that the file has been replaced.
     const Json beat = read_heartbeat(work);
     if (!beat.empty() && beat != first) return !is_released(beat, holder);
     if (watched.seconds() > 2 * beat_interval.count() && !std::exchange(has_told, true)) {
@@ -41,7 +41,7 @@ Json read_heartbeat(const WorkDir& work) {
   try {
     const Json beat = read_json(work.heartbeat());
     return beat.is_object() ? beat : Json::object();
-  } catch (const std::exception&) {  // a power cut may have left it damaged
+  } catch (const std::exception&) {  // A power cut may have damaged the file.
     return Json::object();
   }
 }
@@ -51,7 +51,7 @@ std::optional<ClaimHolder> possible_holder(const WorkDir& work) {
   if (!claim) return std::nullopt;
   ClaimHolder holder{.claim = *claim, .host = "an unknown host"};
   const Json record = Json::parse(read_text(work.claim(*claim)), nullptr, /*allow_exceptions=*/false);
-  if (record.is_object()) holder = record;  // else it is damaged, and the heartbeat alone decides
+  if (record.is_object()) holder = record;  // If the record is damaged, the heartbeat alone decides.
   const bool has_died = holder.space == process_space() && process_start_time(holder.pid) != holder.started;
   return has_died || is_released(read_heartbeat(work), holder) ? std::nullopt : std::optional(holder);
 }

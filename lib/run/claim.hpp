@@ -17,21 +17,21 @@ struct ClaimHolder {
   std::string started;  ///< See process_start_time().
 };
 
-/// The process that holds the last claim, if it lives. One on another host is watched for up to `patience`.
+/// Returns the last claim's holder if it is alive. A holder on another host is watched for up to `patience`.
 std::optional<ClaimHolder> live_holder(const WorkDir& work, Seconds patience);
 
-/// The holder of the last claim, unless it is known to have ended. One on another host may have died.
+/// Returns the last claim's holder unless it is known to have ended. A holder on another host may be dead.
 std::optional<ClaimHolder> possible_holder(const WorkDir& work);
 
-/// Changes every few seconds while a holder lives. Empty if there is none.
+/// Returns the heartbeat, which a live holder changes every few seconds, or an empty object if it has none.
 Json read_heartbeat(const WorkDir& work);
 
-/// The right to commit to a work directory. It needs no file locks and no agreeing clocks: the highest
-/// numbered claim holds, and its holder keeps a heartbeat file changing. Once a claim is lost, its process
-/// can write nothing more there.
+/// The right to commit to a work directory. Claims need no file locks and no synchronised clocks: the
+/// highest-numbered claim wins, and its holder keeps changing a heartbeat file. A process that has lost its
+/// claim can write nothing more in the directory.
 class Claim {
  public:
-  /// Takes over from a holder that has ended. Throws an InputError if the holder lives.
+  /// Takes over from a holder that has ended. Throws an InputError if the holder is alive.
   explicit Claim(WorkDir work);
   Claim(const Claim&) = delete;
   Claim& operator=(const Claim&) = delete;
@@ -39,9 +39,9 @@ class Claim {
 
   [[nodiscard]] int64_t number() const { return number_; }
   [[nodiscard]] bool is_held() const;
-  /// As of the last heartbeat, and so without touching the disk.
+  /// Returns whether the last heartbeat found the claim lost, without touching the disk.
   [[nodiscard]] bool seems_lost() const { return seems_lost_; }
-  /// Throws if another process has taken over, as it may while this one is frozen.
+  /// Throws if another process has taken over, which can happen while this process is frozen.
   void require_held() const;
 
  private:
@@ -49,7 +49,7 @@ class Claim {
 
   WorkDir work_;
   int64_t number_;
-  std::string record_;  ///< Tells this claim from one of its number in a directory that was made anew.
+  std::string record_;  ///< The text tells this claim from one with its number in a recreated directory.
   int64_t beats_ = 0;
   std::atomic<bool> seems_lost_ = false;
   std::optional<WriteGuard> guard_;

@@ -46,7 +46,7 @@ std::optional<Commit> last_readable_commit(const WorkDir& work) {
       continue;
     } catch (const std::system_error&) {
       if (work.commits() == rounds) throw;
-      return last_readable_commit(work);  // a live run has pruned it meanwhile
+      return last_readable_commit(work);  // A live run has pruned the commit meanwhile.
     }
   }
   return std::nullopt;

@@ -13,36 +13,36 @@
 
 namespace shardtrain {
 
-/// Where training stands between two rounds.
+/// The position of training between two rounds.
 struct Position {
-  int epoch = 0;              ///< Epochs finished.
-  int64_t step = 0;           ///< Batches per shard done since then.
-  int64_t earlier_steps = 0;  ///< Batches per shard in the finished epochs.
-  int shards = 1;             ///< Of the last round. An epoch keeps the count that it began with.
+  int epoch = 0;              ///< This many epochs are finished.
+  int64_t step = 0;           ///< Each shard has done this many batches of the current epoch.
+  int64_t earlier_steps = 0;  ///< This counts the batches per shard in the finished epochs.
+  int shards = 1;             ///< The last round had this many shards. An epoch keeps its first count.
 };
 SHARDTRAIN_RECORD(Position, epoch, step, earlier_steps, shards)
 
-/// What an epoch has added up to so far.
+/// An epoch's totals so far.
 struct EpochRecord {
   Tally training;
   Tally validation;
   double seconds = 0;
   int retries = 0;
-  int left_out = 0;  ///< Results that no merge took.
+  int left_out = 0;  ///< This many results were left out of their merges.
 };
 SHARDTRAIN_RECORD(EpochRecord, training, validation, seconds, retries, left_out)
 
 struct BestEpoch {
-  int epoch = 0;     ///< From 1.
-  double value = 0;  ///< Of `train.monitor`.
+  int epoch = 0;     ///< Epochs count from 1.
+  double value = 0;  ///< This is the value of `train.monitor`.
   std::string weights;
 };
 SHARDTRAIN_RECORD(BestEpoch, epoch, value, weights)
 
-/// The last epoch that early stopping counts as better.
+/// The last epoch that early stopping counts as an improvement.
 struct Gain {
   int epoch = 0;
-  double value = 0;  ///< Of `train.monitor`.
+  double value = 0;  ///< This is the value of `train.monitor`.
   int validations_since = 0;
 };
 SHARDTRAIN_RECORD(Gain, epoch, value, validations_since)
@@ -53,17 +53,17 @@ struct Commit {
   std::string setup;
   DataFingerprint data_fingerprint;
   Position position;
-  std::string weights;                    ///< With the merged optimizer state, if that is averaged.
-  std::string outer_state;                ///< Empty while the merge has no momentum.
-  std::vector<std::string> shard_states;  ///< Each shard's optimizer state, if that is kept.
+  std::string weights;                    ///< The file includes the optimizer state, if that is averaged.
+  std::string outer_state;                ///< The name is empty while the merge has no momentum.
+  std::vector<std::string> shard_states;  ///< Each shard has an optimizer state here, if those are kept.
   Tally last_round;
-  EpochRecord epoch;  ///< The epoch that the round belonged to.
+  EpochRecord epoch;  ///< These are the totals of the round's epoch.
   std::optional<BestEpoch> best;
   std::optional<Gain> last_gain;
-  std::optional<double> first_loss;  ///< Of a typical shard in the first round.
-  bool is_disposable = false;        ///< Made by CosmoFlow's command line without --checkpoint=1.
+  std::optional<double> first_loss;  ///< This is the median shard's loss in the first round.
+  bool is_disposable = false;        ///< CosmoFlow's command line made the run without --checkpoint=1.
   double round_seconds = 0;
-  std::map<int, double> shard_losses;  ///< In the last round, of those that trained.
+  std::map<int, double> shard_losses;  ///< Each shard that trained in the last round has a loss.
 
   [[nodiscard]] bool ends_epoch() const { return round > 0 && position.step == 0; }
   [[nodiscard]] bool stops_early(const TrainConfig& train) const;
@@ -74,16 +74,16 @@ struct Commit {
 SHARDTRAIN_RECORD(Commit, round, setup, data_fingerprint, position, weights, outer_state, shard_states,
                   last_round, epoch, best, last_gain, first_loss, is_disposable, round_seconds, shard_losses)
 
-/// The last commit whose record can be read, whatever the state of its files.
+/// Returns the last commit whose record can be read, without checking the commit's files.
 std::optional<Commit> last_readable_commit(const WorkDir& work);
-/// Leaves the cause for last_failure(), if it can be written.
+/// Records the cause for last_failure(), and ignores a failure to write it.
 void store_failure(const WorkDir& work, int64_t claim, const std::exception& error);
-/// Why the last process that held the run has failed, if it has.
+/// Returns why the run's last holder failed, or nothing if it did not fail.
 std::optional<std::string> last_failure(const WorkDir& work);
 /// Throws an Error if the file has been changed.
 Setup read_setup(const WorkDir& work, const std::string& name);
-/// What is wrong with the first of these weights files that is damaged, or stays missing for `grace` seconds.
-/// A file that cannot be read proves nothing, and is a std::system_error. Empty names are skipped.
+/// Describes the first of these weights files that is damaged, or stays missing for `grace` seconds. Skips
+/// empty names. Throws a std::system_error for a file that cannot be read, which does not prove damage.
 std::optional<std::string> find_damage(const WorkDir& work, const std::vector<std::string>& names,
                                        double grace);
 

@@ -22,7 +22,7 @@ nlohmann::ordered_json line_of(const Setup& setup, const Commit& commit) {
   return line;
 }
 
-/// Parses from the end, so that an epoch costs no more for the many before it.
+/// Returns the lines of epochs before `epoch`. Parses from the end, so the cost does not grow with the run.
 std::string_view lines_before(int epoch, std::string_view lines) {
   while (!lines.empty()) {
     const std::size_t start = lines.substr(0, lines.size() - 1).rfind('\n') + 1;
@@ -33,7 +33,7 @@ std::string_view lines_before(int epoch, std::string_view lines) {
   return lines;
 }
 
-/// Keeps the lines of earlier epochs, so that writing an epoch twice does not double it.
+/// Keeps only the lines of earlier epochs, so that an epoch that is written twice gets one line.
 void write_metrics(const WorkDir& work, const Setup& setup, const Commit& commit,
                    const std::function<void()>& require_claim) {
   const std::string text = path_exists(work.metrics()) ? read_text(work.metrics()) : "";

@@ -5,7 +5,7 @@
 #include "lib/protocol/work_dir.hpp"
 #include "lib/run/commit.hpp"
 
-// The files that users read. All follow from the last commit, so a resumed run can write them again.
+// These functions write the files that users read. A resumed run can rewrite them all from the last commit.
 namespace shardtrain {
 
 /// Writes the model and, at the end of an epoch, its metrics and perhaps the best model.

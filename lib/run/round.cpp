@@ -16,7 +16,7 @@ Tally sum(const std::vector<Result>& results) {
   return total;
 }
 
-/// By shard, for those that have trained.
+/// Returns the mean loss of each shard that has trained.
 std::map<int, double> losses_of(const std::vector<Result>& results) {
   std::map<int, double> losses;
   for (const Result& result : results) {
@@ -37,7 +37,7 @@ double lower_median(const std::map<int, double>& losses) {
   return values[(values.size() - 1) / 2];
 }
 
-/// Notes whether the epoch is the best so far, and a gain for early stopping.
+/// Records whether the epoch is the best so far, and whether early stopping counts it as an improvement.
 void judge_epoch(Commit& commit, const Setup& setup) {
   const TrainConfig& train = setup.config.train;
   const int epoch = commit.position.epoch;
@@ -101,7 +101,7 @@ std::vector<SampleRange> Round::training_reads(const Position& start) const {
   return reads;
 }
 
-/// Cut by the shard count and not by the workers at hand, so that sums round alike on any pool.
+/// Validation is split by the shard count and not the worker count, so that sums round alike on any pool.
 std::vector<SampleRange> Round::validation_reads() const {
   std::vector<SampleRange> reads;
   for (int shard = 0; ends_epoch() && shard < tasks_for(start_.shards); ++shard) {
@@ -128,7 +128,7 @@ std::string Round::optimizer_state_of(int shard) const {
   if (merge.optimizer_state == OptimizerStateRule::average) return previous_.weights;
   if (kept.empty() || (merge.optimizer_state == OptimizerStateRule::reset && !merge.shares_optimizer_state()))
     return "";
-  return kept[merge.shares_optimizer_state() ? 0 : shard % kept.size()];  // an added shard borrows another's
+  return kept[merge.shares_optimizer_state() ? 0 : shard % kept.size()];  // A new shard copies a state.
 }
 
 std::vector<Task> Round::training_tasks() const {
@@ -160,7 +160,7 @@ std::vector<std::string> Round::accept_results(const std::vector<Result>& traine
   const double limit = std::max(10 * typical_loss, 2 * previous_.first_loss.value_or(0));
   std::map<int, std::string> faults;
   for (const auto& [shard, loss] : losses_) {
-    // A model's own loss may be negative, which leaves no ratio to judge by.
+    // A model's own loss may be negative, and then a ratio means nothing.
     if (loss > limit && typical_loss >= 0)
       faults[shard] =
           std::format("its loss is {}, against {} for a typical shard", figure(loss), figure(typical_loss));

@@ -11,7 +11,7 @@
 
 namespace shardtrain {
 
-/// What has to happen between one commit and the next. Decides everything and does nothing.
+/// Plans the work between one commit and the next. A Round only decides, and does no I/O.
 class Round {
  public:
   /// `setup`, stored as `setup_name`, must outlive the round.
@@ -21,23 +21,23 @@ class Round {
   [[nodiscard]] const Position& start() const { return start_; }
   [[nodiscard]] bool ends_epoch() const { return end_.step == 0; }
 
-  /// In shard order. A shard with no batch left has no task. In an MPI mode there is one joint task.
+  /// Returns a task for each shard that has batches left, in shard order. An MPI mode has one joint task.
   [[nodiscard]] std::vector<Task> training_tasks() const;
-  /// Takes the results of training_tasks(), in their order. A joint task may have ended the round early.
-  /// Returns warnings about bad shards, and throws if no other is left.
+  /// Accepts the results of training_tasks(), in their order. A joint task may have ended the round early.
+  /// Returns warnings about bad shards, and throws if no good shard is left.
   std::vector<std::string> accept_results(const std::vector<Result>& trained);
-  /// The files that the round's results and merge have yielded.
+  /// Returns the names of the merged weights and the outer state.
   [[nodiscard]] std::vector<std::string> merged_files() const {
     return {merged_weights(), merged_outer_state()};
   }
-  /// Nothing if the results are merged already.
+  /// Returns nothing if the results are already merged.
   [[nodiscard]] std::optional<MergeRequest> merge_request() const;
   void accept_merge(const MergeSummary& summary) { squared_drift_ = summary.squared_drift; }
-  /// None, unless the round ends an epoch and there is validation data.
+  /// Returns no tasks unless the round ends an epoch and there is validation data.
   [[nodiscard]] std::vector<Task> validation_tasks() const;
   [[nodiscard]] Commit commit(const std::vector<Result>& validated, double seconds, int retries) const;
 
-  /// What the tasks after those of `kind` will read, in order, for workers to read ahead.
+  /// Returns what the tasks after those of `kind` will read, in order, so that workers can prefetch.
   [[nodiscard]] std::vector<SampleRange> reads_after(TaskKind kind) const;
 
  private:
@@ -59,15 +59,15 @@ class Round {
   int64_t claim_;
   Position start_;
   Position end_;
-  std::vector<Result> trained_;  ///< Those that are merged.
+  std::vector<Result> trained_;  ///< These are the results that go into the merge.
   int left_out_ = 0;
   std::map<int, double> losses_;
-  double squared_drift_ = 0;  ///< Ranks tally their own.
+  double squared_drift_ = 0;  ///< This stays 0 in an MPI mode, where the ranks tally the drift.
 };
 
-/// The batches of the largest shard.
+/// Returns the batch count of the largest shard.
 int64_t steps_per_epoch(const Setup& setup, int shards);
-/// Of weights files, or of weights over MPI; after any warm-up.
+/// Returns how often an epoch merges weights, through files or MPI, after any warm-up.
 int64_t merges_per_epoch(const Setup& setup);
 
 }  // namespace shardtrain

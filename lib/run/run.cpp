@@ -21,10 +21,10 @@ int automatic_threads(const Config& config) {
       config.launch.is_local() ? std::max(1, allowed_cpus() / config.train.shards) : 1);
 }
 
-/// Only a reason to look at the values, so clocks need not agree.
+/// A newer file only triggers a check of its values, so clocks need not agree.
 bool has_newer_data(const Setup& setup, fs::file_time_type than) {
   const auto is_newer = [&](const IndexedFile& file) {
-    std::error_code no_file;  // a plugin's source need not be one
+    std::error_code no_file;  // A plugin's source need not be a file.
     return fs::last_write_time(file.path, no_file) > than;
   };
   return std::ranges::any_of(setup.train.files, is_newer) || std::ranges::any_of(setup.valid.files, is_newer);
@@ -35,7 +35,7 @@ bool has_newer_data(const Setup& setup, fs::file_time_type than) {
 Run::Run(const fs::path& directory, Setup setup, bool fresh)
     : work_(WorkDir::create(directory)), claim_(work_), setup_(std::move(setup)), is_fresh_(fresh) {
   open_log_file(work_.run_log());
-  // This also fences off a frozen earlier holder: whatever it was about to publish is gone.
+  // This also fences off a frozen earlier holder, by removing any file that it was about to publish.
   work_.remove_temporaries();
   if (work_.last_commit() && !fresh) resume();
   store_setup();
@@ -92,7 +92,7 @@ void Run::go_on_from(const Commit& commit) {
   }
   last_ = commit;
   before_last_.reset();
-  publish_outputs();  // the last process may have died right after its commit
+  publish_outputs();  // The last process may have died right after its commit.
   if (!last_.best || last_.best->weights == last_.weights) return;
   try {
     retry_transient_io([&] {
@@ -144,7 +144,7 @@ void Run::resume() {
         setup_.statistics.push_back(facts.statistics);
       setup_.statistics.resize(setup_.inputs());
     }
-    store_setup();  // which restores it, if nothing has changed
+    store_setup();  // This restores the file, if the setup has not changed.
     if (setup_name_ != last_.setup)
       throw Error("{}; the command that last ran here, unchanged, restores it", error.what());
     log_warning(std::format("{}; restored it", error.what()));
@@ -239,13 +239,13 @@ std::vector<Result> Run::stored_results() const {
 }
 
 void Run::commit(Commit next) {
-  tidy_up();  // a round whose results were all there has had no moment for it
+  tidy_up();  // A round that ran no tasks has not called this yet.
   next.is_disposable = is_disposable_;
   const std::string record = seal(next);
   retry_transient_io([&] {
     PendingFile file(work_.commit(next.round));
     file.append(record);
-    claim_.require_held();  // only now: a process that takes over from here on removes the pending file
+    claim_.require_held();  // A process that takes over after this check removes the pending file.
     if (!file.publish_if_first() && read_text(work_.commit(next.round)) != record)
       throw Error("another process has committed round {} in {}", next.round, work_.root().string());
   });
@@ -259,7 +259,7 @@ void Run::tidy_up() {
   const Commit previous = std::exchange(before_last_, std::nullopt).value();
   publish_outputs();
 
-  // The round before stays: it holds the start of this round's tasks.
+  // The previous round is kept, because it holds the start weights of this round's tasks.
   std::set<std::string> spared(previous.shard_states.begin(), previous.shard_states.end());
   if (previous.best) spared.insert(previous.best->weights);
   work_.prune(previous.round, spared);

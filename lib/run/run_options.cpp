@@ -13,7 +13,7 @@ namespace {
 
 void check_start_weights(const StartWeights& start, const Setup& setup) {
   const TensorFile file = open_verified(start.file);
-  std::vector<std::string> warnings;  // the trial step gives them
+  std::vector<std::string> warnings;  // The trial step reports these warnings.
   if (setup.config.model.is_layer_list())
     choose_start_weights(start, file, setup.network().tensors(), warnings);
 }
@@ -28,7 +28,7 @@ void check_optimizer_state(const std::string& path) {
 /// A run's records are JSON, which holds only UTF-8.
 void check_encoding(const Setup& setup, const std::string& work) {
   Json texts = Json{setup.as_json(), setup.config.as_json()}.flatten();
-  // Only these are sent the work directory's path.
+  // Only worker.command and MPI ranks receive the work directory's path as JSON.
   if (setup.config.worker || setup.config.merge.uses_mpi()) texts["work"] = WorkDir::planned(work).root();
   for (const Json& text : texts) {
     try {

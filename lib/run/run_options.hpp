@@ -21,13 +21,13 @@ class RunOptions {
   void add_setting(po::options_description& options, const std::string& flag, const char* value_name,
                    const std::string& key);
 
-  /// For completion: the keys of --set, and the words that a key takes. Valid as long as this is.
+  /// Returns shell completions for config keys and their values. This object must outlive the result.
   [[nodiscard]] ValueHints hints() const;
 
-  /// `forced` settings win over the user's.
+  /// Reads the config. The `forced` settings override the user's.
   [[nodiscard]] ConfigFile read_config(const std::vector<Override>& forced = {}) const;
-  /// The setup to run. Checks what only a new run needs, and that -o can be written, before any training is
-  /// spent.
+  /// Returns the setup to run. First checks a new run's start files and that -o can be written, so that no
+  /// training is wasted.
   [[nodiscard]] Setup prepare(Setup setup) const;
   /// A run on null data has a directory of its own, and always starts anew.
   [[nodiscard]] std::string directory() const;
@@ -38,7 +38,7 @@ class RunOptions {
   std::string output;
   bool fresh = false;
   bool null_data = false;
-  std::vector<Override> presets;  ///< These win over the file alone.
+  std::vector<Override> presets;  ///< These override the config file, but not the user's flags.
   std::vector<std::string> assignments;
 
  private:

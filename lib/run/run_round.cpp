@@ -11,14 +11,14 @@ namespace {
 /// The results that a round has so far, by task id.
 class Results {
  public:
-  /// Starts with those that an earlier process has left.
+  /// Starts with the intact results that an earlier process has left.
   Results(const Run& run, Executor& executor) : run_(&run), executor_(&executor) {
     for (const Result& result : run.stored_results()) {
       if (!known_.contains(result.task_id) && is_intact(result)) known_[result.task_id] = result;
     }
   }
 
-  /// Has the tasks done that lack a result.
+  /// Runs the tasks that lack a result, and returns the results of all tasks.
   std::vector<Result> complete(const std::vector<Task>& tasks, std::vector<SampleRange> later) {
     std::vector<Task> missing;
     std::ranges::copy_if(tasks, std::back_inserter(missing),
@@ -41,7 +41,7 @@ class Results {
     try {
       damage = find_damage(run_->work(), files, /*grace=*/0);
     } catch (const std::system_error& error) {
-      damage = error.what();  // Doing a task again deletes nothing, so it needs no proof.
+      damage = error.what();  // Rerunning a task deletes nothing, so a suspicion is enough.
     }
     if (damage) log_warning(*damage + "; its task is done again");
     return !damage;
@@ -52,7 +52,7 @@ class Results {
   std::map<std::string, Result> known_;
 };
 
-/// The next round, through as many attempts as damage makes necessary.
+/// Runs the next round, with as many attempts as damaged files make necessary.
 class RoundRunner {
  public:
   RoundRunner(Run& run, Executor& executor) : run_(&run), executor_(&executor), results_(run, executor) {}
@@ -70,7 +70,7 @@ class RoundRunner {
     run_->commit(round.commit(validated, clock_.seconds(), executor_->take_retries()));
   }
 
-  /// Looks for damage, oldest files first, and returns whether it found any that another attempt gets around.
+  /// Looks for damage, oldest files first, and returns whether it found any that another attempt can repair.
   bool repair() {
     if (run_->recover()) {
       results_ = Results(*run_, *executor_);
@@ -107,7 +107,7 @@ void run_round(Run& run, Executor& executor) {
     try {
       return runner.attempt();
     } catch (const Error&) {
-      // Whoever reads a file checks it, so damage first shows as some reader's failure.
+      // Every reader verifies its file, so damage first shows as a reader's failure.
       if (repairs == most_repairs || !run.claim().is_held() || !runner.repair()) throw;
     }
   }

@@ -17,13 +17,13 @@ class Executor {
   /// Returns the results in the order of the tasks. `later` is what the tasks after these will read.
   virtual std::vector<Result> run(const std::vector<Task>& tasks, std::vector<SampleRange> later) = 0;
   virtual MergeSummary merge(const MergeRequest& request) = 0;
-  /// Failed attempts since the last call.
+  /// Returns the number of retries since the last call, and resets the count.
   virtual int take_retries() { return 0; }
 };
 
-/// Has the trial step done, and returns its result once `run` has accepted it.
+/// Runs the trial step, and returns its result once `run` has accepted it.
 TrialResult run_trial(Run& run, Executor& executor);
-/// Trains, merges, validates and commits the next round. It does again whatever it finds damaged.
+/// Trains, merges, validates and commits the next round. Redoes any work whose files turn out to be damaged.
 void run_round(Run& run, Executor& executor);
 
 }  // namespace shardtrain

@@ -7,7 +7,7 @@
 
 namespace shardtrain {
 
-/// Stands for `count` measurements, the last of them after `epochs`.
+/// Summarises `count` measurements, the last of which was taken after `epochs`.
 struct CurvePoint {
   double epochs = 0;
   double mean = 0;
@@ -17,14 +17,14 @@ struct CurvePoint {
 };
 SHARDTRAIN_RECORD(CurvePoint, epochs, mean, low, high, count)
 
-/// A figure over a run of any length, in a bounded number of points.
+/// Holds a metric over a run of any length, in a bounded number of points.
 struct Curve {
   static constexpr std::size_t most_points = 256;
 
   std::vector<CurvePoint> points;
   std::int64_t count_per_point = 1;
 
-  /// Ignores a point that it has reached already.
+  /// Appends a point, unless the curve already reaches that point's epoch.
   void extend(const CurvePoint& point);
   void cut_after(double epochs);
 };

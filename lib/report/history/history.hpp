@@ -10,7 +10,7 @@
 
 namespace shardtrain {
 
-/// A process has taken up the run.
+/// Records that a process has started or resumed the run.
 struct Start {
   double at = 0;
   std::string date;
@@ -30,22 +30,22 @@ SHARDTRAIN_RECORD(LostAttempt, at, task, host, cause)
 
 struct DeviceUse {
   std::int64_t tasks = 0;
-  std::int64_t samples = 0;  ///< Trained, in the next field's time.
+  std::int64_t samples = 0;  ///< The device trained these samples in `training_seconds`.
   double training_seconds = 0;
   PhaseSeconds seconds;
 };
 SHARDTRAIN_RECORD(DeviceUse, tasks, samples, training_seconds, seconds)
 
-/// What the report tells of a run. Its size does not grow with rounds or shards, and no result depends on it.
-/// Times are seconds for which the run has been under way, without the pauses between its starts.
+/// Holds what the report shows of a run. Its size does not grow with rounds or shards, and no result depends
+/// on it. Times are seconds of running, without the pauses between the run's starts.
 struct History {
-  static constexpr std::size_t most_listed = 100;  ///< Of the last starts, and of the last setbacks.
+  static constexpr std::size_t most_listed = 100;  ///< Only this many starts and lost attempts are kept.
 
   double seconds = 0;
-  std::map<std::string, Curve> curves;  ///< By their tags in TensorBoard.
+  std::map<std::string, Curve> curves;  ///< The keys are TensorBoard tags.
   Timeline timeline;
-  std::vector<std::string> lane_hosts;  ///< The latest of each of the first lanes.
-  std::map<std::string, std::map<std::string, DeviceUse>> devices;  ///< By host.
+  std::vector<std::string> lane_hosts;  ///< This holds the latest host of each of the first lanes.
+  std::map<std::string, std::map<std::string, DeviceUse>> devices;  ///< The keys are host, then device.
   std::deque<Start> starts;
   std::deque<LostAttempt> setbacks;
   std::int64_t setback_count = 0;
@@ -54,7 +54,7 @@ struct History {
   void add(LostAttempt setback);
 };
 
-/// Empty if there is no such file. Throws an Error if it is damaged.
+/// Returns an empty history if the file is missing. Throws an Error if the file is damaged.
 History read_history(const fs::path& file);
 std::string encode_history(const History& history);
 

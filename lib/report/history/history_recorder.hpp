@@ -6,11 +6,11 @@
 
 namespace shardtrain {
 
-/// Keeps a run's history, and from it TensorBoard's file and the report. Trouble with these files is worth a
-/// warning, and never ends a run.
+/// Records a run's history, and writes the TensorBoard file and the report. An error with these files causes
+/// a warning, and never ends a run.
 class HistoryRecorder : public RunObserver {
  public:
-  /// Goes on from the stored history, if the run resumes. `run` must outlive the recorder.
+  /// Continues the stored history if the run resumes. `run` must outlive the recorder.
   explicit HistoryRecorder(Run& run);
   /// Writes the report once more, however the run has ended.
   ~HistoryRecorder() override;
@@ -19,10 +19,10 @@ class HistoryRecorder : public RunObserver {
   /// Brings the history up to now, and returns it.
   const History& history();
 
-  /// Notes that this process begins to have work done.
+  /// Records that this process starts to run tasks.
   void note_start();
   void note_lost_attempt(const Task& task, const std::string& host, const std::string& cause);
-  /// Rewrites the report if it has grown old, since commits can be hours apart.
+  /// Rewrites the report if it is stale, because commits can be hours apart.
   void refresh();
 
   void on_trial(const TrialResult& trial) override;

@@ -11,23 +11,23 @@
 
 namespace shardtrain {
 
-/// What a job can be seen to do from outside.
+/// A job's activity, as seen from outside the job.
 enum class Activity : std::uint8_t { queued, starting, idle, working };
 
-/// Books the time of each job in a history.
+/// Records each job's time in a history, by phase.
 class JobTimer {
  public:
-  /// `history` must outlive this.
+  /// `history` must outlive the timer.
   JobTimer(History& history, std::function<double()> now) : history_(&history), now_(std::move(now)) {}
 
-  /// Work that ends in none of the next two ways counts as unfinished.
+  /// Sets a job's activity. Work counts as unfinished unless finish_task() or pause_task() ends it.
   void observe(const std::string& name, Activity activity);
   void finish_task(const std::string& name, TaskKind kind, const Result& result);
-  /// The job has saved its task for another to finish.
+  /// Records that the job has saved its task for another job to finish.
   void pause_task(const std::string& name);
   void leave(const std::string& name);
   void leave_all();
-  /// Books all time up to now, except that of tasks under way.
+  /// Records all time up to now, except the time of running tasks.
   void catch_up();
 
  private:
@@ -35,7 +35,7 @@ class JobTimer {
     int lane = 0;
     Activity activity = Activity::queued;
     double since = 0;
-    DeviceUse* device = nullptr;  ///< Known from its first result on.
+    DeviceUse* device = nullptr;  ///< The device is null until the job's first result.
     PhaseSeconds before_device;
   };
 

@@ -9,7 +9,7 @@
 namespace shardtrain {
 namespace {
 
-constexpr int most_shard_curves = 64;  // more would only bury the others; the histogram covers all
+constexpr int most_shard_curves = 64;  // More curves would be unreadable. The histogram covers all shards.
 
 void add_shards(const Commit& commit, Measurements& measurements) {
   for (const auto& [shard, loss] : commit.shard_losses) {
@@ -37,7 +37,7 @@ std::map<std::string, double> figures_of(const Setup& setup, const Commit& commi
       if (value.is_number()) figures[std::string(tag::valid_prefix) + name] = value;
     }
   }
-  std::erase_if(figures, [](const auto& figure) { return !std::isfinite(figure.second); });  // not measured
+  std::erase_if(figures, [](const auto& figure) { return !std::isfinite(figure.second); });  // NaN is unset.
   return figures;
 }
 

@@ -4,7 +4,7 @@
 #include "lib/report/tensorboard/event_records.hpp"
 #include "lib/run/commit.hpp"
 
-// What a commit adds to the curves of TensorBoard and of the report.
+// These functions compute what a commit adds to the curves of TensorBoard and of the report.
 namespace shardtrain {
 
 namespace tag {
@@ -18,9 +18,9 @@ constexpr std::string_view valid_prefix = "valid/";
 constexpr std::string_view shard_prefix = "shard_loss/";
 }  // namespace tag
 
-/// Of the commit's round; nothing for the initial weights.
+/// Returns the measurements of the commit's round. The initial weights have none.
 Measurements measure_round(const Setup& setup, const Commit& commit);
-/// Makes the curves end with the commit, whether they have yet to reach it or have gone past it.
+/// Extends or cuts the curves so that they end with the commit.
 void end_curves_with(const Setup& setup, const Commit& commit, History& history);
 
 }  // namespace shardtrain

@@ -9,7 +9,7 @@
 
 namespace shardtrain {
 
-/// What a worker's time goes to.
+/// The phases into which a worker's time is divided.
 enum class Phase : std::uint8_t { compute, data_wait, merge_wait, unfinished, start_up, queue };
 
 constexpr std::array all_phases{Phase::compute,    Phase::data_wait, Phase::merge_wait,
@@ -25,13 +25,13 @@ struct PhaseSeconds : std::array<double, all_phases.size()> {
   double operator[](Phase phase) const { return at(static_cast<std::size_t>(phase)); }
   void add(const PhaseSeconds& other, double factor = 1);
   [[nodiscard]] double total() const;
-  /// While a job had its device.
+  /// Returns the time for which a job held its device, which excludes queueing.
   [[nodiscard]] double held() const { return total() - (*this)[Phase::queue]; }
 };
 void to_json(Json& json, const PhaseSeconds& seconds);
 void from_json(const Json& json, PhaseSeconds& seconds);
 
-/// The time of all workers, on a grid that gets coarser instead of larger. A lane is a place for one job at a
+/// Holds the time of all workers, on a grid that gets coarser instead of larger. A lane holds one job at a
 /// time.
 struct Timeline {
   static constexpr int most_rows = 64;

@@ -8,7 +8,7 @@
 namespace shardtrain {
 namespace {
 
-/// 1, 2 or 5 times a power of ten.
+/// Returns the smallest step of at least `least` that is 1, 2 or 5 times a power of ten.
 double round_step(double least) {
   const double power = std::pow(10, std::floor(std::log10(least)));
   for (const double factor : {1, 2, 5}) {

@@ -5,22 +5,22 @@
 
 namespace shardtrain {
 
-/// Maps values to places in a picture, and chooses round ones to label.
+/// Maps values to positions in a chart, and chooses round values to label.
 struct Axis {
   double low = 0;
   double high = 1;
-  double start = 0;  ///< The place of `low`.
+  double start = 0;  ///< `low` is drawn at this position.
   double end = 1;
   bool is_logarithmic = false;
 
   [[nodiscard]] double place_of(double value) const;
-  /// About `wanted` of them.
+  /// Returns about `wanted` round values.
   [[nodiscard]] std::vector<double> ticks(int wanted) const;
 };
 
-/// "0.25", "12,000"
+/// Returns text such as "0.25" or "12,000".
 std::string tick_label(double value);
-/// A place, to a tenth of a pixel.
+/// Formats a position to a tenth of a pixel.
 std::string pixels(double place);
 
 }  // namespace shardtrain

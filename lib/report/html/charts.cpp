@@ -39,7 +39,7 @@ Axis value_axis(const std::vector<Series>& series, double bottom, double top) {
   }
   axis.is_logarithmic = series.size() > 1 && axis.low > 0 && axis.high > 10 * axis.low;
   if (axis.is_logarithmic) return axis;
-  // A level line needs room too.
+  // A constant series needs a margin too.
   const double size = std::max(std::abs(axis.low), std::abs(axis.high));
   const double level_margin = size > 0 ? size / 2 : 1;
   const double margin = axis.high - axis.low > size / 1000 ? (axis.high - axis.low) / 20 : level_margin;

@@ -7,7 +7,7 @@
 
 namespace shardtrain {
 
-/// Part of a page. Any string that goes into one is escaped, so text cannot turn into markup.
+/// A fragment of a page. Every string that goes into a fragment is escaped, so text cannot become markup.
 class Html {
  public:
   using Attributes = std::initializer_list<std::pair<const char*, std::string>>;
@@ -17,7 +17,7 @@ class Html {
   Html(const char* text) : Html(std::string(text)) {}
 
   friend Html element(const char* tag, Attributes attributes, const Html& content);
-  /// For the tags that have no end, such as `meta`.
+  /// Returns an element that has no end tag, such as `meta`.
   friend Html lone_tag(const char* tag, Attributes attributes);
 
   Html& operator+=(const Html& more);

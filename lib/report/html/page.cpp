@@ -30,7 +30,7 @@ std::string rate(double samples, double seconds) {
   return seconds > 0 ? describe_rate(samples / seconds) : "-";
 }
 
-/// The first rows, and the others folded away.
+/// Returns a table that shows the first rows and collapses the rest.
 Html long_table(const TableRow& headings, const std::vector<TableRow>& rows) {
   constexpr std::ptrdiff_t most_shown = 10;
   if (std::ssize(rows) <= most_shown) return table(headings, rows);
@@ -95,7 +95,7 @@ Html bottlenecks(const Setup& setup, const History& history) {
 }
 
 Html curves(const History& history) {
-  constexpr int most_small_charts = 24;  // worker.command may report any number of metrics
+  constexpr int most_small_charts = 24;  // worker.command may report any number of metrics.
   const std::map<std::string, std::string> captions{{tag::learning_rate, "learning rate"},
                                                     {tag::gradient_norm, "gradient norm"},
                                                     {tag::drift, "shards' distance from their mean"},

@@ -7,7 +7,7 @@
 
 namespace shardtrain {
 
-/// report.html: one page without scripts, which loads nothing else.
+/// Returns report.html, a single page that has no scripts and loads nothing else.
 std::string report_page(const WorkDir& work, const Setup& setup, const Commit& commit,
                         const History& history);
 

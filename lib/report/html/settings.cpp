@@ -11,7 +11,7 @@ namespace {
 constexpr std::size_t most_items = 60;
 constexpr std::size_t longest_value = 500;
 
-/// Fields of the config's structs that users do not set, or that the page must not show.
+/// The page omits these fields, which users do not set or which may hold secrets.
 constexpr std::array hidden{"is_null", "ranks", "runs_command", "gets_learning_rates", "setup", "prefix"};
 
 std::string as_text(const Json& value) {
@@ -19,7 +19,7 @@ std::string as_text(const Json& value) {
   return text.size() > longest_value ? text.replace(longest_value, std::string::npos, "...") : text;
 }
 
-/// An item of a list has every option, of which only those that were changed say anything.
+/// Describes a list item by its name and the options that differ from `usual`.
 std::string describe_item(const Json& item, const Json& usual) {
   std::vector<std::string> parts;
   for (const auto& [name, value] : item.items()) {
@@ -46,7 +46,7 @@ void add_rows(const std::string& key, const Json& value, const Json& usual, std:
       rows.push_back({key, std::format("and {} more", value.size() - most_items)});
   } else {
     std::vector<std::string> items;
-    for (const Json& item : value) items.push_back(as_text(item));  // a single value is its own only item
+    for (const Json& item : value) items.push_back(as_text(item));  // A scalar iterates as one item.
     rows.push_back({key, as_text(join(items))});
   }
 }

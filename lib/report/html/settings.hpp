@@ -5,7 +5,7 @@
 
 namespace shardtrain {
 
-/// Each key that has a value, with that value. Shell code that may export a secret is left out.
+/// Returns a row for each key that has a value. Shell code is left out, because it may export a secret.
 std::vector<TableRow> list_settings(const Config& config);
 
 }  // namespace shardtrain

@@ -2,8 +2,8 @@
 
 namespace shardtrain {
 
-/// It is escaped like any text, so it must do without quotes and angle brackets. The phases' colours can be
-/// told apart with the common kinds of colour blindness.
+/// The style sheet is escaped like any text, so it cannot use quotes or angle brackets. The phases' colours
+/// can be told apart with the common kinds of colour blindness.
 constexpr const char* report_style = R"css(
 :root { color-scheme: light dark; --ink: #1c2430; --faint: #5b6675; --rule: #dde2e8; --paper: #fff; --card: #f4f6f9 }
 @media (prefers-color-scheme: dark) {

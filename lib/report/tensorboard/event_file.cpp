@@ -12,7 +12,7 @@ void EventFile::end_with(std::int64_t step, const Measurements& measurements) {
     path_ = work_.event_file();
     make_directory(path_.parent_path());
   }
-  // In place, since a TensorBoard that follows the file keeps it open.
+  // The file is changed in place, because a running TensorBoard keeps it open.
   Descriptor file = open_file(path_, O_WRONLY | O_CREAT | O_APPEND | O_NOFOLLOW);
   const EventPrefix kept = must_look ? intact_events(read_text(path_), step) : known.value();
   if (must_look && ::ftruncate(file.number(), static_cast<off_t>(kept.bytes)) != 0)

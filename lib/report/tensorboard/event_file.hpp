@@ -16,7 +16,7 @@ class EventFile {
  private:
   WorkDir work_;
   fs::path path_;
-  std::optional<EventPrefix> written_;  ///< Unknown at first, and after a failure.
+  std::optional<EventPrefix> written_;  ///< The contents are unknown at first and after a failure.
 };
 
 }  // namespace shardtrain

@@ -20,7 +20,7 @@ std::string little_endian(Number number) {
   return {reinterpret_cast<const char*>(&number), sizeof number};
 }
 
-/// Followed by its CRC-32C, masked as the format asks.
+/// Returns the bytes followed by their CRC-32C, masked as the format requires.
 std::string with_checksum(std::string_view bytes) {
   boost::crc_optimal<32, 0x1EDC6F41, 0xFFFFFFFF, 0xFFFFFFFF, true, true> crc;
   crc.process_bytes(bytes.data(), bytes.size());
@@ -32,8 +32,8 @@ std::string framed(std::string_view payload) {
   return with_checksum(little_endian(Length{payload.size()})) + with_checksum(payload);
 }
 
-// TensorBoard's messages are Protocol Buffers. Their library is not linked, because its symbols would clash
-// with those of the other version that a host's LibTorch brings.
+// TensorBoard's messages are Protocol Buffers. The protobuf library is not linked, because its symbols would
+// clash with those of the version in a host's LibTorch.
 
 std::string varint(std::uint64_t number) {
   std::string bytes;
@@ -52,7 +52,7 @@ std::string field(unsigned number, float value) {
   return varint(number << 3 | 5) + little_endian(std::bit_cast<std::uint32_t>(value));
 }
 
-// Each message's field numbers, under TensorBoard's names.
+// These are each message's field numbers, under TensorBoard's names.
 namespace event {
 constexpr unsigned wall_time = 1, step = 2, file_version = 3, summary = 5;
 }

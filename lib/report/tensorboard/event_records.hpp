@@ -6,10 +6,10 @@
 #include <string_view>
 #include <vector>
 
-// The records of a TensorBoard event file.
+// These functions encode and check the records of a TensorBoard event file.
 namespace shardtrain {
 
-/// By tag.
+/// Holds one step's values, keyed by tag.
 struct Measurements {
   std::map<std::string, double> scalars;
   std::map<std::string, std::vector<double>> distributions;
@@ -23,7 +23,7 @@ struct EventPrefix {
   std::int64_t last_step = 0;
 };
 
-/// The start of a file, up to a record that is torn, damaged or of a step after `last_step`.
+/// Returns the part of a file before the first record that is cut short, damaged or after `last_step`.
 EventPrefix intact_events(std::string_view file, std::int64_t last_step);
 
 }  // namespace shardtrain
