@@ -14,7 +14,7 @@ void orchestrate(const Arguments& arguments) {
       {"submit", submit_command}, {"status", status_command},   {"cancel", cancel_command},
       {"report", report_command}, {"inspect", inspect_command}, {"schema", schema_command}};
   const std::string first = arguments.empty() ? "-" : arguments.front();
-  if (first == "--commands") {  // for scripts/completion.bash
+  if (first == "--commands") {  // scripts/completion.bash uses this flag.
     for (const std::string& name : std::views::keys(commands)) std::cout << name << "\n";
     return;
   }

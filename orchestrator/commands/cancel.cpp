@@ -20,14 +20,14 @@ Example:
   orchestrate cancel -w work
 )";
 
-/// Asks through the work directory, which reaches any host. Returns the holder if it has not confirmed its
-/// end.
+/// Posts a cancel request in the work directory, which reaches any host. Returns the holder if it has not
+/// confirmed its exit.
 std::optional<ClaimHolder> stop_orchestrator(const WorkDir& work) {
   constexpr Seconds heartbeats{6};
   constexpr double patience = 90;
   std::optional<ClaimHolder> holder = possible_holder(work);
   if (!holder) return std::nullopt;
-  // The request stays until it is answered, for an orchestrator that has only stalled.
+  // The request stays until it is answered, in case the orchestrator has only stalled.
   Mailbox reports(work.reports());
   reports.post(cancel_author, holder->claim, {{"claim", holder->claim}});
   const auto still_runs = [&] { return work.last_claim() == holder->claim && live_holder(work, heartbeats); };
@@ -50,7 +50,7 @@ void cancel_command(const Arguments& arguments) {
   if (!parse_arguments(arguments, cancel_usage, options)) return;
 
   const WorkDir work = open_any_run(directory);
-  // The orchestrator goes first, or it would replace the jobs.
+  // The orchestrator is stopped first, because it would replace cancelled jobs.
   const std::optional<ClaimHolder> survivor = stop_orchestrator(work);
   if (const auto queue = RunQueue::recorded_in(work)) {
     const int cancelled = queue->cancel_all([](const QueueEntry&) { return true; });

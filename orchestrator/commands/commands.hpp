@@ -5,12 +5,12 @@
 #include "lib/base/program.hpp"
 #include "lib/run/run_options.hpp"
 
-// The subcommands of `orchestrate`. Each takes the arguments that follow its name.
+// These are the subcommands of `orchestrate`. Each takes the arguments that follow its name.
 namespace shardtrain {
 
 void train_command(const Arguments& arguments);
 void submit_command(const Arguments& arguments);
-/// What the job of `orchestrate submit` runs.
+/// The job of `orchestrate submit` runs this command.
 void run_submitted_command(const Arguments& arguments);
 void status_command(const Arguments& arguments);
 void cancel_command(const Arguments& arguments);
@@ -27,7 +27,7 @@ struct RunRequest {
   bool is_dry_run = false;
 };
 
-/// Nothing after --help or --version.
+/// Returns nothing after --help or --version.
 std::optional<RunRequest> read_run_request(const Arguments& arguments, std::string_view usage);
 /// Prints what the run will need, and how its jobs would be started.
 void print_dry_run(const RunRequest& request, bool with_orchestrator_job);

@@ -16,7 +16,7 @@ Example:
   orchestrate inspect data/train-*.h5 >config.yaml
 )";
 
-/// A name may hold anything, and must not end the comment.
+/// Prints a YAML comment. Control characters are replaced, so that a dataset's name cannot end the comment.
 void comment(std::string text) {
   std::ranges::replace_if(text, [](unsigned char letter) { return letter < ' '; }, '?');
   std::cout << (text.empty() ? "#" : "# " + text) << "\n";
@@ -39,7 +39,7 @@ void list(const DatasetSummary& dataset, std::size_t name_width) {
   }
 }
 
-/// Why a dataset will read slowly, if it will.
+/// Returns why a dataset will be slow to read, or an empty string.
 std::string find_slow_layout(const DatasetSummary& dataset, const std::string& sample_axis) {
   constexpr int64_t kibibyte = 1 << 10;
   constexpr int64_t mebibyte = 1 << 20;

@@ -10,13 +10,13 @@ namespace {
 constexpr double float_bytes = 4;
 constexpr double libtorch_bytes = 300 << 20;
 
-/// How many values an optimizer keeps for each parameter.
+/// Returns how many values an optimizer keeps for each parameter.
 int state_per_parameter(const OptimizerConfig& optimizer) {
   if (optimizer.name == OptimizerName::sgd) return optimizer.momentum != 0 ? 1 : 0;
   return optimizer.amsgrad ? 3 : 2;
 }
 
-/// The backward pass needs every layer's output, and beside them a few gradients and copies of the largest.
+/// The backward pass needs every layer's output, plus a few gradients and copies of the largest output.
 double activation_bytes(const Network& network, int64_t batch_size) {
   auto values = static_cast<double>(element_count(network.layers.front().input));
   double largest = values;
@@ -33,7 +33,7 @@ struct ModelSize {
   double activations = 0;
 };
 
-/// Of a model other than a layer list, only files can tell anything before it runs.
+/// Unless the model is a layer list, its size can only be estimated from its file.
 ModelSize measure_model(const Setup& setup) {
   const ModelConfig& model = setup.config.model;
   if (!model.is_layer_list()) {
@@ -60,7 +60,7 @@ ResourceEstimate estimate_resources(const Setup& setup) {
   const double merged = weights + (merge.shares_optimizer_state() ? state : 0);
   const double kept =
       !merge.shares_optimizer_state() && merge.optimizer_state == OptimizerStateRule::keep ? state : 0;
-  const double result = kept + (merge.uses_mpi() ? 0 : merged);  // what a shard writes
+  const double result = kept + (merge.uses_mpi() ? 0 : merged);  // Each shard writes this many bytes.
   const double outer = merge.has_momentum(config.train.shards) ? parameters : 0;
   const auto shards = static_cast<double>(std::min<int64_t>(config.train.shards, setup.train.samples()));
   const double round = shards * result + merged + outer;

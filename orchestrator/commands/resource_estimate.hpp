@@ -6,15 +6,15 @@
 
 namespace shardtrain {
 
-/// What a run will take, in bytes.
+/// Estimates a run's needs in bytes. The first four fields are the memory of one worker.
 struct ResourceEstimate {
-  double buffers = 0;  ///< Of a worker, as are the next three.
-  double model = 0;    ///< With gradients and optimizer state.
+  double buffers = 0;
+  double model = 0;  ///< The size includes gradients and optimizer state.
   double activations = 0;
   double program = 0;
   double disk = 0;
   double written_per_round = 0;
-  double read_per_round = 0;  ///< Weights alone.
+  double read_per_round = 0;  ///< This counts weights, and not data.
   double data_per_round = 0;
 
   [[nodiscard]] double worker_memory() const { return buffers + model + activations + program; }

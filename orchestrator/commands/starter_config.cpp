@@ -68,7 +68,7 @@ std::string as_yaml(const ColumnConfig& column) {
 struct Guess {
   ColumnConfig config;
   Shape shape;
-  std::vector<double> values;  ///< From all over the file.
+  std::vector<double> values;  ///< The values are sampled from all over the file.
 
   void look(const DataFile& file) {
     constexpr int64_t most_values = 1 << 21;
@@ -89,7 +89,7 @@ struct Guess {
   }
 };
 
-/// The input and the target, with their datasets and fields.
+/// Chooses the datasets and fields of the input and the target.
 std::pair<Guess, Guess> choose_columns(Contents contents, const std::string& axis) {
   if (std::ranges::any_of(contents,
                           [](const DatasetSummary& dataset) { return mentions(dataset.name, "train"); }))
@@ -145,7 +145,7 @@ std::size_t arrange(Guess& input) {
   return shape.size() - 1;
 }
 
-/// Returns the loss, and how many outputs a position needs; 0 for a value for each of the target's.
+/// Returns the loss and its class count, which is 0 if the model needs one output for each target value.
 std::pair<std::string, int64_t> choose_loss(Guess& target, bool is_one_to_a_position) {
   constexpr double most_classes = 1000;
   const std::set<double> seen(target.values.begin(), target.values.end());
@@ -185,7 +185,7 @@ std::string describe_model(Guess& input, Guess& target) {
   return std::format("model:\n  layers:\n    - {}\ntrain:\n  loss: {}\n", join(layers, "\n    - "), loss);
 }
 
-/// The datasets that the same files hold for testing, or else a fraction.
+/// Returns the `valid` line, which names the files' validation or test datasets, or else a fraction.
 std::string describe_validation(const Contents& contents, const Guess& input, const Guess& target,
                                 int64_t samples) {
   const auto exists = [&](const std::string& name) {

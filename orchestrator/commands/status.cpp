@@ -22,16 +22,16 @@ Example:
 )";
 
 struct RunStatus {
-  std::string state;  ///< running, queued, silent, stopped or finished
+  std::string state;  ///< The state is running, queued, silent, stopped or finished.
   std::optional<std::string> orchestrator;
-  int epoch = 1;  ///< The one under way, or the last of a finished run.
+  int epoch = 1;  ///< This is the current epoch, or the last epoch of a finished run.
   std::optional<int> epochs;
-  int64_t round = 0;  ///< The last that was committed.
+  int64_t round = 0;  ///< This is the last committed round.
   std::optional<double> fraction_done;
   std::optional<double> samples_per_second;
   std::optional<double> seconds_left;
   std::optional<std::string> last_merge;
-  std::optional<std::string> failure;  ///< Why a stopped run has stopped.
+  std::optional<std::string> failure;  ///< The text says why a stopped run has stopped.
   std::string log;
   std::vector<JobView> jobs;
 };
@@ -46,7 +46,7 @@ bool add_dtrain_record(const DtrainRecord& record, RunStatus& status) {
   return record.epochs_merged >= record.epochs;
 }
 
-/// Likewise.
+/// Fills in the status from the last commit, and returns whether the run is finished.
 bool add_commit(const WorkDir& work, RunStatus& status) {
   if (const fs::path record = DtrainDir::record_in(work); path_exists(record))
     return add_dtrain_record(read_sealed(record), status);
@@ -68,7 +68,7 @@ void add_pool(const WorkDir& work, const ClaimHolder& holder, RunStatus& status)
   try {
     pool = read_json(work.pool_status());
   } catch (const std::system_error&) {
-    return;  // it is just starting or ending, or is a worker that trains alone
+    return;  // The holder is starting or ending, or is a worker that trains alone.
   }
   if (pool.claim != holder.claim) return;
   status.epochs = pool.epochs;
@@ -78,9 +78,9 @@ void add_pool(const WorkDir& work, const ClaimHolder& holder, RunStatus& status)
   status.jobs = pool.jobs;
 }
 
-/// The queue knows of jobs that no orchestrator watches, and has the fresher word on those that wait.
+/// Adds the queue's jobs that no orchestrator watches, and updates the pending jobs from the queue.
 void add_queue(const RunQueue& queue, RunStatus& status) {
-  std::map<std::string, std::string> reasons;  // by command, which is one for a whole array
+  std::map<std::string, std::string> reasons;  // The key is the command, which a whole array shares.
   for (QueueEntry entry : queue.live_entries()) {
     const auto explain = queue.scheduler().explain(entry.status.id, /*is_in_queue=*/true);
     if (explain && entry.status.state == JobState::pending && entry.status.detail.empty()) {

@@ -11,8 +11,8 @@
 #include "orchestrator/commands/commands.hpp"
 #include "orchestrator/pool/round_loop.hpp"
 
-// The orchestrator as a batch job. Each such job first queues its successor, to start when it ends. That
-// outlasts a time limit, preemption and a lost node alike, none of which need give any warning.
+// Runs the orchestrator as a batch job. Each such job first queues a successor that starts when the job ends.
+// So the run survives a time limit, preemption or a lost node, even without a warning.
 namespace shardtrain {
 namespace {
 
@@ -25,12 +25,12 @@ Example:
 
 constexpr int most_lives_without_a_commit = 20;
 
-/// All that the job needs, so that later edits of the config cannot change the run.
+/// Holds all that the job needs, so that later edits of the config cannot change the run.
 struct SubmittedRun {
   Json setup;
-  Json config;  ///< With its launch section.
+  Json config;  ///< This copy includes the launch section.
   std::string output;
-  std::string discarded;  ///< With --fresh: the weights of the last commit of the run to discard.
+  std::string discarded;  ///< With --fresh, this names the last weights of the run to discard.
   int64_t last_round = -1;
   int lives_since_commit = 0;
 };
@@ -42,7 +42,7 @@ std::string last_weights(const WorkDir& work) {
 
 bool is_orchestrator(const QueueEntry& entry) { return entry.status.job == RunQueue::orchestrator_job; }
 
-/// An orchestrator's job of this run other than `own_id`.
+/// Returns the id of an orchestrator job of this run other than `own_id`, if there is one.
 std::optional<std::string> other_orchestrator(const RunQueue& queue, const std::string& own_id) {
   for (const QueueEntry& entry : queue.live_entries()) {
     if (is_orchestrator(entry) && entry.status.id != own_id) return entry.status.id;
@@ -50,7 +50,7 @@ std::optional<std::string> other_orchestrator(const RunQueue& queue, const std::
   return std::nullopt;
 }
 
-/// Returns the job's id. After a submission that got no clear answer, it looks before it tries again.
+/// Returns the job's id. After an unclear answer, checks the queue before submitting again.
 std::string submit_orchestrator(const RunQueue& queue, const std::string& after) {
   using Reply = Submission::Reply;
   constexpr int tries = 4;
@@ -80,7 +80,7 @@ bool queue_successor(const WorkDir& work, const RunQueue& queue, SubmittedRun su
     if (queue.scheduler().launch().orchestrator.max_jobs == 1) return false;
     if (submitted.lives_since_commit >= most_lives_without_a_commit)
       throw Error("{} have ended without a commit", counted(submitted.lives_since_commit, "job"));
-    const auto waiting = other_orchestrator(queue, own_id);  // if this job has been requeued
+    const auto waiting = other_orchestrator(queue, own_id);  // A requeued job has a successor already.
     log_info(std::format("job {} takes over when this one ends",
                          waiting ? *waiting : submit_orchestrator(queue, own_id)));
     return true;

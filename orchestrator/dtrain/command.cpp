@@ -28,7 +28,7 @@ std::string describe_plan(const DtrainOptions& options, const Corpus& corpus) {
                      options.selection.describe());
 }
 
-/// The first submission to a batch scheduler. Throws an InputError for arguments that cannot be passed on.
+/// Returns the first job array to submit. Throws an InputError for arguments that cannot be passed on.
 PreparedJob first_array(const DtrainOptions& options, int size) {
   const RunQueue queue(WorkDir::planned(DtrainDir(options.work).hidden()), pool_launch(options.launch));
   return queue.prepare_workers("ARRAY", std::min(size, usual_largest_array));
@@ -49,7 +49,7 @@ void train_epoch(DtrainRun& run, ShardTrainer& trainer) {
   const Stopwatch age;
   const int epoch = run.epoch();
   run.begin_epoch();
-  // Weights are looked at once more before the merge, as a job that was given up may have written them since.
+  // The weights are checked again before the merge, because an abandoned job may have overwritten them.
   for (int passes = 0;; ++passes) {
     const std::vector<int> untrained = run.untrained_shards();
     if (untrained.empty()) break;
@@ -76,7 +76,7 @@ bool is_dtrain_command(const Arguments& arguments) {
   return std::ranges::any_of(arguments, [](const std::string& word) {
     const std::string name = word.substr(0, word.find('='));
     if (name.starts_with("--")) return name == "--input" || name == "--references";
-    // Short switches may come in one word with it, as in -zi.
+    // -i may share a word with short switches, as in -zi.
     const std::size_t letter = word.find_first_not_of("zyq", 1);
     return word.starts_with('-') && letter != std::string::npos && (word[letter] == 'i' || word == "-r");
   });

@@ -4,7 +4,7 @@
 
 namespace shardtrain {
 
-/// Whether the arguments are those of dtrain's parallelize.rb, which alone have an input or references.
+/// Returns whether the arguments name an input or references, as only those of dtrain's parallelize.rb do.
 bool is_dtrain_command(const Arguments& arguments);
 void dtrain_command(const Arguments& arguments);
 

@@ -9,16 +9,16 @@
 
 namespace shardtrain {
 
-/// Two text files whose lines belong together.
+/// Two text files whose lines correspond one to one.
 struct AlignedFiles {
   std::string input;
   std::string references;
 };
 
-/// Of the lines of aligned files, whatever their line ends and compression.
+/// Summarises the lines of aligned files, regardless of their line ends and compression.
 struct TextSummary {
-  int64_t lines = 0;  ///< Of each file.
-  int64_t bytes = 0;  ///< Of both, with one for each line end.
+  int64_t lines = 0;  ///< Each file has this many lines.
+  int64_t bytes = 0;  ///< The size covers both files, and counts one byte for each line end.
   uint64_t hash = 0;
 
   bool operator==(const TextSummary&) const = default;
@@ -26,21 +26,21 @@ struct TextSummary {
 
 using PairSink = std::function<void(std::string_view input, std::string_view reference)>;
 
-/// Passes each pair of lines to `sink`. Files of different lengths are an InputError.
+/// Passes each pair of lines to `sink`. Throws an InputError if the files differ in length.
 TextSummary read_pairs(const AlignedFiles& files, const PairSink& sink);
 
-/// Changes with a text file's lines.
+/// Returns a hash of a text file's lines.
 std::string fingerprint_lines(const fs::path& path);
 
 /// The data of a run.
 struct Corpus {
-  std::vector<AlignedFiles> files;  ///< The ready-made shards, or else the one pair that is cut into shards.
+  std::vector<AlignedFiles> files;  ///< These are the ready-made shards, or the one pair to cut into shards.
   bool is_ready_made = false;
   int shards = 0;
   TextSummary text;
 };
 
-/// Reads all the data once. What cannot be trained on is an InputError.
+/// Reads all the data once. Throws an InputError if the data cannot be trained on.
 Corpus survey_corpus(const DtrainOptions& options);
 
 }  // namespace shardtrain

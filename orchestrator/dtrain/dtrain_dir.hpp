@@ -9,8 +9,8 @@
 
 namespace shardtrain {
 
-/// Spells the names that parallelize.rb leaves in its work directory. They start from `root` as it was typed,
-/// as a worker's arguments do. Claims, jobs and logs are in a hidden WorkDir inside.
+/// Builds the paths that parallelize.rb leaves in its work directory. They start with `root` as typed, as a
+/// worker's arguments do. Claims, jobs and logs are in a hidden WorkDir inside.
 class DtrainDir {
  public:
   static constexpr const char* hidden_name = ".shardtrain";
@@ -27,7 +27,7 @@ class DtrainDir {
   [[nodiscard]] fs::path errors(int shard, int epoch) const { return of("out", shard, epoch); }
   [[nodiscard]] fs::path merged(int epoch) const { return root_ / std::format("weights.{}", epoch); }
 
-  /// Where the DtrainRecord is in the hidden directory.
+  /// Returns the path of the DtrainRecord in the hidden directory.
   static fs::path record_in(const WorkDir& hidden) { return hidden / "dtrain.json"; }
 
  private:
@@ -38,23 +38,23 @@ class DtrainDir {
   fs::path root_;
 };
 
-/// The WorkDir of the run in `directory`, which for a dtrain run is the hidden one.
+/// Opens the WorkDir of the run in `directory`. For a dtrain run, that is the hidden WorkDir.
 inline WorkDir open_any_run(const fs::path& directory) {
   const fs::path hidden = DtrainDir(directory).hidden();
   return WorkDir::open(!WorkDir::exists(directory) && WorkDir::exists(hidden) ? hidden : directory);
 }
 
-/// How far a dtrain run is. It is replaced whole at each step, and a resume trusts nothing else.
+/// Records a dtrain run's progress. Each step replaces the whole record, and a resume trusts nothing else.
 struct DtrainRecord {
-  std::map<std::string, std::string> basis;  ///< What a resume must not change, by its name in a message.
+  std::map<std::string, std::string> basis;  ///< A resume must not change these. Messages show the keys.
   int shards = 0;
-  bool cuts_shards = false;  ///< Else they are ready-made.
+  bool cuts_shards = false;  ///< This is false for ready-made shards.
   bool reshards = false;
   int epochs = 0;
-  int epochs_begun = 0;  ///< The files of these epochs, and no others, are the run's own.
+  int epochs_begun = 0;  ///< The run owns the files of these epochs, and no others.
   int epochs_merged = 0;
-  std::string merged;  ///< The fingerprint of the last merge.
-  /// For each shard, the fingerprint of its weights in the epoch after that; empty until a worker succeeds.
+  std::string merged;  ///< This is the fingerprint of the last merged weights.
+  /// Holds the fingerprint of each shard's weights in the current epoch, or "" until a worker succeeds.
   std::vector<std::string> trained;
 };
 SHARDTRAIN_RECORD(DtrainRecord, basis, shards, cuts_shards, reshards, epochs, epochs_begun, epochs_merged,

@@ -15,12 +15,12 @@ namespace {
 
 WorkDir create_hidden(const DtrainOptions& options, const Corpus& corpus) {
   const DtrainDir directory(options.work);
-  // A command that is refused leaves nothing. Where a run may be under way, the claim must come first.
+  // A refused command must leave no directory. If a run may be active, the check waits for the claim.
   if (!WorkDir::exists(directory.hidden())) plan_start(options, corpus);
   return WorkDir::create(directory.hidden());
 }
 
-/// Each shard file appears whole, and a run always writes it alike.
+/// Checking sizes is enough, because shard files appear whole and a run always writes the same bytes.
 bool are_complete(const std::vector<AlignedFiles>& shards, const Corpus& corpus) {
   std::uintmax_t bytes = 0;
   for (const AlignedFiles& shard : shards) {
@@ -62,7 +62,7 @@ DtrainRun::DtrainRun(DtrainOptions options, Corpus corpus)
 }
 
 void DtrainRun::discard(DtrainRecord earlier) {
-  // The results go first, so that a crash leaves files that are still ours but that nothing trusts.
+  // The record drops its results first, so that a crash leaves files that the run owns but does not trust.
   earlier.epochs_merged = 0;
   earlier.trained.clear();
   store(earlier);

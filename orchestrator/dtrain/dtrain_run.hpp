@@ -18,16 +18,16 @@ class DtrainRun {
   [[nodiscard]] const DtrainDir& directory() const { return directory_; }
   [[nodiscard]] const WorkDir& hidden() const { return hidden_; }
   [[nodiscard]] const Claim& claim() const { return claim_; }
-  /// The one under way, counted from 0.
+  /// Returns the current epoch, counted from 0.
   [[nodiscard]] int epoch() const { return record_.epochs_merged; }
   [[nodiscard]] bool is_finished() const { return epoch() >= options_.epochs; }
   [[nodiscard]] double fraction_done() const;
 
-  /// Writes the epoch's shards, unless they are there.
+  /// Writes the epoch's shards, unless they exist already.
   void begin_epoch();
-  /// Those without accepted weights, or whose weights have changed since.
+  /// Returns the shards that have no accepted weights, or whose weights have changed since.
   std::vector<int> untrained_shards();
-  /// Takes a worker's weights into the epoch's merge. Throws an InputError if they are malformed.
+  /// Accepts a shard's weights for the epoch's merge. Throws an InputError if they are malformed.
   void accept(int shard);
   SparseSummary merge();
 
@@ -43,7 +43,7 @@ class DtrainRun {
   DtrainRecord record_;
 };
 
-/// The files that `shard` trains on in `epoch`.
+/// Returns the files that `shard` trains on in `epoch`.
 AlignedFiles shard_files(const DtrainOptions& options, const Corpus& corpus, int shard, int epoch);
 
 }  // namespace shardtrain

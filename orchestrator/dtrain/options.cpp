@@ -29,7 +29,7 @@ Example: ten shuffled shards for five epochs as Slurm jobs
   orchestrate -c dtrain.ini -s 10 -e 5 -z -i train.de -r train.en --launcher slurm --set launch.memory=24G
 )";
 
-/// The original's usage text has underscores, and its parser hyphens.
+/// The usage text of parallelize.rb has underscores and its parser has hyphens, so both are accepted.
 Arguments with_hyphens(Arguments arguments, const po::options_description& options) {
   for (std::string& word : arguments) {
     if (!word.starts_with("--")) continue;
@@ -62,20 +62,20 @@ bool is_runnable(const std::string& name) {
   return false;
 }
 
-/// The original pastes the text into a shell command, so it may be a program with arguments.
+/// parallelize.rb pastes the text into a shell command, so the text may be a program with arguments.
 Words worker_words(const std::string& typed, const LaunchConfig& launch) {
   std::error_code missing;
   Words words = fs::exists(with_home(typed), missing) ? Words{typed} : split_words(typed, "--dtrain_binary");
   if (words.empty()) throw InputError("--dtrain_binary needs a value");
   std::ranges::transform(words, words.begin(), with_home);
   std::string& program = words.front();
-  // With setup lines or a container, only a job can tell whether it is there.
+  // With setup lines or a container, only a job can tell whether the program exists.
   if (is_runnable(program) || !launch.setup.empty() || !launch.prefix.empty()) return words;
   if (program.find('/') != std::string::npos) {
     throw InputError("--dtrain_binary: cannot run {}: {}", quote(program),
                      fs::exists(program, missing) ? "it is not an executable file" : "there is no such file");
   }
-  // The original looks beside itself.
+  // parallelize.rb looks for the program in its own directory.
   if (!is_program(sibling_program(program))) {
     throw InputError(
         "cannot run {}: it is neither on PATH nor beside orchestrate; give its path to --dtrain_binary",

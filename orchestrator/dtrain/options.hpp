@@ -15,12 +15,12 @@ struct DtrainOptions {
   std::string config;
   std::string input;
   std::string references;
-  int shards = 0;  ///< 0: `input` and `references` list ready-made shards.
+  int shards = 0;  ///< With 0, `input` and `references` list ready-made shards.
   int epochs = 10;
   bool randomize = false;
   bool reshard = false;
   int64_t seed = 0;
-  std::vector<std::string> worker;  ///< The words before its arguments.
+  std::vector<std::string> worker;  ///< The learner's command begins with these words.
   Selection selection;
 
   std::string work = "work";
@@ -29,10 +29,10 @@ struct DtrainOptions {
   bool is_dry_run = false;
 };
 
-/// Nothing after --help or --version. Warns of options that have no effect.
+/// Returns nothing after --help or --version. Warns of options that have no effect.
 std::optional<DtrainOptions> read_dtrain_options(const Arguments& arguments);
 
-/// The original gives its paths to a shell, which expands a leading ~/.
+/// Expands a leading ~/, as the shell does for the paths of parallelize.rb.
 std::string with_home(const std::string& path);
 
 }  // namespace shardtrain

@@ -5,20 +5,20 @@
 
 namespace shardtrain {
 
-/// How a command goes on from what its work directory holds.
+/// Describes how a command starts from what its work directory holds.
 struct DtrainStart {
   DtrainRecord record;
-  std::optional<DtrainRecord> discarded;  ///< An earlier run, whose files must go first.
+  std::optional<DtrainRecord> discarded;  ///< This earlier run's files must be removed first.
 };
 
-/// Changes nothing. Throws an InputError for a run that cannot be resumed, and rather than let a file be
-/// replaced that shardtrain has not written.
+/// Plans a start without changing any file. Throws an InputError if the run cannot be resumed, or would
+/// replace a file that shardtrain has not written.
 DtrainStart plan_start(const DtrainOptions& options, const Corpus& corpus);
 
-/// All that the run of `record` writes in the epochs from `first` to before `end`.
+/// Returns all files that the run of `record` writes in the epochs from `first` to before `end`.
 std::vector<fs::path> files_of(const DtrainRecord& record, const DtrainDir& directory, int first, int end);
 
-/// Whether `weights` is there, and as it was when `fingerprint` was taken.
+/// Returns whether `weights` exists and still matches `fingerprint`.
 bool is_intact(const fs::path& weights, const std::string& fingerprint);
 
 }  // namespace shardtrain

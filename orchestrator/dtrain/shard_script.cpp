@@ -7,8 +7,8 @@
 namespace shardtrain {
 namespace {
 
-/// When the worker dies, only this shell is told. The learner gets three seconds before SIGKILL, because it
-/// may be a program such as ssh or docker that must end something elsewhere.
+/// When the worker dies, only this shell gets a signal. The learner gets three seconds before SIGKILL,
+/// because it may be a program such as ssh or docker that must stop a process elsewhere.
 constexpr const char* pass_on_signals = R"sh(shardtrain_stop() {
   trap '' INT TERM ERR; set +e
   kill -TERM -- -$$ || kill -TERM $!

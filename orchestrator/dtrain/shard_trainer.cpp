@@ -7,7 +7,7 @@
 namespace shardtrain {
 namespace {
 
-/// Returns what completes "the worker ...".
+/// Returns the text that completes "the worker ...".
 std::string cause_of(const FailedAttempt& attempt) {
   constexpr std::string_view subject = "its worker ";
   const std::string& message = attempt.failure.message;
@@ -93,7 +93,7 @@ void ShardTrainer::on_lost_task(const LostTask& lost) {
 }
 
 void ShardTrainer::on_retry(const Task& task, const FailedAttempt& attempt, int failures) {
-  // The next attempt writes its standard error to the same file, so this attempt's moves beside its log.
+  // The next attempt reuses the standard error file, so this attempt's file is moved beside its log.
   const fs::path log = run_->hidden().worker_log(attempt.job);
   const fs::path kept = fs::path(log).replace_extension(".err");
   std::error_code has_none;

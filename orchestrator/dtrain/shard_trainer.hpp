@@ -14,7 +14,7 @@ int most_workers(const LaunchConfig& launch, int shards);
 /// Trains a dtrain run's shards as script tasks on a pool of workers.
 class ShardTrainer : private PoolClient {
  public:
-  /// `run` must outlive this.
+  /// `run` must outlive the trainer.
   explicit ShardTrainer(DtrainRun& run);
 
   /// Returns when the run has accepted the weights of all `shards`, and throws if one is out of retries.

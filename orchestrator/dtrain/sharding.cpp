@@ -11,13 +11,13 @@
 namespace shardtrain {
 namespace {
 
-// Both are part of the order that a seed gives.
+// Changing either constant changes the order that a seed gives.
 constexpr int64_t bytes_shuffled_in_memory = 16 << 20;
 constexpr int64_t most_piles = 128;
 
 using PairSource = std::function<void(const PairSink&)>;
 
-/// Pairs of lines in a file that has no name, so that no kill can leave it behind.
+/// Holds pairs of lines in an unlinked file, which a killed process cannot leave behind.
 class Pile {
  public:
   explicit Pile(const fs::path& directory) : directory_(directory) {

@@ -7,9 +7,9 @@
 
 namespace shardtrain {
 
-/// Gives each of `shards` floor(lines / shards) consecutive lines, and the last also the leftover; with
-/// `random`, after shuffling them. Its memory does not grow with the corpus: a shuffle goes through nameless
-/// files in `scratch`. The last shard appears only if the corpus is still as it was surveyed.
+/// Gives each shard floor(lines / shards) consecutive lines, and the last shard also the remainder. With
+/// `random`, shuffles the lines first, through unlinked files in `scratch`, so memory does not grow with the
+/// corpus. The last shard is published only if the corpus has not changed since it was surveyed.
 void write_shards(const Corpus& corpus, const std::vector<AlignedFiles>& shards, std::optional<Random> random,
                   const fs::path& scratch);
 

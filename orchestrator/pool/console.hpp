@@ -10,20 +10,20 @@
 
 namespace shardtrain {
 
-/// How far a run is, as the progress line shows it.
+/// A run's progress, as the progress line shows it.
 struct Progress {
-  std::string activity;  ///< "epoch 2/10"
-  double fraction = 0;   ///< Of the whole run.
+  std::string activity;  ///< An example is "epoch 2/10".
+  double fraction = 0;   ///< This fraction of the whole run is done.
   std::optional<double> samples_per_second;
   std::optional<double> seconds_left;
-  std::optional<double> loss;  ///< At the last merge.
-  std::string jobs;            ///< "3 workers, 5 queued (Priority)"
+  std::optional<double> loss;  ///< This is the training loss of the last round.
+  std::string jobs;            ///< An example is "3 workers, 5 queued (Priority)".
 };
 
-/// With a bar if there is room within `columns`; without, and uncut, if that is 0.
+/// Formats the line, with a bar if one fits in `columns`. With 0 columns, the line has no bar and is not cut.
 std::string progress_line(const Progress& progress, int columns);
 
-/// Shows a run's progress: on a terminal in one line that is redrawn, and elsewhere now and then.
+/// Shows a run's progress: in one redrawn line on a terminal, and otherwise in a line about once a minute.
 class Console : public RunObserver {
  public:
   /// `run` must outlive the console.
@@ -41,7 +41,7 @@ class Console : public RunObserver {
   const Run* run_;
   bool can_redraw_;
   Stopwatch since_shown_;
-  std::optional<int64_t> first_samples_;  ///< When the first progress was seen; the rate leaves out start-up.
+  std::optional<int64_t> first_samples_;  ///< The rate starts at this first count, to leave out start-up.
   Stopwatch since_first_samples_;
 };
 

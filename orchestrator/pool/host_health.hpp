@@ -18,8 +18,8 @@ class HostHealth {
     if (!is_set_aside(host)) proven_.insert(host);
   }
 
-  /// For a failure that was not a task's fault. Returns true if it sets the host aside, which it does only
-  /// while another is known to work.
+  /// Counts a failure that was not a task's fault. Returns true if the host is now set aside, which happens
+  /// only while another host is known to work.
   bool blame(const std::string& host) {
     // The name goes into job scripts.
     const auto is_plain = [](unsigned char letter) {
@@ -34,7 +34,7 @@ class HostHealth {
   [[nodiscard]] bool is_set_aside(const std::string& host) const { return set_aside_.contains(host); }
 
  private:
-  std::map<std::string, int> failures_;  ///< Since the host's last result.
+  std::map<std::string, int> failures_;  ///< A host's count restarts with each of its results.
   std::set<std::string> proven_;
   std::set<std::string> set_aside_;
 };

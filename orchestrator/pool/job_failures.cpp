@@ -1,4 +1,4 @@
-// These methods judge the jobs that end, never start or fall silent.
+// These methods handle the jobs that end, never start or fall silent.
 #include <algorithm>
 
 #include "lib/base/interrupt.hpp"
@@ -26,10 +26,10 @@ void JobTracker::handle_end(const JobStatus& status) {
   if (job.is_dismissed || ending == Ending::never_queued) return;
   if (job.host.empty()) return handle_failed_start(status);
 
-  // A signal ends a worker with a failure status, but if the worker saw it coming, that was no crash.
+  // A signal ends a worker with a failure status, but an exit that the worker announced is not a crash.
   const bool is_crash = ending == Ending::crashed && !job.has_announced_exit;
   const bool is_unexplained = ending == Ending::unknown && !job.has_announced_exit;
-  // Only a task that has had a job's whole time can be too long for it.
+  // A task counts as too long only if it has had a job's whole time limit.
   const bool is_too_long = ending == Ending::out_of_time && !job.has_trained;
   const bool is_expected = job.has_announced_exit && (ending == Ending::completed ||
                                                       ending == Ending::crashed || ending == Ending::unknown);
@@ -62,7 +62,7 @@ void JobTracker::handle_failed_start(const JobStatus& status) {
   blame(host_in_log(log));
 }
 
-/// One bad node can fail many jobs in a row, so the run goes on while any other works or may be about to.
+/// One bad node can fail many jobs in a row, so the run continues while any other job is running.
 void JobTracker::fail_if_nothing_starts() const {
   const auto is_running = [](const auto& entry) {
     const Job& job = entry.second;
@@ -87,9 +87,9 @@ void JobTracker::blame(const std::string& host) {
   }
 }
 
-/// Silence alone proves nothing, since the file server may be stalling. A silent worker is only relieved of
-/// its task, and is given up once it has stayed silent for as long again while others were heard, or while
-/// its job kept another from being queued. If all are silent, they get several times as long.
+/// Silence alone proves nothing, because the file server may be stalling. After one timeout, a worker's task
+/// is only offered to others. The worker is given up after a second timeout, if others were heard or its job
+/// kept another from being queued. If all workers are silent, they get several timeouts.
 void JobTracker::count_silence(bool heard_anyone) {
   const double watched = watch_.step();
   const bool is_full = std::ssize(jobs_) >= launch_.max_jobs.value_or(most_shards * 2);
@@ -146,7 +146,7 @@ void JobTracker::give_up_on(Job& job) {
 }
 
 void JobTracker::watch_start(Job& job, double watched) {
-  // A step that waits for its share of the allocation looks no different from one that runs.
+  // A step that waits for its share of the allocation looks the same as a running step.
   const bool may_wait = !launch_.is_batch() && !launch_.is_local();
   if (may_wait || job.status.state != JobState::running) return;
   job.seconds_starting += watched;
@@ -156,7 +156,7 @@ void JobTracker::watch_start(Job& job, double watched) {
       {job.status.job, job.status.id, JobState::ended, "ran out of launch.startup_timeout", Ending::crashed});
 }
 
-/// A worker that hangs on its way out would keep its replacement from being submitted.
+/// A worker that hangs while exiting would keep its replacement from being submitted.
 void JobTracker::watch_exit(Job& job, double watched) {
   job.seconds_leaving += watched;
   if (job.is_cancelled || job.seconds_leaving < launch_.worker_timeout) return;

@@ -23,7 +23,7 @@ JobTracker::JobTracker(WorkDir work, const Claim& claim, const LaunchConfig& lau
     log_info(std::format("adopted {} from an earlier orchestrator", counted(std::ssize(jobs_), "job")));
   for (const auto& [author, content] : reports_.receive()) {
     const auto job = jobs_.find(content.value("job", ""));
-    // The report of a job that waits is from before it was requeued.
+    // A pending job's status message dates from before the job was requeued.
     if (job == jobs_.end() || job->second.status.state == JobState::pending) {
       deregister(author);
     } else {
@@ -45,7 +45,7 @@ JobTracker::Events JobTracker::poll_events() {
   throw_if_interrupted();
   if (claim_->seems_lost()) claim_->require_held();
 
-  // In this order, a worker's last report is read before its job's end is.
+  // This order ensures that a worker's last status is read before its job's end is handled.
   const std::vector<JobStatus> changes = launcher_->poll();
   for (const JobStatus& status : changes) {
     if (status.state != JobState::ended) handle_job_state(status);
@@ -72,7 +72,7 @@ void JobTracker::handle_status(const std::string& worker_name, const WorkerStatu
   if (found == jobs_.end() || deregistered_.contains(worker_name)) {
     if (report.result)
       events_.results.push_back(
-          {report.job, *report.result});  // as good as anyone's: a task is a pure function
+          {report.job, *report.result});  // Any worker's result is valid, as a task is a pure function.
     return deregister(worker_name);
   }
   Job& job = found->second;
@@ -115,7 +115,7 @@ void JobTracker::register_worker(Job& job, const std::string& worker_name, const
     worker.is_recalled = last.is_recall;
   }
   if (hosts_.is_set_aside(job.host)) {
-    ++failed_starts_;  // for the pause before it is replaced
+    ++failed_starts_;  // This delays the job's replacement.
     since_failed_start_.restart();
     last_failed_start_ = {job.status.job, job.status.id, JobState::ended,
                           "started on a host that is set aside"};
@@ -138,7 +138,7 @@ void JobTracker::handle_outcome(Job& job) {
   if (report.failure)
     events_.failed_attempts.push_back({report.task_id, report.job, report.host, *report.failure});
   worker.assign(std::nullopt);
-  // After a failure its device may be in any state, so the next attempt gets a new process.
+  // After a failure the worker's device may be in any state, so the next attempt gets a new process.
   if (report.failure || launch_.worker_lifetime == WorkerLifetime::task) dismiss(job);
 }
 
@@ -185,7 +185,7 @@ void JobTracker::retire_worker(Job& job) {
   job.worker.reset();
 }
 
-/// A worker that still lives leaves when it finds its orders gone.
+/// A worker that is still alive exits when it finds its orders removed.
 void JobTracker::deregister(const std::string& worker_name) {
   deregistered_.insert(worker_name);
   reports_.remove(worker_name);
@@ -217,7 +217,7 @@ void JobTracker::recall(const std::string& worker_name) { send(job_of(worker_nam
 
 void JobTracker::send(Job& job, Order order) {
   constexpr int64_t orders_per_claim =
-      1'000'000;  // so that no number repeats one of an earlier orchestrator's
+      1'000'000;  // Each orchestrator numbers its orders in a separate range.
   Worker& worker = job.worker.value();
   order.number = worker.last_order =
       std::max(worker.last_order + 1, (claim_->number() - 1) * orders_per_claim);
@@ -238,7 +238,7 @@ void JobTracker::keep_size(int size, int needed) {
       staying.push_back(&job);
     }
   }
-  // Too many, as when a stalled worker has come back: those that have not started go first, then idle ones.
+  // A stalled worker's return can cause a surplus. Unstarted jobs are dismissed first, then idle workers.
   std::ranges::stable_partition(staying, [](const Job* job) { return !job->worker; });
   auto surplus = std::ssize(staying) - size;
   for (Job* job : staying) {

@@ -26,7 +26,7 @@ struct FailedAttempt {
   std::string job;
   std::string host;
   Failure failure;
-  bool is_unexplained = false;  ///< It may as well have been preemption.
+  bool is_unexplained = false;  ///< The cause is unknown, and may have been preemption.
 };
 
 /// A task that was lost with its worker, through no fault that would use up an attempt.
@@ -41,37 +41,37 @@ struct JobResult {
   Result result;
 };
 
-/// The jobs and the workers in them: who is there, who is busy, and who has to be replaced.
+/// Tracks the jobs and their workers: which are present, which are busy, and which must be replaced.
 class JobTracker {
  public:
   struct Events {
     std::vector<JobResult> results;
     std::vector<FailedAttempt> failed_attempts;
     std::vector<LostTask> lost_tasks;
-    std::vector<std::string> departures;  ///< Workers that are gone.
+    std::vector<std::string> departures;  ///< These workers are gone.
   };
 
-  /// Adopts the jobs that an earlier orchestrator has left. `claim` and `timer`, which may be null, must
-  /// outlive the tracker.
+  /// Adopts the jobs that an earlier orchestrator has left. `claim` and `timer` must outlive the tracker.
+  /// `timer` may be null.
   JobTracker(WorkDir work, const Claim& claim, const LaunchConfig& launch, JobTimer* timer);
   JobTracker(const JobTracker&) = delete;
   JobTracker& operator=(const JobTracker&) = delete;
-  /// Ends the jobs, unless another process has taken the run over, and its jobs with it.
+  /// Ends the jobs, unless another process has taken over the run and its jobs.
   ~JobTracker();
 
-  /// Waits a moment, and takes in what jobs and workers have done. Throws if workers keep failing to start.
+  /// Waits briefly, and returns what jobs and workers have done. Throws if workers keep failing to start.
   Events poll_events();
   /// Returns the workers that can be relied on, each with its task if it has one. A script that may still be
   /// running in another job is listed too, under no worker's name.
   [[nodiscard]] std::vector<TaskQueue::Worker> workers() const;
   void order(const std::string& worker_name, const Task& task, const std::vector<SampleRange>& upcoming);
-  /// Has a worker drop a task that is no longer needed.
+  /// Tells a worker to drop a task that is no longer needed.
   void recall(const std::string& worker_name);
-  /// For a failure that was the host's, and not the task's.
+  /// Counts a failure that was the host's fault, and not the task's.
   void blame(const std::string& host);
   /// Submits or dismisses jobs to have `size` of them, but submits only while fewer than `needed` will stay.
   void keep_size(int size, int needed);
-  /// Sends away the workers there are. Jobs that have yet to start keep their place in the queue.
+  /// Dismisses the current workers. Jobs that have not started keep their place in the queue.
   void dismiss_workers();
   /// Ends all jobs, giving workers a moment to leave by themselves.
   void shut_down();
@@ -80,9 +80,9 @@ class JobTracker {
   }
 
   [[nodiscard]] std::vector<JobView> view() const;
-  /// "  log: PATH", and its last lines.
+  /// Returns "  log: PATH" and the log's last lines.
   [[nodiscard]] std::string describe_log(const std::string& job_name) const;
-  /// The comings and goings of workers are news on a cluster, and noise on one host.
+  /// Logs that a worker joins or leaves: at info level on a cluster, and at debug level on one host.
   void log_change(const std::string& line) const { launch_.is_local() ? log_debug(line) : log_info(line); }
 
  private:
@@ -93,12 +93,12 @@ class JobTracker {
     int64_t last_order = 0;
     std::optional<Task> task;
     std::string task_id;
-    bool is_recalled = false;  ///< Until it has answered that.
-    // Seconds for which it has been watched:
+    bool is_recalled = false;  ///< The flag stays set until the worker acknowledges the recall.
+    // The next durations are in seconds, as counted by watch_.
     double task_age = 0;
-    double silence = 0;  ///< Not heard, or not getting on with its task.
+    double silence = 0;  ///< The worker has sent nothing, or made no progress, for this long.
     std::optional<double>
-        ignored_since;  ///< The silence, past the timeout, at which it could first be blamed.
+        ignored_since;  ///< This was `silence` when the stalled worker could first be blamed.
 
     void assign(const std::optional<Task>& next) {
       task = next;
@@ -108,13 +108,13 @@ class JobTracker {
   };
   struct Job {
     JobStatus status;
-    std::optional<Worker> worker;  ///< From its first report until it is gone.
+    std::optional<Worker> worker;  ///< The job has a worker from the first status until the worker is gone.
     bool is_dismissed = false;
     bool is_cancelled = false;
     double seconds_starting = 0;
     double seconds_leaving = 0;
-    // What is needed to judge its end:
-    std::string host;  ///< Empty if no worker has reported.
+    // The next fields are needed to judge how the job ended.
+    std::string host;  ///< The host is empty if no worker has reported.
     std::optional<Task> unfinished;
     bool has_announced_exit = false;
     bool has_trained = false;
@@ -135,7 +135,7 @@ class JobTracker {
   Job& job_of(const std::string& worker_name) {
     return jobs_.at(worker_name.substr(0, worker_name.rfind('-')));
   }
-  /// Tells the run's history what the job does now.
+  /// Tells the job timer what the job is doing now.
   void keep_time(const Job& job) const;
   void note_lost_task(const Job& job, const std::string& cause);
   void retire_worker(Job& job);
@@ -155,7 +155,7 @@ class JobTracker {
   std::set<std::string> deregistered_;
   Events events_;
   WatchClock watch_{/*longest_step=*/2 * longest_wait.count()};
-  int failed_starts_ = 0;  ///< Jobs in a row that failed before their worker reported.
+  int failed_starts_ = 0;  ///< This many jobs in a row have failed before their worker reported.
   Stopwatch since_failed_start_;
   JobStatus last_failed_start_;
   HostHealth hosts_;

@@ -12,7 +12,7 @@
 namespace shardtrain {
 namespace {
 
-/// The workers cannot finish a merge, which the averager still may.
+/// The workers cannot finish a split merge, so the averager must take over.
 class SplitError : public Error {
  public:
   using Error::Error;

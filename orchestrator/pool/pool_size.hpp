@@ -6,13 +6,13 @@
 
 namespace shardtrain {
 
-/// The launch settings for a round of `shards`.
+/// Returns the launch settings for a round of `shards`.
 LaunchConfig launch_for(const Config& config, int shards);
 
-/// The most jobs at once, for a round of `shards` where a worker can choose from `gpus`.
+/// Returns the most jobs that run at once in a round of `shards`. `gpus` is the GPU count that a worker sees.
 int pool_size(const LaunchConfig& launch, int shards, int gpus);
 
-/// Whether the pool's size waits for the trial step, which tells how many GPUs this host has.
+/// Returns whether the pool's size depends on this host's GPU count, which the trial step reports.
 bool needs_gpu_count(const LaunchConfig& launch);
 
 std::string describe_pool(const LaunchConfig& launch, int shards, int gpus);

@@ -15,7 +15,7 @@ struct JobView {
   std::string id;
   std::string host;
   std::string state;
-  std::string detail;  ///< Its task, or why it waits.
+  std::string detail;  ///< The text names the job's task, or says why the job waits.
   std::optional<double> seconds_left;
 };
 SHARDTRAIN_RECORD(JobView, name, id, host, state, detail, seconds_left)
@@ -28,7 +28,7 @@ inline JobView view_of(const JobStatus& status) {
   return {.name = status.job, .id = status.id, .state = state, .detail = status.detail};
 }
 
-/// What a live orchestrator keeps on disk for `orchestrate status`.
+/// A live orchestrator keeps this record on disk for `orchestrate status`.
 struct PoolStatus {
   int64_t claim = 0;
   int epochs = 0;

@@ -51,7 +51,7 @@ void train(Run& run, HistoryRecorder& recorder, Console& console, bool has_succe
 void run_on_pool(Run& run, const std::string& output, bool has_successor) {
   HistoryRecorder recorder(run);
   Console console(run);
-  // A status line shows the last merge's loss, so it needs no line for each.
+  // The status line shows the last merge's loss, so a terminal needs no line for each merge.
   RunLog run_log(run, console.can_redraw() ? LogLevel::debug : LogLevel::info);
   if (!run.has_work() || !run.setup().config.launch.is_batch()) cancel_leftover_workers(run.work());
   try {

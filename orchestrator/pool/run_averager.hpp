@@ -5,8 +5,8 @@
 
 namespace shardtrain {
 
-/// Has shardtrain-averager carry out a request whose paths are relative to `work`. An averager that is
-/// killed, or makes no progress for `timeout` seconds, is replaced.
+/// Runs shardtrain-averager on a request whose paths are relative to `work`. Restarts an averager that is
+/// killed, or makes no progress for `timeout` seconds.
 MergeSummary run_averager(const WorkDir& work, const MergeRequest& request, double timeout);
 
 }  // namespace shardtrain

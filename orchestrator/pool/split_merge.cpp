@@ -6,7 +6,7 @@ namespace shardtrain {
 
 int count_merge_parts(const Config& config, int64_t input_bytes, int waiting_workers) {
   constexpr int64_t usual_mebibytes = 2048;
-  // Joining the parts is one process's work, and beyond this many it takes longer than a part does.
+  // One process joins the parts, and with more parts than this the join takes longer than merging a part.
   constexpr int most_parts = 64;
   const std::optional<int64_t>& given = config.merge.split_above;
   // Parts read everything twice, which pays only on several hosts.

@@ -88,14 +88,14 @@ TaskQueue::Entry* TaskQueue::choose_for(const Worker& worker, const std::vector<
   return takes_any ? take_over(worker, workers, suits) : nullptr;
 }
 
-/// A shard that moves has its buffers read again, so it stays with a worker that is late only by chance.
+/// Moving a shard wastes its prefetched buffers, so it stays with an owner that is late only by chance.
 TaskQueue::Entry* TaskQueue::take_over(const Worker& taker, const std::vector<Worker>& workers,
                                        const std::function<bool(const Entry&)>& suits) {
   constexpr double longest_wait_seconds = 1;
   constexpr int most_late_rounds = 16;
   const auto takers_shards = std::ranges::count(owners_, taker.name);
   std::set<std::string> awaited;
-  // From another worker, take the task that it would have reached last.
+  // The search runs backwards, to take the task that its owner would have reached last.
   for (Entry& entry : std::views::reverse(entries_)) {
     if (!suits(entry)) continue;
     const bool reads_ahead = entry.task.kind == TaskKind::train || entry.task.kind == TaskKind::validate;
@@ -189,7 +189,7 @@ TaskQueue::Entry* TaskQueue::first_waiting_of(const std::string& owner_name) {
 }
 
 std::vector<SampleRange> TaskQueue::upcoming_for(const std::string& worker) {
-  // With more shards than workers, promise it one that nobody has had yet, so that it can read ahead.
+  // With more shards than workers, the worker is given an unowned shard now, so that it can prefetch.
   Entry* unowned = first_waiting_of(nobody);
   if (unowned != nullptr && first_waiting_of(worker) == nullptr) owners_[unowned->task.shard()] = worker;
 

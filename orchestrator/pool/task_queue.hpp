@@ -11,15 +11,15 @@
 
 namespace shardtrain {
 
-/// Decides which worker runs which task. A shard prefers the worker that had it last, whose buffers may hold
-/// its samples, but waits for it only briefly.
+/// Decides which worker runs which task. A shard prefers its last worker, whose buffers may hold the shard's
+/// samples, but waits for that worker only briefly.
 class TaskQueue {
  public:
   struct Worker {
     std::string name;
-    std::string task_id;  ///< Empty while it is idle.
+    std::string task_id;  ///< The id is empty while the worker is idle.
     int64_t samples_done = 0;
-    double seconds = 0;  ///< For which it has had its task.
+    double seconds = 0;  ///< The worker has had its task for this long.
     std::string host;
   };
   struct Assignment {
@@ -32,26 +32,26 @@ class TaskQueue {
   /// Replaces the tasks. `later` is what the tasks after them will read.
   void reset(const std::vector<Task>& tasks, std::vector<SampleRange> later);
 
-  /// Gives idle workers the unfinished tasks that none of `workers` has. So a task whose worker is no longer
-  /// among them goes to another. Workers that are idle even then back up stragglers.
+  /// Gives idle workers the unfinished tasks that none of `workers` has, which includes the tasks of lost
+  /// workers. Workers that are still idle run backup copies of stragglers' tasks.
   std::vector<Assignment> assign(const std::vector<Worker>& workers);
   /// Returns false, and changes nothing, for a result that is not wanted or is not the first.
   bool complete(const Result& result);
-  /// Returns how many failures of that sort, explained or not, the task has had.
+  /// Counts a failure, and returns the task's total. Explained and unexplained failures are counted apart.
   int count_failure(const std::string& task_id, const std::string& host, bool is_unexplained);
-  /// Where a task has failed, once for each time. It goes there again only if there is nowhere else.
+  /// Returns the host of each failure of a task. The task returns to those hosts only if there are no others.
   [[nodiscard]] const std::vector<std::string>& failed_hosts(const std::string& task_id) const {
     return entries_[positions_.at(task_id)].failed_hosts;
   }
   /// Frees the shards of a worker that is gone.
   void forget(const std::string& worker);
 
-  /// Null unless the task is one of these, and still lacks a result.
+  /// Returns null unless the task is in the queue and still lacks a result.
   [[nodiscard]] const Task* find_unfinished(const std::string& task_id) const;
   [[nodiscard]] int unfinished() const { return unfinished_; }
-  /// In finished tasks, and so far in those that `workers` have.
+  /// Returns the samples of finished tasks, plus the progress of the tasks that `workers` are running.
   [[nodiscard]] int64_t samples_done(const std::vector<Worker>& workers) const;
-  /// In the order of the tasks.
+  /// Returns the results in the order of the tasks.
   [[nodiscard]] std::vector<Result> results() const;
 
  private:
@@ -75,10 +75,10 @@ class TaskQueue {
   [[nodiscard]] std::vector<SampleRange> upcoming_for(const std::string& worker);
 
   std::vector<Entry> entries_;
-  std::map<std::string, std::size_t> positions_;  ///< By task id.
+  std::map<std::string, std::size_t> positions_;  ///< Each task id maps to its index in entries_.
   std::vector<SampleRange> later_;
-  std::vector<std::string> owners_;         ///< By shard; empty for none.
-  std::map<std::string, int> late_rounds_;  ///< By worker: how many in a row it has kept others waiting.
+  std::vector<std::string> owners_;         ///< Each shard has its worker's name, or "" for none.
+  std::map<std::string, int> late_rounds_;  ///< Each worker has made others wait this many rounds in a row.
   std::set<std::string> late_now_;
   int unfinished_ = 0;
   int64_t finished_samples_ = 0;

@@ -23,7 +23,7 @@ std::vector<Result> WorkerPool::run(const std::vector<Task>& tasks, std::vector<
     client_->on_poll(kind, queue_.samples_done(jobs_.workers()));
     handle_events(jobs_.poll_events());
   }
-  // Results that come during the trial are an earlier orchestrator's, and may yet be wanted.
+  // Results that arrive during the trial belong to an earlier orchestrator's tasks, and may still be needed.
   if (kind != TaskKind::trial) {
     arrivals_.clear();
     recall_needless_workers();
@@ -67,7 +67,7 @@ bool WorkerPool::try_to_accept(Arrival& arrival, double seconds_watched) {
     handle_failure({result.task_id, arrival.job, result.host, {.message = error.what()}});
     return true;
   }
-  // The success shows that the task was not at fault where it has failed.
+  // The success shows that the task's earlier failures were the fault of their hosts.
   for (const std::string& host : queue_.failed_hosts(result.task_id)) {
     if (host != result.host) jobs_.blame(host);
   }
@@ -83,7 +83,7 @@ void WorkerPool::hand_out_tasks(TaskKind kind) {
   if (kind != TaskKind::trial) recall_needless_workers();
   std::vector<TaskQueue::Worker> workers = jobs_.workers();
   for (const Arrival& arrival : arrivals_) {
-    // A task whose weights are on their way counts as running.
+    // A task whose weights are not visible yet counts as running.
     if (arrival.seconds_late > 0) workers.push_back({.task_id = arrival.result.task_id});
   }
   for (auto& [worker, task, upcoming, is_backup] : queue_.assign(workers)) {

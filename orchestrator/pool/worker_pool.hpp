@@ -4,7 +4,7 @@
 
 namespace shardtrain {
 
-/// What a pool needs from the kind of run that gives it tasks.
+/// The callbacks through which a pool reports to the run that gives it tasks.
 class PoolClient {
  public:
   PoolClient() = default;
@@ -18,22 +18,22 @@ class PoolClient {
   virtual void accept(const Task& /*task*/, const Result& /*result*/) {}
   virtual void on_lost_task(const LostTask& lost) = 0;
   virtual void on_retry(const Task& task, const FailedAttempt& attempt, int failures) = 0;
-  /// Throws the error with which a task ends that is not tried again.
+  /// Throws the error for a task that will not be retried.
   [[noreturn]] virtual void give_up(const Task& task, const FailedAttempt& attempt, int failures) = 0;
 };
 
-/// Gets tasks done on whatever workers there are, and tries again what fails.
+/// Runs tasks on the available workers, and retries those that fail.
 class WorkerPool {
  public:
-  /// `client`, `claim` and `timer`, which may be null, must outlive the pool. Destroying it ends its jobs.
+  /// `client`, `claim` and `timer` must outlive the pool. `timer` may be null. The destructor ends the jobs.
   WorkerPool(PoolClient& client, const WorkDir& work, const Claim& claim, const LaunchConfig& launch,
              JobTimer* timer);
 
-  /// Sets the most jobs at once, which starts as 1.
+  /// Sets how many jobs may run at once. The initial limit is 1.
   void resize(int jobs);
   /// Returns the results in the order of the tasks. `later` is what the tasks after these will read.
   std::vector<Result> run(const std::vector<Task>& tasks, std::vector<SampleRange> later);
-  /// Gives up the unfinished tasks, and ignores whatever their workers go on to say of them.
+  /// Drops the unfinished tasks, and ignores any later results or failures of them.
   void abandon_tasks();
 
   JobTracker& jobs() { return jobs_; }
@@ -44,7 +44,7 @@ class WorkerPool {
   };
 
   void handle_events(const JobTracker::Events& events);
-  /// Completes the task if the result's weights can be seen from here, and returns whether the wait is over.
+  /// Completes the task if the result's weights are visible here, and returns whether the wait is over.
   bool try_to_accept(Arrival& arrival, double seconds_watched);
   void accept_arrivals();
   void recall_needless_workers();
