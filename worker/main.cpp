@@ -56,7 +56,7 @@ void serve_pool(const ServeOptions& options, ProcessGroup& group) {
     throw InputError("expected {}, but the launcher has connected {}; check launch.mpi_command",
                      counted(options.ranks, "MPI rank"), group.size());
   }
-  // When one rank dies its launcher signals the others, which must not make that look like preemption.
+  // When one rank dies, its launcher signals the others. They must not report that signal as preemption.
   if (options.ranks == 0) catch_interrupts();
   catch_warnings();
   const WorkDir work = WorkDir::open(options.work);
@@ -78,7 +78,7 @@ void serve_pool(const ServeOptions& options, ProcessGroup& group) {
 void work(const Arguments& arguments, std::unique_ptr<ProcessGroup>& chosen_group) {
   const auto has = [&](const char* flag) { return std::ranges::count(arguments, flag) > 0; };
   if (has("--serve")) log_to_standard_error();
-  // A worker of `files` mode stays on its own, whatever has started it.
+  // A worker of `files` mode joins no MPI group, even if an MPI launcher has started it.
   if (const auto copies = launched_copies(); copies && (has("--ranks") || !has("--serve"))) {
     chosen_group = load_mpi_group();
     chosen_group->connect(*copies);

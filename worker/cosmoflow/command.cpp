@@ -69,7 +69,7 @@ std::vector<Override> settings_of(const po::variables_map& given) {
   return settings;
 }
 
-/// Only a run with checkpoints resumes; a start without them leaves such a run as it is.
+/// Only a run with checkpoints resumes. A start without checkpoints leaves such a run untouched.
 void choose_start(RunOptions& run, bool has_checkpoints) {
   const std::optional<Commit> last =
       WorkDir::exists(run.work) ? last_readable_commit(WorkDir::open(run.work)) : std::nullopt;
@@ -90,7 +90,7 @@ void append_loss(const char* file, const Tally& tally) {
   if (!out) throw_file_error("write", file);
 }
 
-/// An epoch gets one line, even if it is done again or its process was killed right after the commit.
+/// An epoch gets one line, even if it is redone or its process was killed right after the commit.
 void record_losses(const WorkDir& work, const Commit& commit) {
   const fs::path record = work.recorded_epoch();
   const int epoch = commit.position.epoch;

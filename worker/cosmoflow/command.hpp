@@ -3,13 +3,13 @@
 #include "lib/base/program.hpp"
 #include "worker/serve/process_group.hpp"
 
-// The command line of asynchronous-I/O CosmoFlow's main.py.
+// These functions accept the command line of asynchronous-I/O CosmoFlow's main.py.
 namespace shardtrain {
 
-/// Whether the config that these arguments name, by the original's flag or default, is the original's kind.
+/// Returns whether the arguments name a CosmoFlow config, through main.py's flag or by default.
 bool is_cosmoflow_command(const Arguments& arguments);
 void run_cosmoflow_command(const Arguments& arguments, ProcessGroup& group);
-/// For --help.
+/// Returns the flags' text for --help.
 std::string describe_cosmoflow_flags();
 
 }  // namespace shardtrain

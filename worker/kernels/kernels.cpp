@@ -10,7 +10,7 @@
 namespace shardtrain::kernels {
 namespace {
 
-// The templates below take eight lanes or one as T.
+// In the templates below, T is either eight lanes or one float.
 using Eight = float __attribute__((vector_size(8 * sizeof(float))));
 
 template <class T>
@@ -62,7 +62,7 @@ struct LaneActivation {
   T leak;
 };
 
-/// Shows `visit` each value's place, its distance from the mean, and its gradient before the rectifier.
+/// Calls `visit` with each value's index, its distance from the mean, and its gradient before the rectifier.
 template <class T, class Visit>
 void walk_back(WindowRow row, const Activation& activation, PooledRow values, int64_t lane,
                const Visit& visit) {
@@ -91,7 +91,7 @@ void pool_maximum(WindowRow row, const LaneActivation<T>& activate, const float*
     for (const int64_t member : row.members.subspan(1)) {
       const T value = activate.of(x + member);
       number += 1;
-      // As in PyTorch, the first of equals wins, and so does NaN.
+      // As in PyTorch, the first of equal values wins, and NaN always wins.
       const auto wins = value > best || value != value;  // NOLINT(misc-redundant-expression)
       winner = wins ? number : winner;
       best = wins ? value : best;

@@ -1,4 +1,4 @@
-// The entry point of libshardtrain-mpi.so. This folder holds every call to MPI.
+// This file is the entry point of libshardtrain-mpi.so. This folder holds every call to MPI.
 #include <mpi.h>
 #if __has_include(<mpi-ext.h>)
 #include <mpi-ext.h>
@@ -172,7 +172,7 @@ class MpiGroup : public ProcessGroup {
     return count_for_mpi(whole.values.size() / size_ / sizeof(int64_t));
   }
 
-  /// Returns whether all transfers have ended, and then lets go of their memory.
+  /// Returns whether all transfers have ended, and if so releases their memory.
   bool test_requests() {
     int done = 0;
     MPI_Testall(static_cast<int>(requests_.size()), requests_.data(), &done, MPI_STATUSES_IGNORE);
@@ -195,7 +195,7 @@ class MpiGroup : public ProcessGroup {
 
   void wait(bool is_idle) {
     watchdog_->check_in();
-    // MPI moves data only while it is called, so a rank sleeps only when nothing is under way.
+    // MPI moves data only while it is being called, so a rank sleeps only when it is idle.
     for (const Stopwatch waited; !test_requests(); watchdog_->keep_watch()) {
       if (is_idle) {
         std::this_thread::sleep_for(Seconds(std::clamp(waited.seconds() / 16, 1e-4, 0.02)));
@@ -211,7 +211,7 @@ class MpiGroup : public ProcessGroup {
   std::unique_ptr<RankWatchdog> watchdog_;
   std::vector<MPI_Request> requests_;
   std::vector<std::shared_ptr<const void>> owners_;
-  // MPI uses these two, so they are not on the stack.
+  // MPI may still use these two buffers after an exception, so they are not on the stack.
   int64_t number_ = 0;
   std::string text_;
 };

@@ -47,7 +47,7 @@ void RankWatchdog::keep_watch() {
     for (auto rank = static_cast<int>(watched().first); rank < watched().last; ++rank)
       send(rank, {{"asks", true}});
   }
-  // Staggered, so that one rank speaks for all.
+  // The deadlines are staggered by rank, so that one rank reports the failure for all.
   if (waited_ > timeout_ + std::min(rank_, 10)) judge();
 }
 
@@ -67,14 +67,14 @@ void RankWatchdog::judge() {
   if (rank_ == 0 && answers_ == earlier_answers_)
     throw RankFailure{
         {.message = std::format("all ranks answer, but their collective has not moved within {}", limit)}};
-  // They are only slow.
+  // The other ranks are only slow, so the wait starts again.
   earlier_answers_ = answers_;
   waited_ = 0;
   has_asked_ = false;
 }
 
 void RankWatchdog::send_failure(Failure failure) {
-  constexpr std::size_t longest = 3000;  // goes out at once, with no handshake
+  constexpr std::size_t longest = 3000;  // MPI sends a message of this size at once, with no handshake.
   failure.message.resize(std::min(failure.message.size(), longest));
   send(0, {{"failure", failure}});
 }

@@ -11,8 +11,8 @@
 
 namespace shardtrain {
 
-/// Keeps ranks from waiting for one that will never come. Rank 0 watches all others, and they watch rank 0,
-/// through small messages beside the collectives. Its methods throw RankFailure.
+/// Keeps ranks from waiting forever for a failed rank. Rank 0 watches all others, and they watch rank 0,
+/// through small messages beside the collectives. The methods throw RankFailure.
 class RankWatchdog {
  public:
   RankWatchdog(int rank, int size);
@@ -21,15 +21,15 @@ class RankWatchdog {
   ~RankWatchdog();
 
   void set_hosts(std::vector<std::string> hosts) { hosts_ = std::move(hosts); }
-  /// 0: wait without end.
+  /// A timeout of 0 means no limit.
   void set_timeout(double seconds) { timeout_ = seconds; }
 
-  /// Notes that this rank has got on, and answers the others.
+  /// Notes that this rank has made progress, and answers the other ranks.
   void check_in();
-  /// Called again and again during a wait, which the next check_in() ends.
+  /// Checks on the other ranks. Call this repeatedly during a wait, which the next check_in() ends.
   void keep_watch();
   void send_failure(Failure failure);
-  /// "rank 3 on node17"
+  /// Returns text such as "rank 3 on node17".
   [[nodiscard]] std::string label(int rank) const;
 
  private:
@@ -47,11 +47,11 @@ class RankWatchdog {
   int64_t progress_ = 0;
   std::list<Sending> outbox_;
 
-  // Of the present wait:
+  // The remaining fields describe the current wait.
   WatchClock watch_{/*longest_step=*/0.5};
   double waited_ = 0;
   bool has_asked_ = false;
-  std::map<int, int64_t> answers_;  ///< Each rank's progress.
+  std::map<int, int64_t> answers_;  ///< Each rank that has answered maps to its progress count.
   std::map<int, int64_t> earlier_answers_;
 };
 

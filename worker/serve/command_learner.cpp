@@ -51,7 +51,7 @@ Json CommandLearner::describe(const Task& task) const {
         (epoch + static_cast<double>(batches.start(step)) / static_cast<double>(shard_size)) /
         config.train.epochs;
     const bool has_rate = config.worker.value().gets_learning_rates && split == Split::train;
-    // Every language's generator takes 31 bits.
+    // The seed has 31 bits, which every language's generator accepts.
     steps.push_back(
         {{"samples", samples},
          {"seed", Random(config.train.seed, RandomUse::step, {epoch, shard, step}).next() >> 33U},
@@ -89,7 +89,7 @@ Json CommandLearner::ask(Json request, const std::string& kind, const TaskFiles&
       if (!answer) process_.reset();
     }
   } catch (...) {
-    process_.reset();  // it may be in the middle of the task
+    process_.reset();  // The program may be in the middle of the task.
     throw;
   }
   if (answer->contains("error")) {

@@ -6,7 +6,7 @@
 
 namespace shardtrain {
 
-/// Has worker.command do the tasks, by the protocol of docs/workers.md, and checks what comes back.
+/// Runs tasks through worker.command, by the protocol of docs/workers.md, and checks the answers.
 class CommandLearner : public Learner {
  public:
   static constexpr int protocol_version = 1;
@@ -19,7 +19,7 @@ class CommandLearner : public Learner {
   [[nodiscard]] int gpus() const override { return gpus_; }
 
  private:
-  /// The request for a task, without its kind and files.
+  /// Returns the request for a task, without its kind and files.
   [[nodiscard]] Json describe(const Task& task) const;
   Json ask(Json request, const std::string& kind, const TaskFiles& files, const OnProgress& on_progress);
 

@@ -4,7 +4,7 @@
 
 namespace shardtrain {
 
-/// The file into which worker.command writes weights. It is removed with this object.
+/// The temporary file into which worker.command writes weights. The destructor removes the file.
 class CommandOutput {
  public:
   /// With an empty `target`, the weights are only checked.
@@ -14,8 +14,8 @@ class CommandOutput {
   ~CommandOutput();
 
   [[nodiscard]] const fs::path& path() const { return path_; }
-  /// Checks that it has the model's tensors of `start`, and is as finite. Then copies it to the target,
-  /// durably and with a checksum.
+  /// Checks that the file has the model tensors of `start`, and that no finite tensor has become non-finite.
+  /// Then copies the file to the target, durably and with a checksum.
   void publish(const fs::path& start) const;
 
  private:

@@ -2,9 +2,9 @@
 
 namespace shardtrain {
 
-/// CUDA numbers the entries of CUDA_VISIBLE_DEVICES itself, whatever their form, but shows a process only one
-/// MIG instance. So of a list of those, this hides all but that of `slot`, which must happen before CUDA
-/// starts. Returns how many there were.
+/// CUDA shows a process only one MIG instance. So if CUDA_VISIBLE_DEVICES lists only MIG instances, this
+/// hides all but the one for `slot`, and returns how many there were. Otherwise it returns 0, and CUDA
+/// numbers the entries itself. Call this before CUDA starts.
 int keep_own_mig_instance(int slot);
 
 }  // namespace shardtrain

@@ -88,8 +88,8 @@ Result Leader::run(const Task& task, const std::vector<SampleRange>& upcoming, c
 }
 
 void follow(ProcessGroup& group) {
-  catch_warnings();                                   // which rank 0 acts on
-  group.set_timeout(LaunchConfig{}.startup_timeout);  // only rank 0 has read the config
+  catch_warnings();                                   // Only rank 0 acts on a warning.
+  group.set_timeout(LaunchConfig{}.startup_timeout);  // Only rank 0 has read the config.
   std::optional<TaskRunner> runner;
   try {
     for (Json passed = group.pass_order({}); !passed.is_null(); passed = group.pass_order({})) {

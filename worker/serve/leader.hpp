@@ -9,18 +9,18 @@ namespace shardtrain {
 struct RankTerms {
   double file_grace = 90;
   double timeout = 300;
-  bool is_served = false;  ///< Rank 0 may wait long for its tasks, and an orchestrator watches it meanwhile.
+  bool is_served = false;  ///< An orchestrator watches rank 0, which may wait long for its tasks.
 };
 SHARDTRAIN_RECORD(RankTerms, file_grace, timeout, is_served)
 
-/// Rank 0, or a process alone. It does a task itself and, if that is joint, has all other ranks do their
-/// parts.
+/// The role of rank 0, or of a single process. The leader runs a task itself and, for a joint task, orders
+/// all other ranks to run their parts.
 class Leader {
  public:
-  /// `group` must outlive this.
+  /// `group` must outlive the leader.
   Leader(ProcessGroup& group, const WorkDir& work, RankTerms terms, int slot = 0);
 
-  /// As TaskRunner::run. A failure's message names the rank.
+  /// Works like TaskRunner::run(). A failure's message names the rank.
   Result run(const Task& task, const std::vector<SampleRange>& upcoming, const std::string& output,
              const OnProgress& on_progress);
 
@@ -31,7 +31,7 @@ class Leader {
   TaskRunner runner_;
 };
 
-/// All that the other ranks do: their part of each task, until rank 0 leaves.
+/// Runs this rank's part of each task until rank 0 leaves. Every rank except rank 0 calls this.
 void follow(ProcessGroup& group);
 
 }  // namespace shardtrain

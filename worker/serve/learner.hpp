@@ -11,14 +11,14 @@ struct TaskFiles {
   fs::path optimizer_state;
   fs::path outer_state;
   fs::path output;
-  fs::path optimizer_state_output;  ///< If it does not go with the weights.
+  fs::path optimizer_state_output;  ///< The path is set only if the state is stored apart from the weights.
   fs::path outer_state_output;
-  fs::path partial;  ///< Read if it exists, and replaced from time to time.
+  fs::path partial;  ///< The file is read if it exists, and replaced from time to time.
   Durability output_durability = Durability::synced;
 };
 
-/// Does the tasks of one setup: with LibTorch, or through worker.command. Each task starts from its files
-/// alone, so nothing that an earlier task has left here can change a result.
+/// Runs the tasks of one setup, with LibTorch or through worker.command. Each task starts from its files
+/// alone, so no state from an earlier task can change a result.
 class Learner {
  public:
   Learner() = default;
@@ -30,10 +30,10 @@ class Learner {
   /// Does this process's part of `task`, which reads `samples`.
   virtual TaskProgress run(const Task& task, SampleRange samples, const TaskFiles& files,
                            const std::vector<SampleRange>& upcoming, const OnProgress& on_progress) = 0;
-  /// How many it could choose from; 0 on the CPU.
+  /// Returns how many GPUs the learner could choose from, or 0 on the CPU.
   [[nodiscard]] virtual int gpus() const = 0;
   [[nodiscard]] virtual std::string device() const { return gpus() > 0 ? "GPU" : "CPU"; }
-  /// What the user should know of the model and its start.
+  /// Returns warnings for the user about the model and its start weights.
   [[nodiscard]] virtual std::vector<std::string> warnings() const { return {}; }
 };
 

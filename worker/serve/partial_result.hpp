@@ -6,12 +6,12 @@
 #include "lib/protocol/task.hpp"
 #include "lib/weights/safetensors.hpp"
 
-// A training task's state between two batches, from which any worker continues it exactly. It is a weights
-// file with optimizer state, and says in its metadata how far the task is.
+// A partial result is a training task's state between two batches, from which any worker can continue
+// exactly. It is a weights file with optimizer state, whose metadata holds the task's progress.
 namespace shardtrain {
 
 struct TaskProgress {
-  int64_t step = 0;  ///< The next one.
+  int64_t step = 0;  ///< This is the next step to run.
   Tally tally;
 };
 
@@ -21,7 +21,7 @@ struct PartialResult {
 };
 
 Metadata describe_progress(const Task& task, const TaskProgress& progress);
-/// Nothing if the file is missing, damaged or of another task, which merely costs time.
+/// Returns nothing if the file is missing, damaged or from another task. The task then starts over.
 std::optional<PartialResult> open_partial_result(const fs::path& path, const Task& task);
 
 }  // namespace shardtrain

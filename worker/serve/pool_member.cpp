@@ -31,7 +31,7 @@ std::string describe_result(const Task& task, const Result& result) {
                      figure(result.tally.mean_loss()));
 }
 
-/// A later order has come.
+/// This exception means that a newer order has arrived.
 struct Superseded {};
 
 class PoolMember {
@@ -41,7 +41,7 @@ class PoolMember {
       : work_(work),
         terms_(terms),
         run_task_(std::move(run_task)),
-        // A job that is started again is another worker, and must not obey the orders of its first life.
+        // A restarted job is a new worker, and must not obey the orders of the job's earlier worker.
         name_(job + "-" + unique_token()),
         job_age_at_start_(job_age),
         orders_(work.orders(name_)),
@@ -55,7 +55,7 @@ class PoolMember {
     heartbeat_.emplace(Seconds(terms.heartbeat), [this] { beat(); });
   }
 
-  /// Returns why it leaves; empty if it was ordered to.
+  /// Returns why the worker leaves, or an empty string if it was ordered to leave.
   std::string serve() {
     for (Stopwatch idle;; pause(idle)) {
       if (const std::optional<Order> order = next_order()) {
@@ -81,7 +81,7 @@ class PoolMember {
   }
 
  private:
-  /// The orchestrator removes the directory of a worker's orders to disown it, and a new run has none.
+  /// The orchestrator deregisters a worker by removing its orders directory. A new run lacks it too.
   void require_orders() {
     if (path_exists(work_.orders(name_))) return;
     is_deregistered_ = true;
@@ -99,7 +99,7 @@ class PoolMember {
     throw_if_interrupted();
   }
 
-  /// Returns false if it has paused the task.
+  /// Returns false if the task was paused.
   bool execute(const Order& order) {
     {
       const std::scoped_lock lock(mutex_);
@@ -126,7 +126,7 @@ class PoolMember {
     } catch (const std::exception& error) {
       Failure failure = Failure::of(error);
       if (failure.kind == FailureKind::glitch && !task.joint)
-        failure.kind = FailureKind::other;  // it has not passed
+        failure.kind = FailureKind::other;  // The error has outlasted the task's own retries.
       log_warning(std::format("{} failed: {}", task.describe(), failure.message));
       post([&](WorkerStatus& report) { report.failure = failure; });
     }
@@ -147,7 +147,7 @@ class PoolMember {
     return result;
   }
 
-  /// How a task has gone since its first batch here.
+  /// Measures a task's pace since its first batch on this worker.
   struct TaskPace {
     std::optional<int64_t> first_done;
     int64_t reports = 0;
@@ -158,7 +158,7 @@ class PoolMember {
   bool handle_progress(const Task& task, int64_t done, TaskPace& pace) {
     samples_done_ = done;
     throw_if_interrupted();
-    if (task.joint) return false;  // the ranks decide together when to stop
+    if (task.joint) return false;  // The ranks decide together when to stop.
     if (latest_order_ > current_order_) throw Superseded();
     if (is_orphaned_ || is_deregistered_) throw Paused();
     if (task.kind != TaskKind::train || !task.can_pause) return false;
@@ -179,7 +179,7 @@ class PoolMember {
     return is_due;
   }
 
-  /// Needs mutex_.
+  /// The caller must hold mutex_.
   double job_age() {
     const double now = job_age_at_start_ + since_start_.seconds();
     if (was_warned()) budget_.warn(now);
@@ -191,7 +191,7 @@ class PoolMember {
     return ask(job_age());
   }
 
-  /// A report that cannot be written now goes out with the next heartbeat. The write is outside the mutex, so
+  /// A status that cannot be written now goes out with the next heartbeat. The write is outside the mutex, so
   /// that one thread's stall does not hold up the other.
   void post(const std::function<void(WorkerStatus&)>& change, bool is_urgent = true) {
     std::unique_lock lock(mutex_);
@@ -248,13 +248,13 @@ class PoolMember {
   std::atomic<bool> is_deregistered_ = false;
   std::optional<WriteGuard> guard_;
 
-  std::mutex mutex_;  ///< For this group.
+  std::mutex mutex_;  ///< The mutex guards the next four fields.
   TimeBudget budget_;
   WorkerStatus report_;
   int64_t serial_ = 0;
   int64_t written_serial_ = 0;
 
-  // For the heartbeat's thread alone.
+  // Only the heartbeat thread uses the next three fields.
   WatchClock watch_;
   Json last_heartbeat_;
   double orchestrator_silence_ = 0;

@@ -12,7 +12,7 @@ std::optional<int> launched_copies() {
   for (const char* variable : {"OMPI_COMM_WORLD_SIZE", "JSM_NAMESPACE_SIZE"}) {
     if (const int copies = number_in(variable); copies > 0) return copies;
   }
-  // The shell of `srun --pty` has its step's variables, and so has every program that is typed into it.
+  // The shell of `srun --pty` has its step's variables, and every program started from it inherits them.
   if (std::getenv("SLURM_PTY_PORT") != nullptr) return std::nullopt;
   const int copies = std::max(number_in("PMI_SIZE"), number_in("SLURM_STEP_NUM_TASKS"));
   return copies > 1 || std::getenv("PMIX_RANK") != nullptr ? std::optional(std::max(copies, 1))

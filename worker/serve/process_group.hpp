@@ -8,7 +8,7 @@
 
 namespace shardtrain {
 
-/// Another rank has failed or is silent. The message names it.
+/// Another rank has failed or is silent. The message names the rank.
 struct RankFailure {
   Failure failure;
 };
@@ -33,7 +33,7 @@ class ProcessGroup {
 
   /// Starts MPI. Throws an InputError if that joins fewer than `copies` processes.
   virtual void connect(int /*copies*/) {}
-  /// Ends MPI: in good order between tasks, and otherwise by ending all ranks with `status`.
+  /// Ends MPI cleanly between tasks, and otherwise aborts all ranks with `status`.
   virtual void leave(int /*status*/) {}
 
   [[nodiscard]] bool is_connected() const { return is_connected_; }
@@ -43,18 +43,18 @@ class ProcessGroup {
   /// Returns rank 0's share of the CPUs that it may use.
   [[nodiscard]] int cpus() const { return cpus_; }
 
-  /// Sets how long a rank may be silent. With 0 it is awaited without end.
+  /// Sets how long a rank may be silent. A timeout of 0 means no limit.
   virtual void set_timeout(double /*seconds*/) {}
-  /// Notes that this rank has made progress, and answers the others' questions about that.
+  /// Notes that this rank has made progress, and answers the other ranks' progress queries.
   virtual void check_in() {}
   /// Sends rank 0 a failure of this rank, and waits to be ended.
   virtual void report_failure(const Failure& /*failure*/) {}
 
-  /// Rank 0 begins a task with this. The others get the order, or null when rank 0 leaves.
+  /// Broadcasts rank 0's order, which begins a task. The other ranks get null when rank 0 leaves.
   virtual Json pass_order(const Json& order) { return order; }
   /// Ends a task by giving rank 0 every rank's outcome.
   virtual std::vector<Json> gather_outcomes(const Json& outcome) { return std::vector<Json>(1, outcome); }
-  /// Shows rank 0 every rank's bytes, in rank order.
+  /// Calls `use` on rank 0 with every rank's bytes, in rank order.
   virtual void collect(std::string_view bytes, const std::function<void(std::string_view)>& use) {
     use(bytes);
   }
@@ -63,13 +63,13 @@ class ProcessGroup {
 
   /// Begins to sum the values over the ranks, in place. All ranks must begin their sums in the same order.
   virtual void begin_sum(const LentBuffer<float>& /*buffer*/) {}
-  /// Tells whether MPI can use a GPU's memory. Only the next two methods may be given such memory, because
-  /// Open MPI's non-blocking collectives take none.
+  /// Returns whether MPI can use GPU memory. Only the next two methods may be given GPU memory, because Open
+  /// MPI's non-blocking collectives do not support it.
   [[nodiscard]] virtual bool reaches_gpus() const { return false; }
   // Messages between two ranks are matched in the order in which they were begun.
   virtual void begin_send(const LentBuffer<float>& /*buffer*/, int /*rank*/) {}
   virtual void begin_receive(const LentBuffer<float>& /*buffer*/, int /*rank*/) {}
-  /// Lets the transfers that have been begun go on, without waiting for them.
+  /// Advances the transfers that have begun, without waiting for them.
   virtual void advance() {}
   virtual void finish() {}
 

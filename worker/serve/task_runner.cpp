@@ -17,7 +17,7 @@ namespace {
 
 constexpr double seconds_worth_a_sync = 1;
 
-/// Not so for a rerun by hand, whose output is absolute.
+/// Returns whether the task's weights go into the run. A rerun by hand has an absolute output, and does not.
 bool publishes(const Task& task, const std::string& output) {
   return task.kind == TaskKind::train && !output.empty() && fs::path(output).is_relative();
 }
@@ -113,7 +113,7 @@ TaskFiles TaskRunner::name_files(const MergeConfig& merge, const Task& task, con
 
   if (!task.joint) {
     files.partial = work_ / WorkDir::partial_result(task);
-    // No commit names such a result, and one that a power cut has damaged is done again.
+    // No commit names these weights, and a task whose weights a power cut has damaged runs again.
     if (merge.optimizer_state != OptimizerStateRule::keep) files.output_durability = Durability::cached;
     return files;
   }

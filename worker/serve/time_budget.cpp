@@ -8,7 +8,7 @@ namespace {
 constexpr double slowdown = 1.25;
 constexpr double seconds_to_report = 2;
 
-/// A joint task ends by the clock, so it takes as long as the last one, whatever its samples.
+/// A joint task ends by the clock, so it takes as long as the previous one, whatever its sample count.
 double size_of(const Task& task) {
   return task.joint ? 1 : static_cast<double>(task.samples.positions.size());
 }
@@ -21,7 +21,7 @@ void TimeBudget::warn(double now) {
 }
 
 void TimeBudget::record(const Task& task, double seconds) {
-  if (task.kind == TaskKind::trial) return;  // mostly warm-up
+  if (task.kind == TaskKind::trial) return;  // A trial's time is mostly warm-up.
   seconds_per_sample_[task.kind] = seconds / size_of(task);
   if (task.kind == TaskKind::train) last_training_ = task;
 }

@@ -18,11 +18,11 @@ class TimeBudget {
   void record(const Task& task, double seconds);
 
   [[nodiscard]] std::optional<double> seconds_left(double now) const;
-  /// Without a task to go by, it hopes for the best until it is warned.
+  /// Returns whether the task fits. With no timed task to go by, any task fits until a warning comes.
   [[nodiscard]] bool allows(const Task& task, double now) const;
-  /// Whether there is any point in waiting for another task.
+  /// Returns whether another training task like the last one would fit.
   [[nodiscard]] bool allows_more(double now) const;
-  /// Whether to save a task that needs `seconds` more, in steps of `step_seconds`, and to leave.
+  /// Returns whether to save a task and leave, if the task needs `seconds` more in steps of `step_seconds`.
   [[nodiscard]] bool demands_pause(double seconds, double step_seconds, double now) const;
 
  private:

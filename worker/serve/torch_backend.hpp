@@ -15,8 +15,8 @@ struct PredictOptions {
   std::vector<std::string> data;
 };
 
-/// All that needs LibTorch. It is a library of its own, libshardtrain-torch.so, which calls back into the
-/// worker. So a ready-built worker runs with any host's PyTorch, and worker.command loads no second one.
+/// The functions that need LibTorch. They live in libshardtrain-torch.so, which calls back into the worker.
+/// So a prebuilt worker runs with any host's PyTorch, and under worker.command the worker loads no LibTorch.
 struct TorchBackend {
   const char* libtorch_version;
   /// Throws an InputError unless the worker in `slot` has a GPU.
@@ -26,7 +26,7 @@ struct TorchBackend {
   void (*predict)(const ConfigFile& config, const PredictOptions& options);
 };
 
-/// Loads the library at the first call. Faults are InputErrors.
+/// Loads the library at the first call. Throws an InputError if that fails.
 inline const TorchBackend& torch_backend() {
   static const auto* backend = static_cast<const TorchBackend*>(load_module("torch", "LibTorch"));
   return *backend;

@@ -79,7 +79,7 @@ class InProcessExecutor : public Executor {
   Leader leader_;
 };
 
-/// The config, with the shards and the merge mode that this group can do.
+/// Returns the config, with the shard count and the merge mode that this group can run.
 ConfigFile config_for(const RunOptions& options, const ProcessGroup& group) {
   const ConfigFile typed = options.read_config();
   const Config& config = typed.config();

@@ -9,12 +9,12 @@ namespace shardtrain {
 
 struct AloneOptions {
   bool is_disposable = false;
-  /// Called with the commit that the run starts from, and then with each new one.
+  /// The callback gets the commit that the run starts from, and then each new commit.
   std::function<void(const WorkDir&, const Commit&)> on_commit = [](const WorkDir&, const Commit&) {};
 };
 
-/// Does without an orchestrator what `orchestrate` does, and arrives at the same weights: in this one
-/// process, or as rank 0 of a group whose ranks are the shards.
+/// Trains without an orchestrator, and reaches the same weights as `orchestrate`. Runs in this one process,
+/// or as rank 0 of a group whose ranks are the shards.
 void train_alone(const RunOptions& options, ProcessGroup& group, const AloneOptions& extras = {});
 
 }  // namespace shardtrain

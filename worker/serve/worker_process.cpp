@@ -27,7 +27,7 @@ struct WorkerProcess::Pipes {
   std::array<char, 1 << 16> piece{};
   std::string unread;
 
-  /// Reads until the output ends. An open line counts as activity too, as a progress bar prints no others.
+  /// Reads until the output ends. An unfinished line counts as activity too, as a progress bar ends no line.
   void keep_reading() {
     output.async_read_some(boost::asio::buffer(piece),
                            [this](boost::system::error_code end, std::size_t size) {
@@ -37,7 +37,7 @@ struct WorkerProcess::Pipes {
                            });
   }
 
-  /// A program that has closed its input shows that by ending without an answer, so errors are ignored.
+  /// Ignores write errors, because a program that has closed its input will end without an answer.
   void send(const std::string& line) {
     const auto kept = std::make_shared<std::string>(line);
     context.restart();
@@ -79,7 +79,7 @@ std::optional<Json> WorkerProcess::take_message() {
   for (std::size_t end = 0; (end = unread.find('\n')) != std::string::npos || unread.size() > longest_line;) {
     const std::string line = unread.substr(0, end);
     unread.erase(0, line.size() + 1);
-    // A progress bar may have left its line open.
+    // The mark may follow a progress bar's unfinished line.
     if (const std::size_t start = line.find(mark); start != std::string::npos) {
       const std::string text = line.substr(start + mark.size());
       Json message = Json::parse(text, nullptr, /*allow_exceptions=*/false);
@@ -121,7 +121,7 @@ std::optional<Json> WorkerProcess::ask(const Json& request, const std::function<
     }
   }
   if (status.value().is_success() && has_answered_ && done == 0) return std::nullopt;
-  sleep_interruptibly(Seconds(0.1));  // a preemption may have reached it first
+  sleep_interruptibly(Seconds(0.1));  // A preemption may have reached the program before this process.
   throw Error("worker.command {} without an answer{}{}", status.value().describe(),
               last_lines_.empty() ? "" : ", after:\n", join({last_lines_.begin(), last_lines_.end()}, "\n"));
 }

@@ -8,8 +8,8 @@
 
 namespace shardtrain {
 
-/// The running program of worker.command. It gets a line of JSON for each task. What it prints goes to the
-/// log, except for the lines that are marked as answers.
+/// The running program of worker.command. The program gets a line of JSON for each task. Its output goes to
+/// the log, except for the lines that are marked as answers.
 class WorkerProcess {
  public:
   explicit WorkerProcess(const WorkerConfig& config);
@@ -18,8 +18,8 @@ class WorkerProcess {
   /// Gives an idle program a moment to end by itself.
   ~WorkerProcess();
 
-  /// Returns the answer. Nothing means that the program has done a task before and has then ended well, as
-  /// one may that does one task a start. `on_progress` is called several times a second, and may throw.
+  /// Returns the answer, or nothing if the program exited cleanly after an earlier task, as a program that
+  /// does one task per start may. `on_progress` is called several times a second, and may throw.
   std::optional<Json> ask(const Json& request, const std::function<void(int64_t samples_done)>& on_progress);
 
  private:

@@ -23,7 +23,7 @@
 namespace shardtrain {
 namespace {
 
-/// An earlier file of predictions may be replaced, but no other.
+/// The output may replace an earlier file of predictions, but no other file.
 void check_output(const PredictOptions& options) {
   const fs::path output = options.output;
   if (fs::is_directory(output) || !fs::is_directory(fs::absolute(output).parent_path()))

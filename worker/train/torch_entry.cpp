@@ -1,4 +1,4 @@
-// The entry point of libshardtrain-torch.so.
+// This file is the entry point of libshardtrain-torch.so.
 #include <ATen/Parallel.h>
 #include <torch/version.h>
 

@@ -21,7 +21,7 @@
 namespace shardtrain {
 namespace {
 
-/// A few dozen of a task's steps, since the norm takes a pass over all gradients.
+/// Samples only a few dozen of a task's steps, because the norm takes a pass over all gradients.
 bool measures_gradient_norm(int64_t step, Range task_steps) {
   return (step - task_steps.first) % std::max<int64_t>(16, task_steps.size() / 64) == 0;
 }
@@ -126,7 +126,7 @@ void Trainer::train_step(Attempt& attempt) {
   if (size > 0) {
     const at::Tensor loss = training_loss(batch);
     attempt.scores.add(size, loss);
-    // Once NaN has spread to all ranks, nothing tells which one it came from.
+    // Once NaN has spread to all ranks, nothing shows which rank it came from.
     if (setup_.config.merge.mode == MergeMode::mpi_gradients && device_.is_cpu()) attempt.scores.fetch();
     optimizer_.backward(loss);
     model_->settle();

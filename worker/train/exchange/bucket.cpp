@@ -44,7 +44,7 @@ void Bucket::close() {
 }
 
 void Bucket::send() {
-  ready_.wait();  // MPI knows nothing of streams
+  ready_.wait();  // MPI knows nothing of CUDA streams.
   if (route_ == Route::allreduce) return group_->begin_sum(lend(staged_));
   for (int rank = 0; rank < group_->size(); ++rank) {
     if (rank == group_->rank()) continue;

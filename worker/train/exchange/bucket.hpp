@@ -8,34 +8,34 @@
 
 namespace shardtrain {
 
-/// How a bucket's values travel.
+/// The ways in which a bucket's values travel between ranks.
 enum class Route : std::uint8_t {
-  allreduce,  ///< From the host's memory, to which a GPU's values are copied.
-  direct,  ///< From where they are: each rank is sent one slice by all, adds it up, and sends the sum back.
+  allreduce,  ///< MPI sums the values in host memory, to which a GPU's values are copied.
+  direct,  ///< The values stay on their device. Each rank sums one slice from all ranks, and sends it back.
 };
 
-/// Rank 0's choice for all: SHARDTRAIN_MPI_DIRECT, or else whether MPI reaches the device.
+/// Returns rank 0's choice, which follows SHARDTRAIN_MPI_DIRECT or else whether MPI can reach the device.
 Route choose_route(ProcessGroup& group, at::Device device);
 
 inline LentBuffer<float> lend(const at::Tensor& dense) {
   return {values_of(dense), std::make_shared<at::Tensor>(dense)};
 }
 
-/// Floats that are summed over the ranks in place. Call the methods in their order, and each for all buckets
-/// in the same order on all ranks.
+/// Holds floats that are summed over the ranks in place. Call the methods in the order of their declaration,
+/// and visit the buckets in the same order on all ranks.
 class Bucket {
  public:
-  /// `group` must outlive this.
+  /// `group` must outlive the bucket.
   Bucket(ProcessGroup& group, int64_t size, at::Device device, Route route);
 
   [[nodiscard]] const at::Tensor& values() const { return values_; }
 
-  /// The work that writes the values has been queued.
+  /// Call this once the work that writes the values has been queued on the device.
   void close();
-  /// Whether send() would not have to wait for the device.
+  /// Returns whether send() can proceed without waiting for the device.
   [[nodiscard]] bool is_ready() const { return ready_.is_reached(); }
   void send();
-  /// Once the group has finished what was sent. It must finish once more before the values are used.
+  /// Call this after the group's finish(). The group must finish() once more before the values are used.
   void complete();
 
  private:
@@ -44,8 +44,8 @@ class Bucket {
   ProcessGroup* group_;
   Route route_;
   at::Tensor values_;
-  at::Tensor staged_;    ///< For an allreduce; on the CPU, the values themselves.
-  at::Tensor received_;  ///< On the direct route: every rank's version of this rank's slice.
+  at::Tensor staged_;    ///< An allreduce sums this host copy. On the CPU, it is values_ itself.
+  at::Tensor received_;  ///< The direct route receives every rank's version of this rank's slice here.
   StreamMark ready_;
 };
 

@@ -7,7 +7,7 @@
 
 namespace shardtrain {
 
-/// What a shard shares with the others while it trains. Here that is nothing, as in `files` mode.
+/// Shares a shard's state with the other shards during training. The base class, for `files` mode, does not.
 class Exchange {
  public:
   Exchange() = default;
@@ -15,15 +15,15 @@ class Exchange {
   Exchange& operator=(const Exchange&) = delete;
   virtual ~Exchange() = default;
 
-  /// The start weights are loaded. `task` is the whole task, for all shards if it is joint.
+  /// Begins a task whose start weights are loaded. A joint `task` covers all shards.
   virtual void begin(const Task& /*task*/, const TaskFiles& /*files*/) {}
   virtual void before_backward(int64_t /*step*/) {}
-  /// Returns the fraction of the epoch done before this step, if all shards take it together.
+  /// Returns the fraction of the epoch done before this step, if all shards take the step together.
   virtual std::optional<double> after_backward() { return std::nullopt; }
   /// Returns whether the task ends here. Calls `check_finite`, which throws, before weights leave this shard.
   virtual bool after_step(int64_t /*step*/, const std::function<void()>& /*check_finite*/) { return false; }
   virtual void end(int64_t /*end_step*/, const TaskFiles& /*files*/) {}
-  /// This rank's share of it, at the last merge.
+  /// Returns this rank's share of the squared drift at the last merge.
   [[nodiscard]] virtual double squared_drift() const { return 0; }
 };
 

@@ -8,7 +8,7 @@ namespace shardtrain {
 
 GradientBuckets::GradientBuckets(ProcessGroup& group, const NamedTensors& parameters, Route route)
     : group_(&group) {
-  // The first bucket is small so that sending starts early, and later ones are large so that it is efficient.
+  // The first bucket is small so that sending starts early. Later buckets are larger, for efficiency.
   constexpr int64_t largest_bucket = 8 << 20;
   int64_t wanted = 64 << 10;
   int64_t values = 0;

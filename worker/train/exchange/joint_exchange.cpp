@@ -9,7 +9,7 @@
 namespace shardtrain {
 namespace {
 
-/// What the two MPI modes have in common. Every rank knows every other's batches from the plan alone.
+/// The base of the two MPI modes. Every rank knows every other rank's batches from the plan alone.
 class JointExchange : public Exchange {
  public:
   JointExchange(const Setup& setup, ProcessGroup& group) : setup_(&setup), group_(&group) {}
@@ -21,7 +21,7 @@ class JointExchange : public Exchange {
   }
 
  protected:
-  /// How many samples each rank trains in these steps.
+  /// Returns how many samples each rank trains in these steps.
   [[nodiscard]] std::vector<int64_t> samples_in(Range steps) const {
     std::vector<int64_t> samples;
     for (int rank = 0; rank < group_->size(); ++rank) {

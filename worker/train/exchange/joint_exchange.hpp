@@ -9,7 +9,7 @@
 
 namespace shardtrain {
 
-/// The exchange for the setup's merge mode. All arguments must outlive it.
+/// Returns the exchange for the setup's merge mode. All arguments must outlive the exchange.
 std::unique_ptr<Exchange> make_exchange(const Setup& setup, ProcessGroup& group, const Model& model,
                                         Optimizer& optimizer);
 

@@ -41,7 +41,7 @@ RankMerge::RankMerge(ProcessGroup& group, NamedTensors tensors, std::set<std::st
 
 /// `offset` is where the tensor begins, from the start of this rank's slice.
 void RankMerge::add_pieces(const TensorEntry& tensor, MergeRule rule, int64_t offset) {
-  constexpr int64_t piece_elements = 16 << 10;  // whose sums stay in the cache
+  constexpr int64_t piece_elements = 16 << 10;  // The sums of one piece fit in the cache.
   const int64_t size = size_of(tensor.type);
   const int64_t last = std::min(element_count(tensor.shape), (slice_bytes_ - offset) / size);
   for (int64_t first = std::max<int64_t>(0, -offset / size); first < last; first += piece_elements) {

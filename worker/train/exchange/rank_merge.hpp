@@ -11,18 +11,18 @@
 
 namespace shardtrain {
 
-/// The averager's merge as an allreduce. Each rank gets one slice of every rank's tensors, merges it in shard
-/// order with the averager's own code, and shares the outcome. So the bits are those of a merge of files.
+/// Performs the averager's merge as an allreduce. Each rank merges one slice of all ranks' tensors, in shard
+/// order and with the averager's code, and shares it. So the result equals a merge of files bit for bit.
 class RankMerge {
  public:
   /// Merges into `tensors`, of which `buffers` take no outer step.
   RankMerge(ProcessGroup& group, NamedTensors tensors, std::set<std::string> buffers);
 
-  /// From now on merges take the outer step, first from the tensors as they are now.
+  /// Makes later merges take the outer step. The first step starts from the tensors' current values.
   void begin_outer_steps(const fs::path& outer_state, const MergeConfig& config);
   /// `samples` has each rank's weight. Returns the squared drift within this rank's slice.
   double merge(const std::vector<int64_t>& samples);
-  /// All ranks call it, and rank 0 writes.
+  /// All ranks must call this, and rank 0 writes the file.
   void save_outer_state(const fs::path& path);
 
  private:
@@ -31,7 +31,7 @@ class RankMerge {
     TensorEntry tensor;
     MergeRule rule;
     Range elements;
-    Range bytes;  ///< Within the slice.
+    Range bytes;  ///< The range counts from the start of the slice.
     std::vector<std::byte> velocity;
   };
 
@@ -41,7 +41,7 @@ class RankMerge {
 
   ProcessGroup* group_;
   NamedTensors tensors_;
-  std::vector<at::Tensor> packed_;  ///< Views of whole_.
+  std::vector<at::Tensor> packed_;  ///< These tensors are views of whole_.
   std::vector<TensorEntry> parameters_;
   int64_t slice_bytes_ = 0;
   std::vector<Piece> pieces_;
@@ -50,7 +50,7 @@ class RankMerge {
 
   std::optional<OuterState> outer_state_;
   OuterConfig outer_;
-  std::vector<std::byte> start_;  ///< This rank's slice after the last merge.
+  std::vector<std::byte> start_;  ///< This holds this rank's slice as of the last merge.
 };
 
 }  // namespace shardtrain
