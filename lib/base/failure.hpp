@@ -9,15 +9,15 @@
 namespace shardtrain {
 
 enum class FailureKind : std::uint8_t {
-  other,   ///< A retry may succeed.
-  glitch,  ///< The file server had an error that is probably transient.
+  other,         ///< A retry may succeed.
+  transient_io,  ///< The file server had an error that is probably transient.
   // A retry cannot fix the remaining kinds.
   input,
   divergence,
   no_space,
 };
 NLOHMANN_JSON_SERIALIZE_ENUM(FailureKind, {{FailureKind::other, "other"},
-                                           {FailureKind::glitch, "glitch"},
+                                           {FailureKind::transient_io, "transient_io"},
                                            {FailureKind::input, "input"},
                                            {FailureKind::divergence, "divergence"},
                                            {FailureKind::no_space, "no_space"}})

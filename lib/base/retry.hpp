@@ -19,7 +19,8 @@ auto retry_transient_io(const Action& action, double seconds = 60) {
       return action();
     } catch (const std::system_error& error) {
       if (!waited) waited.emplace();
-      if (Failure::of(error).kind != FailureKind::glitch || waited->seconds() > seconds || was_interrupted())
+      if (Failure::of(error).kind != FailureKind::transient_io || waited->seconds() > seconds ||
+          was_interrupted())
         throw;
     }
   }

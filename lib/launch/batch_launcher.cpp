@@ -59,9 +59,10 @@ void BatchLauncher::cancel_remaining_jobs() {
   }
   command_.reset();
   for (const auto& [name, job] : jobs_) {
-    if (!job.was_listed && !job.is_forgotten && !job.status.id.empty()) strays_.push_back(job.status.id);
+    if (!job.was_listed && !job.is_forgotten && !job.status.id.empty())
+      unlisted_ids_.push_back(job.status.id);
   }
-  if (!strays_.empty()) (void)queue_.run(queue_.scheduler().cancel(strays_));
+  if (!unlisted_ids_.empty()) (void)queue_.run(queue_.scheduler().cancel(unlisted_ids_));
   queue_.cancel_all(is_worker);
 }
 
@@ -103,13 +104,13 @@ void BatchLauncher::expect_end(const std::string& job, bool is_explained) {
 
 void BatchLauncher::wait() {
   std::this_thread::sleep_for(
-      polling_pause(since_nudge_, command_ || next_array_ ? Seconds(0.02) : longest_wait));
+      polling_pause(since_wake_, command_ || next_array_ ? Seconds(0.02) : longest_wait));
 }
 
 void BatchLauncher::start_next_command() {
   const Scheduler& scheduler = queue_.scheduler();
   if (std::exchange(has_jobs_to_cancel_, false)) {
-    Words ids = std::exchange(strays_, {});
+    Words ids = std::exchange(unlisted_ids_, {});
     for (const auto& [name, job] : jobs_) {
       if (job.is_unwanted && !job.missing && !job.status.id.empty()) ids.push_back(job.status.id);
     }
@@ -237,7 +238,7 @@ void BatchLauncher::note_entry(const QueueEntry& entry) {
     has_had_jobs_ = true;
   }
   Job& job = jobs_.at(name);
-  if (!std::exchange(job.was_listed, true)) stray_arrays_.clear();
+  if (!std::exchange(job.was_listed, true)) unlisted_arrays_.clear();
   job.missing.reset();
   job.awaits_explanation.reset();
   if (job.is_forgotten) {
@@ -270,17 +271,17 @@ void BatchLauncher::note_absence(Job& job) {
     if (!may_have_run) job.awaits_explanation = vanished;  // A job cancelled early leaves no record.
     to_explain_.push_back(job.status.job);
   } else if (is_overdue || job.was_listed) {
-    if (!job.was_listed && !has_accounting) note_stray(job);
+    if (!job.was_listed && !has_accounting) note_unlisted(job);
     update(job, vanished);
   }
 }
 
-void BatchLauncher::note_stray(const Job& job) {
+void BatchLauncher::note_unlisted(const Job& job) {
   constexpr std::size_t most_arrays = 3;
-  strays_.push_back(job.status.id);
+  unlisted_ids_.push_back(job.status.id);
   has_jobs_to_cancel_ = true;
-  stray_arrays_.insert(job.status.job.substr(0, job.status.job.rfind('_')));
-  if (stray_arrays_.size() < most_arrays) return;
+  unlisted_arrays_.insert(job.status.job.substr(0, job.status.job.rfind('_')));
+  if (unlisted_arrays_.size() < most_arrays) return;
   throw Error(
       "{} submissions were accepted, the last as job {}, but `{}` lists none of them; do "
       "launch.scheduler_args rename them, or send them to another cluster?",

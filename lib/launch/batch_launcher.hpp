@@ -24,7 +24,7 @@ class BatchLauncher : public Launcher {
   void expect_end(const std::string& job, bool is_explained) override;
   void avoid(const std::string& host) override { avoided_hosts_.push_back(host); }
   void leave_jobs() override { leaves_jobs_ = true; }
-  void nudge(const std::string& /*job*/) override { since_nudge_.restart(); }
+  void wake(const std::string& /*job*/) override { since_wake_.restart(); }
   void wait() override;
 
  private:
@@ -69,7 +69,7 @@ class BatchLauncher : public Launcher {
   void warn_once(const std::string& topic, const std::string& message);
   void cancel_remaining_jobs();
   [[nodiscard]] bool has_queued_jobs() const;
-  void note_stray(const Job& job);
+  void note_unlisted(const Job& job);
 
   RunQueue queue_;
   int64_t claim_;
@@ -82,8 +82,8 @@ class BatchLauncher : public Launcher {
   bool is_submitting_ = false;
   bool has_jobs_to_cancel_ = false;
   std::vector<std::string> to_explain_;
-  Words strays_;                        ///< These job ids were accepted, but no query has listed them.
-  std::set<std::string> stray_arrays_;  ///< These arrays have had strays since a new job was last listed.
+  Words unlisted_ids_;                     ///< These job ids were accepted, but no query has listed them.
+  std::set<std::string> unlisted_arrays_;  ///< These arrays have had strays since a new job was last listed.
   Words avoided_hosts_;
   BackOff query_pause_;
   BackOff submit_pause_;
@@ -95,7 +95,7 @@ class BatchLauncher : public Launcher {
   bool has_had_jobs_ = false;
   bool leaves_jobs_ = false;
   std::string last_warning_;
-  Stopwatch since_nudge_;
+  Stopwatch since_wake_;
 };
 
 }  // namespace shardtrain

@@ -158,15 +158,15 @@ void ChildLauncher::avoid(const std::string& host) {
                                 exclusion_ = "--exclude=" + join(avoided_, ","));
 }
 
-void ChildLauncher::nudge(const std::string& job) {
-  since_nudge_.restart();
+void ChildLauncher::wake(const std::string& job) {
+  since_wake_.restart();
   if (const auto child = children_.find(job); child != children_.end())
     send_wakeup(child->second.wakeup_socket.number());
 }
 
 void ChildLauncher::wait() {
   if (!has_wakeup_socket(launch_))
-    return std::this_thread::sleep_for(polling_pause(since_nudge_, longest_wait));
+    return std::this_thread::sleep_for(polling_pause(since_wake_, longest_wait));
   std::vector<int> wakeup_sockets;
   wakeup_sockets.reserve(children_.size());
   for (const auto& [job, child] : children_) wakeup_sockets.push_back(child.wakeup_socket.number());

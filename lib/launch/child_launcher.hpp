@@ -22,7 +22,7 @@ class ChildLauncher : public Launcher {
   std::vector<JobStatus> poll() override;
   void cancel(const std::string& job) override;
   void avoid(const std::string& host) override;
-  void nudge(const std::string& job) override;
+  void wake(const std::string& job) override;
   void wait() override;
 
   /// Returns the script that every worker runs. Its arguments are the job's name and its slot on the host.
@@ -53,7 +53,7 @@ class ChildLauncher : public Launcher {
   std::vector<JobStatus> changes_;
   std::vector<std::string> avoided_;
   std::string exclusion_;
-  Stopwatch since_nudge_;
+  Stopwatch since_wake_;
 };
 
 }  // namespace shardtrain

@@ -154,7 +154,7 @@ class GridEngine : public Scheduler {
     if (failure == exceeded_a_limit) {
       return ended(status, Ending::crashed, "was killed for exceeding its queue's time or memory limit");
     }
-    if (code == killed) return ended(status, Ending::taken_away, "was cancelled or killed");
+    if (code == killed) return ended(status, Ending::evicted, "was cancelled or killed");
     if (failure != 0 && code == 0) return ended(status, Ending::unknown, "failed: " + record["failed"]);
     return ended_with_status(status, code);
   }

@@ -11,7 +11,7 @@
 namespace shardtrain {
 namespace {
 
-WorkerOptions terms_of(const LaunchConfig& launch) {
+WorkerOptions worker_options_for(const LaunchConfig& launch) {
   const double heartbeat = launch.is_local() ? 0.25 : 2 * launch.poll_interval;
   WorkerOptions terms{
       .build = build_name(),
@@ -111,7 +111,7 @@ std::string worker_commands(const WorkDir& work, const LaunchConfig& launch, con
       std::format("{}\"{}\"{}", bash_word(log.substr(0, job_in_log)), job, log.substr(job_in_log + 1)),
       std::format(R"({} --serve {} --job "{}" --slot "{}" --terms {}{})",
                   bash_word(sibling_program("shardtrain-worker").string()), bash_word(work.root().string()),
-                  job, slot, bash_word(Json(terms_of(launch)).dump()),
+                  job, slot, bash_word(Json(worker_options_for(launch)).dump()),
                   launch.ranks > 0 ? std::format(" --ranks {}", launch.ranks) : ""),
       R"( --job-age "$SECONDS")");
 }

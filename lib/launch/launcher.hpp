@@ -17,7 +17,7 @@ enum class Ending : std::uint8_t {
   crashed,  ///< The job's program failed, or could not be started.
   out_of_memory,
   out_of_time,
-  taken_away,  ///< The job was preempted, cancelled, or lost with its node.
+  evicted,  ///< The job was preempted, cancelled, or lost with its node.
   unknown,
 };
 
@@ -53,7 +53,7 @@ class Launcher {
   virtual void leave_jobs() {}
 
   /// Tells the launcher that a job's worker has a new order.
-  virtual void nudge(const std::string& job) = 0;
+  virtual void wake(const std::string& job) = 0;
   /// Returns when it is time to read the workers' statuses again.
   virtual void wait() = 0;
 };

@@ -39,10 +39,10 @@ JobStatus status_after_exit(const JobStatus& status, const std::string& reason, 
   };
   if (says("TERM_(MEMLIMIT|SWAP)|memory usage limit")) return ended(status, Ending::out_of_memory);
   if (says("TERM_(RUNLIMIT|CPULIMIT|DEADLINE)|run time limit")) return ended(status, Ending::out_of_time);
-  if (says("preempt|TERM_(WINDOW|LOAD|REQUEUE)")) return ended(status, Ending::taken_away, "was preempted");
+  if (says("preempt|TERM_(WINDOW|LOAD|REQUEUE)")) return ended(status, Ending::evicted, "was preempted");
   if (says("TERM_ZOMBIE|HOST_UNAVAIL|REMOVE_HUNG"))
-    return ended(status, Ending::taken_away, "was lost with its node");
-  if (says("owner|admin")) return ended(status, Ending::taken_away, "was cancelled");
+    return ended(status, Ending::evicted, "was lost with its node");
+  if (says("owner|admin")) return ended(status, Ending::evicted, "was cancelled");
   if (const auto number = static_cast<int>(std::strtol(code.c_str(), nullptr, 10)); number != 0)
     return ended_with_status(status, number);
   return ended(status, Ending::unknown, reason.empty() ? "ended for no stated reason" : "ended: " + reason);
@@ -62,7 +62,7 @@ QueueEntry read_record(const Json& record, const Scheduler& lsf) {
   } else if (state == "EXIT") {
     status = status_after_exit(status, field("EXIT_REASON"), field("EXIT_CODE"));
   } else if (state == "ZOMBI") {
-    status = ended(status, Ending::taken_away, "was lost with its node");
+    status = ended(status, Ending::evicted, "was lost with its node");
   } else if (state == "RUN") {
     status.state = JobState::running;
   } else if (state == "USUSP" || state == "SSUSP" || state == "UNKWN") {

@@ -49,10 +49,10 @@ JobStatus status_of(JobStatus status, const std::string& state, int wait_status,
   if (state == "OUT_OF_MEMORY") return ended(status, Ending::out_of_memory);
   if (state == "TIMEOUT") return ended(status, Ending::out_of_time);
   if (state == "DEADLINE") return ended(status, Ending::crashed, "could not meet its deadline");
-  if (state == "PREEMPTED") return ended(status, Ending::taken_away, "was preempted");
-  if (state == "CANCELLED" || state == "REVOKED") return ended(status, Ending::taken_away, "was cancelled");
+  if (state == "PREEMPTED") return ended(status, Ending::evicted, "was preempted");
+  if (state == "CANCELLED" || state == "REVOKED") return ended(status, Ending::evicted, "was cancelled");
   if (state == "NODE_FAIL" || state == "BOOT_FAIL")
-    return ended(status, Ending::taken_away, "was lost with its node");
+    return ended(status, Ending::evicted, "was lost with its node");
 
   if (state == "SUSPENDED" || state == "STOPPED") {
     status.state = JobState::suspended;

@@ -17,8 +17,8 @@ bool await_wakeup(std::span<const int> sockets, Seconds patience) {
                static_cast<int>(std::chrono::ceil<std::chrono::milliseconds>(patience).count()));
   bool all_open = true;
   for (const pollfd& socket : watched) {
-    std::array<char, 256> rings{};
-    if (socket.revents != 0 && ::recv(socket.fd, rings.data(), rings.size(), MSG_DONTWAIT) <= 0)
+    std::array<char, 256> bytes{};
+    if (socket.revents != 0 && ::recv(socket.fd, bytes.data(), bytes.size(), MSG_DONTWAIT) <= 0)
       all_open = false;
   }
   return all_open;

@@ -53,8 +53,8 @@ void remove_matching(const fs::path& directory, const std::string& pattern) {
 }
 
 bool is_message(const std::string& name) {
-  static const std::regex notice(R"([-\w]+\.\d+\.json)");
-  return std::regex_match(name, notice);
+  static const std::regex message(R"([-\w]+\.\d+\.json)");
+  return std::regex_match(name, message);
 }
 
 bool is_event_file(const std::string& name) {
@@ -84,7 +84,7 @@ bool WorkDir::exists(const fs::path& root) {
   try {
     return path_exists(root / marker);
   } catch (const std::system_error& error) {
-    if (Failure::of(error).kind == FailureKind::glitch) throw;
+    if (Failure::of(error).kind == FailureKind::transient_io) throw;
     return false;
   }
 }
@@ -93,7 +93,7 @@ std::vector<fs::path> WorkDir::outputs() const {
   return {model(), best_model(), metrics(), preprocessing(), changes(), report(), history()};
 }
 
-void WorkDir::refuse_strangers_files() const {
+void WorkDir::refuse_foreign_files() const {
   if (exists(root_ / ".shardtrain"))
     throw InputError("{} holds a dtrain run; choose another directory with -w", root_.string());
   std::vector<fs::path> ours = outputs();
@@ -121,7 +121,7 @@ void WorkDir::refuse_links() const {
 WorkDir WorkDir::create(const fs::path& root) {
   const auto attempt = [&] {
     const WorkDir planned(root);
-    if (!exists(root)) planned.refuse_strangers_files();
+    if (!exists(root)) planned.refuse_foreign_files();
     fs::path above;
     for (const fs::path& name : planned.root()) {
       above /= name;

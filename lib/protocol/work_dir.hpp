@@ -118,7 +118,7 @@ class WorkDir {
   explicit WorkDir(const fs::path& root);
 
   [[nodiscard]] std::vector<fs::path> outputs() const;
-  void refuse_strangers_files() const;
+  void refuse_foreign_files() const;
   void refuse_links() const;
 
   fs::path root_;

@@ -11,7 +11,7 @@ namespace shardtrain {
 namespace {
 
 constexpr Seconds beat_interval{2};
-constexpr Seconds silence_of_the_dead{20};
+constexpr Seconds takeover_timeout{20};
 
 bool is_released(const Json& beat, const ClaimHolder& holder) {
   return beat.value("released", int64_t{0}) == holder.claim;
@@ -64,7 +64,7 @@ std::optional<ClaimHolder> live_holder(const WorkDir& work, Seconds patience) {
 }
 
 Claim::Claim(WorkDir work) : work_(std::move(work)), number_(work_.last_claim().value_or(0) + 1) {
-  if (const auto holder = live_holder(work_, silence_of_the_dead)) {
+  if (const auto holder = live_holder(work_, takeover_timeout)) {
     throw InputError(
         "{} is in use by process {} on {}; stop that with `orchestrate cancel`, or choose another directory "
         "with -w",

@@ -38,7 +38,7 @@ double lower_median(const std::map<int, double>& losses) {
 }
 
 /// Records whether the epoch is the best so far, and whether early stopping counts it as an improvement.
-void judge_epoch(Commit& commit, const Setup& setup) {
+void update_best_epoch(Commit& commit, const Setup& setup) {
   const TrainConfig& train = setup.config.train;
   const int epoch = commit.position.epoch;
   if (commit.last_gain) ++commit.last_gain->validations_since;
@@ -250,7 +250,7 @@ Commit Round::commit(const std::vector<Result>& validated, double seconds, int r
   next.epoch.retries += retries;
   next.epoch.left_out += left_out_;
   if (!next.first_loss && !losses_.empty()) next.first_loss = lower_median(losses_);
-  if (!validated.empty()) judge_epoch(next, *setup_);
+  if (!validated.empty()) update_best_epoch(next, *setup_);
   return next;
 }
 

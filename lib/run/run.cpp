@@ -85,7 +85,7 @@ Commit Run::find_intact_commit() {
       work_.root().string(), join(faults, "; "), work_.model().filename().string());
 }
 
-void Run::go_on_from(const Commit& commit) {
+void Run::resume_from(const Commit& commit) {
   claim_.require_held();
   for (const int64_t round : work_.commits()) {
     if (round > commit.round) remove_path(work_.commit(round));
@@ -108,7 +108,7 @@ bool Run::recover() {
   if (!has_commit() || !claim_.is_held()) return false;
   const Commit intact = find_intact_commit();
   if (intact.round == last_.round) return false;
-  go_on_from(intact);
+  resume_from(intact);
   return true;
 }
 
@@ -161,7 +161,7 @@ void Run::resume() {
   }
   if (is_finished()) {
     resume_notes_.emplace_back("this run is finished already; a larger -e continues it");
-    doubts_data_ = has_newer_data(
+    must_check_data_ = has_newer_data(
         setup_, retry_transient_io([&] { return fs::last_write_time(work_.commit(last_.round)); }));
   } else {
     resume_notes_.push_back(
@@ -171,7 +171,7 @@ void Run::resume() {
   changes_ = compare_setups(before, setup_);
   std::ranges::copy(compare_launches(work_, setup_.config.launch), std::back_inserter(changes_));
   for (const SetupChange& change : changes_) {
-    doubts_data_ = doubts_data_ || change.key == data_files_key;
+    must_check_data_ = must_check_data_ || change.key == data_files_key;
     if (change.allows_resume) {
       resume_notes_.push_back("changed " + change.description);
     } else if (refused.size() < most_shown) {
@@ -183,7 +183,7 @@ void Run::resume() {
     resume_notes_.push_back(
         std::format("this epoch ends on {}, as it began", counted(last_.position.shards, "shard")));
   }
-  go_on_from(Commit(last_));
+  resume_from(Commit(last_));
 }
 
 Task Run::trial_task() const {
@@ -239,7 +239,7 @@ std::vector<Result> Run::stored_results() const {
 }
 
 void Run::commit(Commit next) {
-  tidy_up();  // A round that ran no tasks has not called this yet.
+  finish_commit();  // A round that ran no tasks has not called this yet.
   next.is_disposable = is_disposable_;
   const std::string record = seal(next);
   retry_transient_io([&] {
@@ -250,11 +250,11 @@ void Run::commit(Commit next) {
       throw Error("another process has committed round {} in {}", next.round, work_.root().string());
   });
   before_last_ = std::exchange(last_, next);
-  if (last_.position.step == 0) tidy_up();
+  if (last_.position.step == 0) finish_commit();
   for (RunObserver* observer : observers_) observer->on_commit();
 }
 
-void Run::tidy_up() {
+void Run::finish_commit() {
   if (!before_last_) return;
   const Commit previous = std::exchange(before_last_, std::nullopt).value();
   publish_outputs();

@@ -45,7 +45,7 @@ class Run {
   [[nodiscard]] bool has_commit() const { return !last_.weights.empty(); }
   [[nodiscard]] bool is_finished() const { return last_.finishes(setup_.config.train); }
   /// Returns whether workers are needed, to train or to check that moved or touched files hold the same data.
-  [[nodiscard]] bool has_work() const { return !is_finished() || doubts_data_; }
+  [[nodiscard]] bool has_work() const { return !is_finished() || must_check_data_; }
   /// Returns notes on where the run resumes and what has changed. A new run has none.
   [[nodiscard]] const std::vector<std::string>& resume_notes() const { return resume_notes_; }
 
@@ -70,7 +70,7 @@ class Run {
   void commit(Commit next);
   /// Writes the outputs of the last commit, and removes old rounds. Within an epoch, commit() does not call
   /// this, so that the caller can do so while the next round trains.
-  void tidy_up();
+  void finish_commit();
   /// Records the cause for `orchestrate status` and the report.
   void record_failure(const std::exception& error) const { store_failure(work_, claim_.number(), error); }
   /// Lets the next start of CosmoFlow's command line discard this run.
@@ -84,7 +84,7 @@ class Run {
   void store_model_file() const;
   /// Returns the last intact commit, and warns of any later damaged ones.
   Commit find_intact_commit();
-  void go_on_from(const Commit& commit);
+  void resume_from(const Commit& commit);
   void publish_outputs();
   [[noreturn]] void refuse(const std::string& changes) const;
 
@@ -94,8 +94,8 @@ class Run {
   bool is_fresh_;
   std::string setup_name_;
   Commit last_;
-  std::optional<Commit> before_last_;  ///< The previous commit is kept until tidy_up().
-  bool doubts_data_ = false;
+  std::optional<Commit> before_last_;  ///< The previous commit is kept until finish_commit().
+  bool must_check_data_ = false;
   bool is_disposable_ = false;
   std::vector<SetupChange> changes_;  ///< These changes are not recorded yet.
   std::vector<std::string> resume_notes_;

@@ -23,7 +23,7 @@ Example:
   orchestrate submit -c config.yaml -s 8 --launcher slurm --set launch.orchestrator.time=24h
 )";
 
-constexpr int most_lives_without_a_commit = 20;
+constexpr int most_jobs_without_a_commit = 20;
 
 /// Holds all that the job needs, so that later edits of the config cannot change the run.
 struct SubmittedRun {
@@ -78,7 +78,7 @@ bool queue_successor(const WorkDir& work, const RunQueue& queue, SubmittedRun su
   write_json(work.submission(), submitted);
   try {
     if (queue.scheduler().launch().orchestrator.max_jobs == 1) return false;
-    if (submitted.lives_since_commit >= most_lives_without_a_commit)
+    if (submitted.lives_since_commit >= most_jobs_without_a_commit)
       throw Error("{} have ended without a commit", counted(submitted.lives_since_commit, "job"));
     const auto waiting = other_orchestrator(queue, own_id);  // A requeued job has a successor already.
     log_info(std::format("job {} takes over when this one ends",

@@ -72,13 +72,14 @@ void require_resumable(const DtrainRecord& earlier, const DtrainRecord& wanted, 
   }
 }
 
-void refuse_to_delete_inputs(const std::set<fs::path>& doomed, const DtrainOptions& options,
+void refuse_to_delete_inputs(const std::set<fs::path>& to_remove, const DtrainOptions& options,
                              const Corpus& corpus) {
   std::vector<std::string> inputs{options.config, options.input, options.references};
   for (const AlignedFiles& files : corpus.files) inputs.insert(inputs.end(), {files.input, files.references});
   for (const std::string& input : inputs) {
     const fs::path path = fs::canonical(input);
-    if (doomed.contains(options.work / path.filename()) && fs::equivalent(path.parent_path(), options.work)) {
+    if (to_remove.contains(options.work / path.filename()) &&
+        fs::equivalent(path.parent_path(), options.work)) {
       throw InputError(
           "a new run in {} would delete {}; copy it elsewhere, or choose another directory with -w",
           options.work, input);
@@ -115,7 +116,7 @@ DtrainStart plan_start(const DtrainOptions& options, const Corpus& corpus) {
     throw InputError("{} holds a run on HDF5 data; choose another directory with -w", options.work);
 
   DtrainStart start{new_record(options, corpus), read_record(directory)};
-  std::set<fs::path> doomed;
+  std::set<fs::path> to_remove;
   if (start.discarded && !options.fresh && has_results(*start.discarded, directory)) {
     require_resumable(*start.discarded, start.record, directory);
     start.record = *start.discarded;
@@ -123,13 +124,13 @@ DtrainStart plan_start(const DtrainOptions& options, const Corpus& corpus) {
     start.discarded.reset();
   } else if (start.discarded) {
     std::ranges::copy(files_of(*start.discarded, directory, 0, start.discarded->epochs_begun),
-                      std::inserter(doomed, doomed.end()));
-    refuse_to_delete_inputs(doomed, options, corpus);
+                      std::inserter(to_remove, to_remove.end()));
+    refuse_to_delete_inputs(to_remove, options, corpus);
   }
 
   for (int epoch = start.record.epochs_begun; epoch < options.epochs; ++epoch) {
     for (const fs::path& file : files_of(start.record, directory, epoch, epoch + 1)) {
-      if (doomed.contains(file) || !is_taken(file)) continue;
+      if (to_remove.contains(file) || !is_taken(file)) continue;
       throw InputError(
           "the run would replace {}, which shardtrain has not written; move it, or choose another directory "
           "with -w",

@@ -52,7 +52,7 @@ void JobTracker::handle_end(const JobStatus& status) {
 void JobTracker::handle_failed_start(const JobStatus& status) {
   const fs::path log = work_.worker_log(status.job);
   const bool never_started = status.ending == Ending::unknown && !has_appeared(log);
-  if (status.ending == Ending::taken_away || never_started)
+  if (status.ending == Ending::evicted || never_started)
     return log_change(std::format("job {} {}", status.id, status.detail));
   since_failed_start_.restart();
   ++failed_starts_;

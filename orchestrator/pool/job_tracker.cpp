@@ -63,7 +63,7 @@ JobTracker::Events JobTracker::poll_events() {
     if (status.state == JobState::ended) handle_end(status);
   }
   fail_if_nothing_starts();
-  for (const auto& [name, job] : jobs_) keep_time(job);
+  for (const auto& [name, job] : jobs_) record_activity(job);
   return std::exchange(events_, {});
 }
 
@@ -161,7 +161,7 @@ bool JobTracker::is_stalled(const Job& job) const {
          (job.worker && job.worker->silence > launch_.worker_timeout);
 }
 
-void JobTracker::keep_time(const Job& job) const {
+void JobTracker::record_activity(const Job& job) const {
   if (timer_ == nullptr) return;
   const std::string& name = job.status.job;
   if (job.is_dismissed || job.has_announced_exit) return timer_->leave(name);
@@ -224,8 +224,8 @@ void JobTracker::send(Job& job, Order order) {
   worker.assign(order.task);
   worker.is_recalled = order.is_recall;
   worker.orders.post("order", order.number, order);
-  launcher_->nudge(job.status.job);
-  keep_time(job);
+  launcher_->wake(job.status.job);
+  record_activity(job);
 }
 
 void JobTracker::keep_size(int size, int needed) {
@@ -257,13 +257,13 @@ void JobTracker::keep_size(int size, int needed) {
   if (missing <= 0) return;
   for (const std::string& name : launcher_->submit(missing)) {
     jobs_[name].status.job = name;
-    keep_time(jobs_[name]);
+    record_activity(jobs_[name]);
   }
 }
 
 void JobTracker::dismiss(Job& job) {
   if (std::exchange(job.is_dismissed, true)) return;
-  keep_time(job);
+  record_activity(job);
   if (job.worker && !job.worker->task && !job.worker->is_recalled && !is_stalled(job)) {
     events_.departures.push_back(job.worker->name);
     send(job, {});

@@ -136,7 +136,7 @@ class JobTracker {
     return jobs_.at(worker_name.substr(0, worker_name.rfind('-')));
   }
   /// Tells the job timer what the job is doing now.
-  void keep_time(const Job& job) const;
+  void record_activity(const Job& job) const;
   void note_lost_task(const Job& job, const std::string& cause);
   void retire_worker(Job& job);
   void deregister(const std::string& worker_name);

@@ -77,7 +77,7 @@ std::optional<MergeSummary> PoolExecutor::merge_in_parts(const MergeRequest& req
 void PoolExecutor::on_poll(TaskKind kind, int64_t samples_done) {
   const bool merges = kind == TaskKind::merge;
   show(merges ? console_->measure(TaskKind::train, samples_merged_) : console_->measure(kind, samples_done));
-  run_->tidy_up();
+  run_->finish_commit();
   recorder_->refresh();
   if (merges && pool_.jobs().workers().empty()) throw SplitError("no worker is left");
 }

@@ -101,7 +101,7 @@ void WorkerPool::handle_failure(const FailedAttempt& attempt) {
   const Task* task = queue_.find_unfinished(attempt.task_id);
   if (task == nullptr) return;
   const Failure& failure = attempt.failure;
-  const bool is_blameless = attempt.is_unexplained || failure.kind == FailureKind::glitch;
+  const bool is_blameless = attempt.is_unexplained || failure.kind == FailureKind::transient_io;
   const int failures = queue_.count_failure(attempt.task_id, attempt.host, is_blameless);
   if (is_blameless && failures < most_blameless_failures)
     return client_->on_lost_task({*task, attempt.host, failure.message});

@@ -48,18 +48,19 @@ class MpiGroup : public ProcessGroup {
     MPI_Comm_free(&host);
 
     const Json own{host_name(), allowed_cpu_list()};
-    const std::vector<Json> seats = gather_outcomes(own);
+    const std::vector<Json> placements = gather_outcomes(own);
     std::vector<std::string> hosts;
-    hosts.reserve(seats.size());
-    for (const Json& seat : seats) hosts.push_back(seat[0]);
+    hosts.reserve(placements.size());
+    for (const Json& placement : placements) hosts.push_back(placement[0]);
     watchdog_->set_hosts(std::move(hosts));
-    if (rank_ == 0) cpus_ = std::max(1, allowed_cpus() / static_cast<int>(std::ranges::count(seats, own)));
+    if (rank_ == 0)
+      cpus_ = std::max(1, allowed_cpus() / static_cast<int>(std::ranges::count(placements, own)));
   }
 
   void leave(int status) override {
     try {
       if (rank_ == 0 && is_between_tasks_) pass_order({});
-      if (has_parted_) {
+      if (has_ended_orders_) {
         MPI_Ibarrier(MPI_COMM_WORLD, add_request());  // MPI_Finalize would wait without a timeout.
         wait(/*is_idle=*/true);
         MPI_Finalize();
@@ -90,7 +91,7 @@ class MpiGroup : public ProcessGroup {
     MPI_Ibcast(text_.data(), count_for_mpi(text_.size()), MPI_CHAR, 0, MPI_COMM_WORLD, add_request());
     finish();
     Json passed = Json::parse(text_);
-    has_parted_ = passed.is_null();
+    has_ended_orders_ = passed.is_null();
     return passed;
   }
 
@@ -207,7 +208,7 @@ class MpiGroup : public ProcessGroup {
   }
 
   bool is_between_tasks_ = true;
-  bool has_parted_ = false;
+  bool has_ended_orders_ = false;
   std::unique_ptr<RankWatchdog> watchdog_;
   std::vector<MPI_Request> requests_;
   std::vector<std::shared_ptr<const void>> owners_;

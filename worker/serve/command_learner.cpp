@@ -126,11 +126,11 @@ TaskProgress CommandLearner::run(const Task& task, SampleRange samples, const Ta
   }
 
   const bool trains = task.kind != TaskKind::validate;
-  const CommandOutput draft(task.kind == TaskKind::train ? files.output : fs::path());
-  if (trains) start.output = draft.path();
+  const CommandOutput written(task.kind == TaskKind::train ? files.output : fs::path());
+  if (trains) start.output = written.path();
   Tally tally =
       tally_of(ask(request, trains ? "train" : "validate", start, on_progress), samples.positions.size());
-  if (trains) draft.publish(start.weights);
+  if (trains) written.publish(start.weights);
   tally.seconds = clock.seconds();
   return {task.samples.steps(setup_).last, tally};
 }

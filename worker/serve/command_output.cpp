@@ -28,17 +28,17 @@ bool is_finite(const TensorFile& file, const TensorEntry& tensor) {
   return !has_others;
 }
 
-void check(const TensorFile& draft, const TensorFile& start) {
+void check(const TensorFile& written, const TensorFile& start) {
   std::vector<TensorEntry> model = start.tensors();
   std::erase_if(model, [](const TensorEntry& tensor) { return is_optimizer_state(tensor.name); });
   if (model.empty()) throw InputError("it holds no tensors of a model");
-  (void)draft.locate(model, "the start weights");
-  for (const TensorEntry& tensor : draft.tensors()) {
+  (void)written.locate(model, "the start weights");
+  for (const TensorEntry& tensor : written.tensors()) {
     const TensorEntry* before = start.find(tensor.name);
     if (before == nullptr && !is_optimizer_state(tensor.name))
       throw InputError("it has tensor {}, which the start weights lack", quote(tensor.name));
     // A mask holds infinities from the start.
-    if (!is_finite(draft, tensor) && (before == nullptr || is_finite(start, *before)))
+    if (!is_finite(written, tensor) && (before == nullptr || is_finite(start, *before)))
       throw DivergenceError("tensor {} is no longer finite", tensor.name);
   }
 }
@@ -58,11 +58,12 @@ CommandOutput::~CommandOutput() {
 
 void CommandOutput::publish(const fs::path& start) const {
   try {
-    const TensorFile draft(path_);
-    check(draft, TensorFile(start));
+    const TensorFile written(path_);
+    check(written, TensorFile(start));
     if (target_.empty()) return;
-    WeightsWriter out(target_, draft.tensors(), draft.metadata());
-    draft.file().for_each_piece(std::bind_front(&WeightsWriter::append, &out), std::ssize(draft.header()));
+    WeightsWriter out(target_, written.tensors(), written.metadata());
+    written.file().for_each_piece(std::bind_front(&WeightsWriter::append, &out),
+                                  std::ssize(written.header()));
     out.publish();
   } catch (const InputError& error) {
     throw Error("worker.command's output cannot be merged: {}", error.what());

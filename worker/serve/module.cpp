@@ -16,10 +16,11 @@ const void* load_module(const std::string& name, std::string_view library) {
     throw InputError("cannot load {} on {}: {}; if that has moved or changed, install shardtrain again",
                      library, host_name(), ::dlerror());
   const auto build = reinterpret_cast<const char* (*)()>(::dlsym(module, "shardtrain_build_name"));
-  if (build() != build_name())
+  const void* entry = ::dlsym(module, std::format("shardtrain_{}_entry", name).c_str());
+  if (build == nullptr || entry == nullptr || build() != build_name())
     throw InputError("this worker is shardtrain {}, but its {} is {}; build both again", build_name(), file,
-                     build());
-  return ::dlsym(module, std::format("shardtrain_{}_entry", name).c_str());
+                     build != nullptr ? build() : "unknown");
+  return entry;
 }
 
 }  // namespace shardtrain

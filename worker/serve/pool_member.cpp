@@ -125,7 +125,7 @@ class PoolMember {
       return false;
     } catch (const std::exception& error) {
       Failure failure = Failure::of(error);
-      if (failure.kind == FailureKind::glitch && !task.joint)
+      if (failure.kind == FailureKind::transient_io && !task.joint)
         failure.kind = FailureKind::other;  // The error has outlasted the task's own retries.
       log_warning(std::format("{} failed: {}", task.describe(), failure.message));
       post([&](WorkerStatus& report) { report.failure = failure; });

@@ -53,7 +53,9 @@ Result run_script(const WorkDir& work, const Task& task, const OnProgress& on_pr
     sleep_interruptibly(Seconds(0.1));  // A preemption may have reached the script before this process.
     const int code = outcome.status.code;
     // A shell passes on its command's fatal signal as a status above 128.
-    throw Error("{}", (code > 128 ? ExitStatus{.signal = code - 128} : outcome.status).describe());
+    throw Error("{}",
+                (code > 128 && code <= 128 + SIGRTMAX ? ExitStatus{.signal = code - 128} : outcome.status)
+                    .describe());
   }
   Result result = Result::of(task);
   result.details = ScriptResult{outcome.output};

@@ -30,7 +30,7 @@ class InProcessExecutor : public Executor {
   }
 
   std::vector<Result> run(const std::vector<Task>& tasks, std::vector<SampleRange> later) override {
-    run_->tidy_up();
+    run_->finish_commit();
     run_->store_tasks(tasks);
     std::vector<SampleRange> reads(tasks.size());
     std::ranges::transform(tasks, reads.begin(), &Task::samples);

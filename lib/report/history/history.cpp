@@ -9,10 +9,10 @@ void History::add(Start start) {
   if (starts.size() > most_listed) starts.pop_front();
 }
 
-void History::add(LostAttempt setback) {
+void History::add(LostAttempt attempt) {
   constexpr std::size_t longest_cause = 1000;
-  if (setback.cause.size() > longest_cause) setback.cause.replace(longest_cause, std::string::npos, "...");
-  setbacks.push_back(std::move(setback));
+  if (attempt.cause.size() > longest_cause) attempt.cause.replace(longest_cause, std::string::npos, "...");
+  setbacks.push_back(std::move(attempt));
   if (setbacks.size() > most_listed) setbacks.pop_front();
   ++setback_count;
 }

@@ -51,7 +51,7 @@ struct History {
   std::int64_t setback_count = 0;
 
   void add(Start start);
-  void add(LostAttempt setback);
+  void add(LostAttempt attempt);
 };
 
 /// Returns an empty history if the file is missing. Throws an Error if the file is damaged.

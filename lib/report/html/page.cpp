@@ -157,8 +157,8 @@ Html devices(const History& history) {
 Html retries(const History& history) {
   if (history.setback_count == 0) return element("p", {}, "None: every task was done at its first attempt.");
   std::vector<TableRow> rows;
-  for (const LostAttempt& setback : std::views::reverse(history.setbacks))
-    rows.push_back({describe_seconds(setback.at), setback.task, setback.host, setback.cause});
+  for (const LostAttempt& attempt : std::views::reverse(history.setbacks))
+    rows.push_back({describe_seconds(attempt.at), attempt.task, attempt.host, attempt.cause});
   return element("p", {}, counted(history.setback_count, "attempt") + " gave no result. The latest:") +
          long_table({"After", "Task", "Host", "Cause"}, rows);
 }

@@ -112,7 +112,7 @@ TEST_CASE("Slurm's states") {
   REQUIRE(entries.size() == 7);
   CHECK(entries[0].status.ending == Ending::out_of_memory);
   CHECK(entries[1].status.ending == Ending::out_of_time);
-  CHECK(entries[2].status.ending == Ending::taken_away);
+  CHECK(entries[2].status.ending == Ending::evicted);
   CHECK(entries[3].status.detail == "exited with status 3");
   CHECK(entries[4].status.detail.starts_with("was killed by signal 11"));
   CHECK(entries[5].status.state == JobState::running);

@@ -24,9 +24,9 @@ TEST_CASE("a reader gets each author's latest notice, once") {
 TEST_CASE("a notice whose text is late is read when it has come") {
   const TemporaryDirectory directory;
   Mailbox reader(directory.path());
-  const fs::path notice = directory.write("a.1.json", "");
+  const fs::path message = directory.write("a.1.json", "");
   CHECK(reader.receive().empty());
-  write_json(notice, 5);
+  write_json(message, 5);
   CHECK(reader.receive().at(0).content == 5);
 }
 
