@@ -6,6 +6,7 @@
 
 #include "lib/base/error.hpp"
 #include "lib/base/interrupt.hpp"
+#include "lib/base/retry.hpp"
 
 namespace shardtrain {
 namespace {
@@ -17,10 +18,13 @@ Bytef* zlib_bytes(std::string& text) { return reinterpret_cast<Bytef*>(text.data
 
 Descriptor open_text(const fs::path& path) {
   try {
-    if (fs::is_directory(path))
-      throw InputError("{}: expected a text file, found a directory", path.string());
-    return open_file(path, O_RDONLY);
+    return retry_transient_io([&] {
+      if (fs::is_directory(path))
+        throw InputError("{}: expected a text file, found a directory", path.string());
+      return open_file(path, O_RDONLY);
+    });
   } catch (const std::system_error& error) {
+    if (Failure::of(error).kind == FailureKind::transient_io) throw;
     throw InputError("cannot open {}: {}", path.string(), error.code().message());
   }
 }

@@ -119,7 +119,7 @@ struct ChildProcess::State {
   std::optional<ExitStatus> status;
   std::optional<Stopwatch> since_stop;
 
-  [[nodiscard]] bool is_overdue() const { return since_stop && since_stop->seconds() >= 5; }
+  [[nodiscard]] bool is_overdue() const { return since_stop && since_stop->seconds() >= seconds_to_stop; }
 };
 
 ChildProcess::ChildProcess(const Command& command, int input, int output, int errors) {

@@ -11,13 +11,16 @@
 
 namespace shardtrain {
 
+/// A command gets this long between its stop signal and SIGKILL.
+constexpr double seconds_to_stop = 5;
+
 struct Command {
   std::vector<std::string> words;  ///< A program without a slash is looked up on PATH.
   fs::path directory = ".";
   std::string input;
   /// Returns true for each environment variable that the command must not inherit.
   bool (*hides_variable)(std::string_view name) = nullptr;
-  int stop_signal = SIGKILL;     ///< This signal stops the command. SIGKILL follows after 5 s.
+  int stop_signal = SIGKILL;     ///< This signal stops the command.
   int orphan_signal = SIGKILL;   ///< The command gets this signal when this process dies.
   bool shares_errors = false;    ///< If set, a RunningCommand inherits this process's standard error.
   bool prints_progress = false;  ///< If set, each write to standard output restarts the timeout.

@@ -63,7 +63,8 @@ std::optional<ClaimHolder> live_holder(const WorkDir& work, Seconds patience) {
              : std::nullopt;
 }
 
-Claim::Claim(WorkDir work) : work_(std::move(work)), number_(work_.last_claim().value_or(0) + 1) {
+Claim::Claim(WorkDir work, const std::optional<fs::path>& guarded)
+    : work_(std::move(work)), number_(work_.last_claim().value_or(0) + 1) {
   if (const auto holder = live_holder(work_, takeover_timeout)) {
     throw InputError(
         "{} is in use by process {} on {}; stop that with `orchestrate cancel`, or choose another directory "
@@ -79,7 +80,7 @@ Claim::Claim(WorkDir work) : work_(std::move(work)), number_(work_.last_claim().
     if (!file.publish_if_first() && read_text(work_.claim(number_)) != record_)
       throw InputError("{} has just been claimed by another process", work_.root().string());
   });
-  guard_.emplace(work_.root(), [this] { require_held(); });
+  guard_.emplace(guarded.value_or(work_.root()), [this] { require_held(); });
   beat(/*released=*/false);
   heartbeat_.emplace(beat_interval, [this] { beat(/*released=*/false); });
 }

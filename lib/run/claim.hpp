@@ -32,7 +32,8 @@ Json read_heartbeat(const WorkDir& work);
 class Claim {
  public:
   /// Takes over from a holder that has ended. Throws an InputError if the holder is alive.
-  explicit Claim(WorkDir work);
+  /// Losing the claim stops writes under `guarded`: by default the work directory, and everywhere if empty.
+  explicit Claim(WorkDir work, const std::optional<fs::path>& guarded = std::nullopt);
   Claim(const Claim&) = delete;
   Claim& operator=(const Claim&) = delete;
   ~Claim();

@@ -6,6 +6,7 @@
 #include "lib/base/error.hpp"
 #include "lib/base/host.hpp"
 #include "lib/base/interrupt.hpp"
+#include "lib/base/retry.hpp"
 #include "lib/base/text.hpp"
 #include "lib/launch/child_launcher.hpp"
 #include "lib/launch/run_queue.hpp"
@@ -91,7 +92,7 @@ void dtrain_command(const Arguments& arguments) {
     ChildLauncher::require_allocation(options->launch);
   }
   catch_interrupts();
-  const Corpus corpus = survey_corpus(*options);
+  const Corpus corpus = retry_transient_io([&] { return survey_corpus(*options); });
   if (options->is_dry_run) return print_dry_run(*options, corpus);
 
   DtrainRun run(*options, corpus);

@@ -7,6 +7,7 @@
 
 #include "averager/sparse/lines.hpp"
 #include "lib/base/error.hpp"
+#include "lib/base/retry.hpp"
 #include "lib/base/text.hpp"
 
 namespace shardtrain {
@@ -81,10 +82,12 @@ TextSummary read_pairs(const AlignedFiles& files, const PairSink& sink) {
 }
 
 std::string fingerprint_lines(const fs::path& path) {
-  uint64_t hash = 0;
-  LineReader lines(path);
-  while (const std::optional<std::string_view> line = lines.next()) hash = extend(hash, *line);
-  return std::format("{:016x}", hash);
+  return retry_transient_io([&] {
+    uint64_t hash = 0;
+    LineReader lines(path);
+    while (const std::optional<std::string_view> line = lines.next()) hash = extend(hash, *line);
+    return std::format("{:016x}", hash);
+  });
 }
 
 Corpus survey_corpus(const DtrainOptions& options) {

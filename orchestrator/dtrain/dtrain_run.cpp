@@ -5,6 +5,7 @@
 #include "lib/base/failure.hpp"
 #include "lib/base/host.hpp"
 #include "lib/base/log.hpp"
+#include "lib/base/retry.hpp"
 #include "lib/launch/run_queue.hpp"
 #include "lib/run/commit.hpp"
 #include "orchestrator/dtrain/resume.hpp"
@@ -32,7 +33,7 @@ bool are_complete(const std::vector<AlignedFiles>& shards, const Corpus& corpus)
 
 void remove_half_written(const fs::path& directory) {
   for (const fs::directory_entry& entry : fs::directory_iterator(directory)) {
-    if (entry.path().string().ends_with(PendingFile::temporary_suffix)) fs::remove(entry.path());
+    if (entry.path().string().ends_with(PendingFile::temporary_suffix)) remove_path(entry.path());
   }
 }
 
@@ -50,13 +51,13 @@ DtrainRun::DtrainRun(DtrainOptions options, Corpus corpus)
       corpus_(std::move(corpus)),
       directory_(options_.work),
       hidden_(create_hidden(options_, corpus_)),
-      claim_(hidden_) {
+      claim_(hidden_, /*guarded=*/"") {
   hidden_.clear_pool();
   const DtrainStart start = plan_start(options_, corpus_);
   open_log_file(hidden_.run_log());
   cancel_leftover_workers(hidden_);  // Their learners would write to the same files as new ones.
   hidden_.remove_temporaries();
-  remove_half_written(directory_.root());
+  retry_transient_io([&] { remove_half_written(directory_.root()); });
   if (start.discarded) discard(*start.discarded);
   store(record_ = start.record);
 }
@@ -66,7 +67,7 @@ void DtrainRun::discard(DtrainRecord earlier) {
   earlier.epochs_merged = 0;
   earlier.trained.clear();
   store(earlier);
-  for (const fs::path& file : files_of(earlier, directory_, 0, earlier.epochs_begun)) fs::remove(file);
+  for (const fs::path& file : files_of(earlier, directory_, 0, earlier.epochs_begun)) remove_path(file);
 }
 
 void DtrainRun::store(const DtrainRecord& record) const {
@@ -88,10 +89,10 @@ void DtrainRun::begin_epoch() {
   shards.reserve(corpus_.shards);
   for (int shard = 0; shard < corpus_.shards; ++shard)
     shards.push_back(shard_files(options_, corpus_, shard, epoch()));
-  if (are_complete(shards, corpus_)) return;
+  if (retry_transient_io([&] { return are_complete(shards, corpus_); })) return;
   std::optional<Random> random;
   if (options_.randomize) random = Random(options_.seed, RandomUse::deal, {options_.reshard ? epoch() : 0});
-  write_shards(corpus_, shards, random, hidden_.root());
+  retry_transient_io([&] { write_shards(corpus_, shards, random, hidden_.root()); });
 }
 
 std::vector<int> DtrainRun::untrained_shards() {
@@ -110,7 +111,7 @@ std::vector<int> DtrainRun::untrained_shards() {
 void DtrainRun::accept(int shard) {
   const fs::path weights = directory_.weights(shard, epoch());
   const std::string fingerprint = fingerprint_lines(weights);
-  check_sparse(weights);
+  retry_transient_io([&] { check_sparse(weights); });
   sync_to_disk(weights);
   record_.trained.at(shard) = fingerprint;
   store(record_);
@@ -120,9 +121,9 @@ SparseSummary DtrainRun::merge() {
   std::vector<fs::path> inputs;
   inputs.reserve(corpus_.shards);
   for (int shard = 0; shard < corpus_.shards; ++shard) inputs.push_back(directory_.weights(shard, epoch()));
-  claim_.require_held();
   const fs::path merged = directory_.merged(epoch());
-  const SparseSummary summary = merge_sparse(inputs, corpus_.shards, options_.selection, merged);
+  const SparseSummary summary =
+      retry_transient_io([&] { return merge_sparse(inputs, corpus_.shards, options_.selection, merged); });
 
   record_.merged = fingerprint_lines(merged);
   record_.trained.assign(corpus_.shards, "");

@@ -4,6 +4,7 @@
 #include <set>
 
 #include "lib/base/error.hpp"
+#include "lib/base/retry.hpp"
 #include "lib/base/text.hpp"
 
 namespace shardtrain {
@@ -103,8 +104,11 @@ std::vector<fs::path> files_of(const DtrainRecord& record, const DtrainDir& dire
 }
 
 bool is_intact(const fs::path& weights, const std::string& fingerprint) {
+  if (fingerprint.empty() || !path_exists(weights)) return false;
+  // A file that cannot be opened may be intact, so that error stops the run.
+  retry_transient_io([&] { const InputFile opened(weights); });
   try {
-    return !fingerprint.empty() && fingerprint_lines(weights) == fingerprint;
+    return fingerprint_lines(weights) == fingerprint;
   } catch (const InputError&) {
     return false;
   }

@@ -39,11 +39,11 @@ std::string shard_script(const DtrainOptions& options, const AlignedFiles& data,
       "cd " + path_word(fs::current_path()),
       "rm -f " + weights,
       pass_on_signals,
-      std::format(R"({}{}"${{shardtrain_command[@]}}" </dev/null 2>{} 3>&- &)", launch.prefix,
-                  launch.prefix.empty() ? "" : " ", path_word(directory.errors(shard, epoch))),
+      std::format(R"({}{}"${{shardtrain_command[@]}}" </dev/null 2>{} {{shardtrain_size}}>&- &)",
+                  launch.prefix, launch.prefix.empty() ? "" : " ", path_word(directory.errors(shard, epoch))),
       "wait $! || exit",
-      std::format("stat -L -c %s {} >&3 2>/dev/null || echo -1 >&3", weights)};
-  return script_opening(WorkDir::planned(directory.hidden()), launch, "3>&1 >&2",
+      std::format("stat -L -c %s {} 2>/dev/null >&$shardtrain_size || echo -1 >&$shardtrain_size", weights)};
+  return script_opening(WorkDir::planned(directory.hidden()), launch, "{shardtrain_size}>&1 >&2",
                         learner_command(options, data, shard, epoch)) +
          join(lines, "\n") + "\n";
 }

@@ -97,6 +97,7 @@ void ShardTrainer::on_retry(const Task& task, const FailedAttempt& attempt, int 
   const fs::path log = run_->hidden().worker_log(attempt.job);
   const fs::path kept = fs::path(log).replace_extension(".err");
   std::error_code has_none;
+  run_->claim().require_held();
   fs::rename(run_->directory().errors(task.shard(), run_->epoch()), kept, has_none);
   log_warning(std::format("{}: the worker {}; retry {} of {}; log: {}", task.describe(), cause_of(attempt),
                           failures, run_->options().launch.retries, (has_none ? log : kept).string()));

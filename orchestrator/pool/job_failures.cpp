@@ -22,22 +22,25 @@ void JobTracker::handle_end(const JobStatus& status) {
   found->second.status = status;
   const Job job = std::move(jobs_.extract(found).mapped());
   if (timer_ != nullptr) timer_->leave(status.job);
+  const bool ran_script = job.unfinished && job.unfinished->script;
+  if (ran_script && !job.has_announced_exit) orphaned_scripts_[job.unfinished->id()].restart();
   const Ending ending = status.ending;
   if (job.is_dismissed || ending == Ending::never_queued) return;
   if (job.host.empty()) return handle_failed_start(status);
 
   // A signal ends a worker with a failure status, but an exit that the worker announced is not a crash.
   const bool is_crash = ending == Ending::crashed && !job.has_announced_exit;
-  const bool is_unexplained = ending == Ending::unknown && !job.has_announced_exit;
   // A task counts as too long only if it has had a job's whole time limit.
   const bool is_too_long = ending == Ending::out_of_time && !job.has_trained;
   const bool is_expected = job.has_announced_exit && (ending == Ending::completed ||
                                                       ending == Ending::crashed || ending == Ending::unknown);
+  // A script cannot save its progress, so a worker that keeps leaving would repeat it forever.
+  const bool is_unexplained = job.has_announced_exit ? is_expected && ran_script : ending == Ending::unknown;
   const std::string log = work_.worker_log(status.job);
   if (!is_expected) log_warning(std::format("{} {}; log: {}", label(job), status.detail, log));
   if (job.unfinished && (is_crash || is_unexplained || is_too_long || ending == Ending::out_of_memory)) {
     std::string advice = is_too_long ? "; raise launch.time" : "";
-    if (is_too_long && !job.unfinished->script) advice += ", or shorten tasks with merge.every";
+    if (is_too_long && !ran_script) advice += ", or shorten tasks with merge.every";
     events_.failed_attempts.push_back({job.unfinished->id(),
                                        status.job,
                                        job.host,

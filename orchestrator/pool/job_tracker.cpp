@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "lib/base/interrupt.hpp"
+#include "lib/base/process.hpp"
 #include "lib/base/text.hpp"
 #include "lib/launch/make_launcher.hpp"
 
@@ -62,6 +63,8 @@ JobTracker::Events JobTracker::poll_events() {
   for (const JobStatus& status : changes) {
     if (status.state == JobState::ended) handle_end(status);
   }
+  std::erase_if(orphaned_scripts_,
+                [](const auto& entry) { return entry.second.seconds() > seconds_to_stop; });
   fail_if_nothing_starts();
   for (const auto& [name, job] : jobs_) record_activity(job);
   return std::exchange(events_, {});
@@ -194,6 +197,8 @@ void JobTracker::deregister(const std::string& worker_name) {
 
 std::vector<TaskQueue::Worker> JobTracker::workers() const {
   std::vector<TaskQueue::Worker> all;
+  all.reserve(jobs_.size());
+  for (const auto& [task_id, age] : orphaned_scripts_) all.push_back({.task_id = task_id});
   for (const auto& [name, job] : jobs_) {
     if (!job.worker || job.is_dismissed || is_stalled(job) || job.worker->is_recalled) {
       const std::optional<Task>& task = job.worker ? job.worker->task : job.unfinished;

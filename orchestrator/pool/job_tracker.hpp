@@ -153,6 +153,9 @@ class JobTracker {
   Mailbox reports_;
   std::map<std::string, Job> jobs_;
   std::set<std::string> deregistered_;
+  /// These script tasks have just lost their worker to a sudden end, and their processes may still be
+  /// stopping.
+  std::map<std::string, Stopwatch> orphaned_scripts_;
   Events events_;
   WatchClock watch_{/*longest_step=*/2 * longest_wait.count()};
   int failed_starts_ = 0;  ///< This many jobs in a row have failed before their worker reported.

@@ -1,8 +1,9 @@
 """Mistakes get one clear line and status 2."""
 
+import os
+
 import h5py
 import numpy as np
-import os
 import pytest
 import torch
 from harness import images, run_program

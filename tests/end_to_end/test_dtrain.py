@@ -6,11 +6,15 @@ import os
 import resource
 import shutil
 import signal
+import subprocess
+import time
 from contextlib import closing
 
+import psutil
 import pytest
 from dtrain_project import PERCEPTRON, DtrainProject, accuracy, await_end_of
-from harness import PATIENCE
+from faults import strace
+from harness import BIN, PATIENCE, wait_for
 from sparse_reference import cut_into_shards
 
 
@@ -225,6 +229,52 @@ def test_a_worker_is_warned_before_it_and_its_children_are_killed(dtrain):
     assert dtrain.lines("ending") == ["warned"]
 
 
+# The worker's parent is the shard's script, whose parent is shardtrain-worker.
+SIGNAL_THE_JOB = "kill -{} \"$(awk '/^PPid/ {{print $2}}' /proc/$PPID/status)\""
+
+
+def test_a_retry_waits_for_the_worker_of_a_killed_job_to_stop(dtrain):
+    dtrain.set_worker(
+        f"""if first_time; then
+          trap 'sleep 1; echo first >>order; exit' TERM; {SIGNAL_THE_JOB.format("KILL")}; hang
+        fi; echo second >>order"""
+    )
+    dtrain.run("-s", 1, "-e", 1)
+    assert dtrain.lines("order") == ["first", "second"]
+
+
+def test_a_shard_whose_job_always_leaves_ends_the_run(dtrain):
+    dtrain.set_worker(f"{SIGNAL_THE_JOB.format('TERM')}; hang")
+    assert "shard 0 in epoch 1/1 failed 20 times" in dtrain.run("-s", 1, "-e", 1, status=1).stderr
+
+
+def test_a_run_that_was_removed_writes_no_shard_into_its_successor(dtrain):
+    log = dtrain.folder / "calls.log"
+    # The orchestrator stops itself when it opens the corpus for the second time, to cut it into shards.
+    stop = ["-P", "in", "-e", "trace=openat", "-e", "inject=openat:signal=STOP:when=2"]
+    command = [*strace(log, *stop), BIN / "orchestrate", *dtrain.arguments([])]
+    with subprocess.Popen(command, cwd=dtrain.folder, stderr=subprocess.PIPE, text=True) as tracer:
+        wait_for(lambda: log.exists() and log.read_text().count("openat") == 2, "the second read")
+        shutil.rmtree(dtrain.work)
+        dtrain.work.mkdir()
+        time.sleep(0.3)  # A check of the claim is trusted for a quarter of a second.
+        psutil.Process(tracer.pid).children()[0].resume()
+        assert "or it has been removed" in tracer.communicate(timeout=PATIENCE)[1]
+    assert dtrain.files() == {}
+
+
+@pytest.mark.parametrize("fault", ["openat:error=ESTALE", "read:error=EIO"])
+def test_passing_file_errors_cost_no_training(dtrain, fault):
+    log = dtrain.folder / "calls.log"
+    paths = ["in", "work/weights.1.0", "work/weights.0"]
+    watched = [f"--trace-path={path}" for name in paths for path in (name, dtrain.folder / name)]
+    tracer = strace(log, *watched, "-e", f"inject={fault}:when=1+7")
+    subprocess.run([*tracer, BIN / "orchestrate", *dtrain.arguments([])], cwd=dtrain.folder, check=True)
+    assert "INJECTED" in log.read_text()
+    assert len(dtrain.tasks()) == 6
+    assert dtrain.merged(1) == dtrain.expected()
+
+
 def test_a_finished_run_goes_on_only_for_more_epochs(dtrain):
     for epochs, calls in ((2, 6), (2, 6), (1, 6), (3, 9)):
         dtrain.run("-e", epochs)
@@ -288,7 +338,12 @@ def test_only_shardtrains_own_files_are_deleted_or_replaced(dtrain):
 
 def test_setup_and_prefix_come_before_the_worker(dtrain):
     dtrain.set_worker('[[ "$FROM_SETUP $FROM_PREFIX" == "1 2" ]] || exit 9')
-    settings = ["--set", "launch.setup=export FROM_SETUP=1; cd /", "--set", "launch.prefix=env FROM_PREFIX=2"]
+    settings = [
+        "--set",
+        "launch.setup=export FROM_SETUP=1; cd /; exec 3>/dev/null",
+        "--set",
+        "launch.prefix=env FROM_PREFIX=2",
+    ]
     dtrain.run(*settings)
     assert dtrain.merged(1) == dtrain.expected()
     errors = dtrain.run("--fresh", "--set", "launch.setup=no-module load", status=1).stderr

@@ -4,4 +4,4 @@ target_link_libraries(simulator PRIVATE shardtrain_averager_command shardtrain_p
 # These define functions of the C library, which the other files call.
 set_source_files_properties(file_server.cpp system_calls.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 target_compile_options(simulator PRIVATE -O1) # compiles faster; the code under test stays fully optimised
-shardtrain_reuse_headers(simulator)
+target_precompile_headers(simulator PRIVATE ${SHARDTRAIN_HEADERS})
