@@ -165,6 +165,7 @@ void JobTracker::watch_exit(Job& job, double watched) {
   if (job.is_cancelled || job.seconds_leaving < launch_.worker_timeout) return;
   log_change(label(job) + " has not left within launch.worker_timeout, and is cancelled");
   job.is_dismissed = job.is_cancelled = true;
+  job.seconds_leaving = 0;
   launcher_->cancel(job.status.job);
 }
 

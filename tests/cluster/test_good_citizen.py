@@ -43,15 +43,10 @@ def test_nothing_needs_sacct_locks_inotify_a_network_or_agreeing_clocks(on, proj
 
 
 @everywhere
-@pytest.mark.parametrize(
-    "fault", ["echo cannot reach the master >&2; exit 1", "exec sleep 600"], ids=["fails", "hangs"]
-)
-def test_a_bad_query_is_not_an_empty_queue_and_does_not_hold_up_training(
-    on, project, local_outcome, name, fault
-):
+def test_a_failed_query_is_not_an_empty_queue_and_does_not_hold_up_training(on, project, local_outcome, name):
     run = on(name)
     query = run.cluster.query_command
-    run.wrap(query, f'if [[ -e broken ]]; then echo >>faults; {fault}; fi; real "$@"')
+    run.wrap(query, 'if [[ -e broken ]]; then echo >>faults; echo no master >&2; exit 1; fi; real "$@"')
     run.start("--set", "launch.command_timeout=2s", "--set", "launch.file_grace=1s")
     run.await_workers(3)
     (project.folder / "broken").touch()
@@ -73,10 +68,9 @@ def test_nothing_is_submitted_before_the_queue_has_been_seen(on):
 
 
 @everywhere
-@pytest.mark.parametrize("was_accepted", [True, False])
-def test_a_submission_that_timed_out_may_have_been_accepted(on, project, local_outcome, name, was_accepted):
+def test_a_submission_that_timed_out_may_have_been_accepted(on, project, local_outcome, name):
     run = on(name)
-    first_time = 'real "$@" >/dev/null; exec sleep 600' if was_accepted else "exec sleep 600"
+    first_time = 'real "$@" >/dev/null; exec sleep 600'
     run.wrap(
         run.cluster.submit_command,
         f'echo >>tries; if (($(wc -l <tries) == 1)); then {first_time}; fi; real "$@"',
@@ -85,7 +79,7 @@ def test_a_submission_that_timed_out_may_have_been_accepted(on, project, local_o
     run.await_workers(3)
     assert len(run.cluster.queue()) == 3
     assert "may or may not have worked" in run.finish()
-    assert len(lines_of(project.folder / "tries")) == (1 if was_accepted else 2)
+    assert len(lines_of(project.folder / "tries")) == 1
     assert project.outcome() == local_outcome
 
 

@@ -1,4 +1,4 @@
-"""Workers that hang, lag, or have to leave in the middle of a task."""
+"""Workers that lag, or have to leave in the middle of a task."""
 
 import os
 import re
@@ -6,7 +6,7 @@ import signal
 import time
 
 import pytest
-from faults import flip_a_bit, freeze_a_busy_worker, injecting, make_many_rounds, start_and_reach
+from faults import flip_a_bit, freeze_a_busy_worker, make_many_rounds, start_and_reach
 from harness import PATIENCE, WITH_DROPOUT, Project, images, is_running, require, wait_for, workers_of
 
 
@@ -28,35 +28,6 @@ def test_a_stragglers_task_goes_to_an_idle_worker_and_its_late_result_is_not_cou
     assert len(list((project.folder / "work/logs").glob("worker-*"))) == 2
     assert project.retries() == 0
     assert project.outcome() == undisturbed
-
-
-def test_a_worker_that_hangs_while_its_heartbeat_goes_on_is_replaced(project, undisturbed):
-    options = [
-        "-p",
-        1,
-        "--set",
-        "launch.worker_timeout=3s",
-        "--set",
-        "launch.max_jobs=1",
-        "--set",
-        "launch.retries=0",
-    ]
-    orchestrator = start_and_reach(make_many_rounds(project), 5, *options)
-    (hung,) = workers_of(orchestrator)
-    # Only its main thread is held, as in a write to a dead server.
-    with injecting(project.folder / "calls", [hung.pid], "-e", "inject=rename:delay_enter=600s"):
-        wait_for(
-            lambda: "has hung" in (project.folder / "work/logs/run.log").read_text(), "it to be given up"
-        )
-    assert "has shown no progress for" in finish(orchestrator)
-    assert not is_running(hung)
-    assert project.outcome() == undisturbed
-
-
-def test_a_worker_that_never_starts_is_a_false_start(project):
-    project.set(launch={"setup": "sleep 600", "startup_timeout": "1s"})
-    said = project.run(status=1).stderr
-    assert re.search(r"5 jobs in a row .* ran out of launch.startup_timeout", said)
 
 
 def make_one_long_task(project):

@@ -118,7 +118,8 @@ void take_turn(Thread& thread) {
   received_signal = process.signal;
   activity_count = process.activity;
   WriteGuard::current = process.write_guard;
-  if (process.directory.number() >= 0 && ::fchdir(process.directory.number()) != 0) std::abort();
+  if ((process.directory.number() >= 0 ? ::fchdir(process.directory.number()) : ::chdir("/")) != 0)
+    std::abort();
   std::memcpy(static_cast<void*>(abi::__cxa_get_globals()), &thread.exceptions, sizeof thread.exceptions);
   current = &thread;
   ::swapcontext(&kernel->scheduler, &thread.context);

@@ -17,7 +17,7 @@ struct Process {
   std::string program;  ///< Empty for the simulator's own threads, which no fault touches.
   std::string host;
   Process* parent = nullptr;  ///< The process dies with its parent.
-  Descriptor directory{-1};   ///< The working directory, if the process has its own.
+  Descriptor directory{-1};   ///< This is the working directory, unless that is the root.
   /// Takes what the process prints. `descriptor` is that of standard output or of standard error.
   std::function<void(int descriptor, std::string_view text)> print;
 

@@ -58,6 +58,7 @@ void a_stall_of_the_nodes_ends_no_job(History& history) {
   expect(times_said("has shown no progress") == 3);
   expect(history.cluster.jobs("PENDING").size() == 3);
   await_saying("merge 1 ", times_said("merge 1 ") + 1);
+  sleep(2);  // The merge need not wait for the last worker's first heartbeat.
   expect(history.cluster.jobs("PENDING").empty());
   history.run_to_end();
   expect(times_said("lost") == 0);
@@ -91,7 +92,8 @@ void a_worker_that_hangs_on_its_way_out_is_replaced(History& history) {
   history.setup.config.launch.worker_lifetime = WorkerLifetime::epoch;
   history.cluster.worker_hooks.before_exit = [] { sleep(forever); };
   history.run_to_end();
-  expect(times_said("has not left within launch.worker_timeout") == 1);
+  expect(times_said("has not left within launch.worker_timeout") == history.setup.config.train.epochs - 1);
+  expect(times_said("warning") == 0);
 }
 
 void a_hung_averager_is_replaced(History& history) {
@@ -262,7 +264,8 @@ void a_hanging_query_is_no_empty_queue_and_does_not_hold_up_training(History& hi
 template <bool WasAccepted>
 void a_submission_that_timed_out_is_made_once(History& history) {
   history.cluster.outage = [calls = 0]() mutable {
-    if (++calls == (WasAccepted ? 4 : 3)) sleep(forever);
+    if (++calls == 3) current_process()->print = [](int, std::string_view) {};  // The reply is lost.
+    if (calls == (WasAccepted ? 4 : 3)) sleep(forever);
   };
   history.run_to_end();
   expect(times_said("may or may not have worked") == 1);

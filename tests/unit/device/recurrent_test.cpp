@@ -28,7 +28,10 @@ void record_flattening(const c10::OperatorHandle& /*operation*/, torch::jit::Sta
 torch::Library pretend_to_have_cudnn() {
   flattened.clear();
   torch::Library library(torch::Library::IMPL, "aten", c10::DispatchKey::AutogradCPU, __FILE__, __LINE__);
-  library.impl("cudnn_is_acceptable", +[](const at::Tensor&) { return true; });
+  // Only the weights are accepted, as LibTorch would call cuDNN for an accepted input.
+  library.impl(
+      "cudnn_is_acceptable",
+      +[](const at::Tensor& tensor) { return tensor.is_leaf() && tensor.requires_grad(); });
   library.impl("_cudnn_rnn_flatten_weight", torch::CppFunction::makeFromBoxedFunction<&record_flattening>());
   return library;
 }

@@ -210,7 +210,8 @@ at::Tensor avg_pool2d_backward(const at::Tensor& gradient, const at::Tensor& inp
   at::Tensor result =
       at::avg_pool2d_backward(on_host(gradient, /*writes=*/false), on_host(input, /*writes=*/false), kernel,
                               stride, padding, ceil_mode, counts_padding, divisor);
-  if (input.suggest_memory_format() == at::MemoryFormat::ChannelsLast) result = result.roll(padding, {2, 3});
+  if (input.suggest_memory_format() == at::MemoryFormat::ChannelsLast)
+    result = result.roll({padding.front(), padding.back()}, {2, 3});
   return on_device(result);
 }
 
