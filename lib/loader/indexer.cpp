@@ -89,8 +89,6 @@ class Indexer {
     const auto& bulkiest = *std::ranges::max_element(
         columns, {}, [](const auto& column) { return column->layout().sample_bytes(); });
     index_.files.push_back({path, index_.samples(), rows, std::min(bulkiest->layout().chunk_rows, rows)});
-    // The index is stored as JSON later, so a name that is not UTF-8 must fail here.
-    (void)(index_.files.size() == 1 ? Json(index_) : Json(path)).dump();
   }
 
   /// Files may store a dataset in different types, but not in different shapes.

@@ -86,7 +86,8 @@ def test_status_and_cancel_of_a_local_run(project):
     def status():
         return json.loads(run_program("orchestrate", "status", "--json", cwd=project.folder).stdout)
 
-    assert [job["id"] for job in wait_for(lambda: status()["jobs"], "a status")] == [str(workers[0].pid)]
+    ids = wait_for(lambda: [job["id"] for job in status()["jobs"] if job["id"]], "a started job")
+    assert ids == [str(workers[0].pid)]
     run_program("orchestrate", "cancel", cwd=project.folder)
     assert not any(map(is_running, workers))
     assert status()["state"] == "stopped"

@@ -51,7 +51,7 @@ def test_a_perceptron_learns_despite_a_failed_job_and_awkward_names(dtrain, clus
 
 def test_a_cancelled_job_spends_no_retry_and_ctrl_c_leaves_no_job(dtrain, cluster):
     dtrain.set_worker("hang")
-    orchestrator = dtrain.start(*flags_for(cluster), "-p", 1, "--set", "launch.retries=0")
+    orchestrator = dtrain.start(*flags_for(cluster), "-s", 1, "--set", "launch.retries=0")
     dtrain.await_hanging(1)
     cluster.cancel(json.loads(dtrain.command("status", "--json").stdout)["jobs"][0]["id"])
     wait_for(lambda: len(dtrain.tasks()) == 2 or orchestrator.poll() is not None, "another job")

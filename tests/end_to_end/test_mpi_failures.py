@@ -201,7 +201,7 @@ def test_the_mpi_command_is_the_users_to_choose_and_must_connect_the_ranks(on, p
         in run.run("--launcher", "local", "--set", "launch.mpi_command=env", status=1).stderr
     )
     run.run("--set", "launch.mpi_command=[srun, --mpi=pmix, --label, -n, '{ranks}']")
-    assert any("0: training on 3 ranks" in log for log in run.worker_logs())
+    assert any(re.search(r"^0: .* training on 3 ranks", log, re.M) for log in run.worker_logs())
 
 
 @pytest.mark.parametrize(

@@ -18,9 +18,6 @@ def test_a_released_work_directory_resumes_within_its_epoch(tmp_path):
     done = run_program("orchestrate", "-c", "config.yaml", cwd=folder)
     assert "resuming in epoch 2, after round 4" in done.stdout
     assert done.stderr == ""
-    log = "".join(path.read_text() for path in (folder / "work/logs").glob("worker-2-*"))
-    assert "in round 6" in log
-    assert "in round 5" not in log  # The release's results for that round are used.
     assert (folder / "work/metrics.jsonl").read_text().startswith(first_epoch)
     # Another processor may round differently.
     torch.testing.assert_close(

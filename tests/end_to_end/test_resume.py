@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import signal
 
@@ -103,9 +104,7 @@ def test_results_of_an_uncommitted_round_are_not_computed_again(project, memory)
 
     project.run("-s", 3, "--set", f"launch.memory={memory}")
     logs = "".join(path.read_text() for path in (project.folder / "work/logs").glob("worker-2-*.log"))
-    assert [line.split(" in ")[0] for line in logs.splitlines() if line.startswith("training")] == [
-        "training of shard 1"
-    ]
+    assert re.findall(r"training of shard \d+", logs) == ["training of shard 1"]
     assert project.outcome() == outcome
 
 

@@ -1,4 +1,4 @@
-"""Makes an ordinary PyTorch training loop a shardtrain worker. Copy this file beside your script.
+"""Makes an ordinary PyTorch training loop a shardtrain worker. Copy this folder beside your script.
 
     for task in shardtrain.tasks(model, optimizer):
         for x, y in task.batches(train_set, valid_set):
