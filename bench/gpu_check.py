@@ -65,7 +65,7 @@ def run_stage(
             stdin=subprocess.DEVNULL,
             stdout=log,
             stderr=log,
-            start_new_session=True,
+            preexec_fn=os.setpgrp,
         )
         try:
             outcome = "passed" if process.wait(seconds) == 0 else "failed"
@@ -119,6 +119,8 @@ def print_table(results: dict[str, Any]) -> None:
 
 
 def main() -> int:
+    for ending in (signal.SIGTERM, signal.SIGHUP):  # Exiting by exception also ends the current stage.
+        signal.signal(ending, lambda number, _: sys.exit(128 + number))
     parser = argparse.ArgumentParser(
         "gpu-check", description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )

@@ -36,7 +36,7 @@ Examples:
 void rerun_task(const fs::path& file, const std::string& output, ProcessGroup& group) {
   const Task task = read_task(file);
   const WorkDir work = WorkDir::of_task_file(file);
-  if (!task.weights.empty() && !fs::exists(work / task.weights)) {
+  if (!task.weights.empty() && !path_exists(work / task.weights)) {
     throw InputError("{} starts from {}, which has been pruned; only the last round can be rerun",
                      file.string(), task.weights);
   }

@@ -13,9 +13,8 @@ enum class Kind : std::uint8_t { text, safetensors, empty, unreadable };
 
 /// Prefers safetensors when in doubt, so that a damaged weights file is reported as damaged.
 Kind kind_of(const fs::path& path) {
-  std::error_code unreadable;
-  if (path.extension() == ".safetensors" && fs::exists(path, unreadable)) return Kind::safetensors;
-  if (fs::is_fifo(path, unreadable)) return Kind::text;  // reading a pipe would consume its data
+  if (path.extension() == ".safetensors" && fs::exists(status_of(path))) return Kind::safetensors;
+  if (fs::is_fifo(status_of(path))) return Kind::text;  // reading a pipe would consume its data
   std::ifstream file(path, std::ios::binary);
   std::string head(256, '\0');
   head.resize(file.read(head.data(), std::ssize(head)).gcount());

@@ -76,8 +76,8 @@ class GroupKiller {
     if (shell_) shell_->wait(ignored);
   }
 
-  void add(int group) const { send(std::format("add {}\n", group)); }
-  void forget(int group) const { send(std::format("forget {}\n", group)); }
+  void add(int group) const { send("add " + std::to_string(group) + "\n"); }
+  void forget(int group) const { send("forget " + std::to_string(group) + "\n"); }
 
  private:
   static constexpr const char* script = R"sh(trap '' HUP INT TERM USR1 USR2 URG XCPU
@@ -116,6 +116,7 @@ done)sh";
 struct ChildProcess::State {
   bp::process process;
   int stop_signal;
+  const GroupKiller* killer;
   std::optional<ExitStatus> status;
   std::optional<Stopwatch> since_stop;
 
@@ -124,7 +125,7 @@ struct ChildProcess::State {
 
 ChildProcess::ChildProcess(const Command& command, int input, int output, int errors) {
   const GroupKiller& killer = GroupKiller::instance();
-  state_ = std::make_unique<State>(launch(command, input, output, errors), command.stop_signal);
+  state_ = std::make_unique<State>(launch(command, input, output, errors), command.stop_signal, &killer);
   killer.add(pid());
 }
 
@@ -138,7 +139,7 @@ ChildProcess::~ChildProcess() {
     std::this_thread::sleep_for(std::chrono::milliseconds(1));
   }
   ::kill(-pid(), SIGKILL);
-  GroupKiller::instance().forget(pid());
+  state_->killer->forget(pid());
   state_->process.wait(ignored);
 }
 
@@ -154,7 +155,7 @@ ExitStatus ChildProcess::wait() {
   if (state_->status) return *state_->status;
   state_->process.wait();
   ::kill(-pid(), SIGKILL);  // This kills any processes that the child left behind.
-  GroupKiller::instance().forget(pid());
+  state_->killer->forget(pid());
   const int native = state_->process.native_exit_code();
   return state_->status.emplace(WIFEXITED(native) ? WEXITSTATUS(native) : 0,
                                 WIFSIGNALED(native) ? WTERMSIG(native) : 0);

@@ -43,7 +43,7 @@ void write_all(const Descriptor& file, std::span<const std::byte> bytes, const f
 }
 
 void refuse_pipe(const fs::path& path) {
-  if (std::error_code unknown; fs::is_fifo(path, unknown))
+  if (fs::is_fifo(status_of(path)))
     throw InputError("{} is a pipe; expected a file that can be read more than once", path.string());
 }
 
@@ -208,6 +208,17 @@ bool path_exists(const fs::path& path) {
   return retry_transient_io([&] { return fs::exists(path); });
 }
 
+fs::file_status status_of(const fs::path& path, std::error_code* reason) {
+  return retry_transient_io([&] {
+    std::error_code error;
+    const fs::file_status status = fs::status(path, error);
+    if (error == std::errc::io_error || error.value() == ESTALE)
+      throw std::system_error(error, "cannot examine " + path.string());
+    if (reason != nullptr) *reason = error;
+    return status;
+  });
+}
+
 bool is_real_directory(const fs::path& path) {
   return retry_transient_io([&] { return fs::is_directory(fs::symlink_status(path)); });
 }
@@ -272,11 +283,16 @@ bool has_appeared(const fs::path& path) {
   return fs::exists(path, passing);
 }
 
-void await_file(const fs::path& path, double grace) {
+bool appears_within(const fs::path& path, double grace) {
   for (const Stopwatch waited; !has_appeared(path); sleep_interruptibly(polling_pause(waited, Seconds(2)))) {
-    if (waited.seconds() > grace)
-      throw Error("{} has not appeared within launch.file_grace, {}", path.string(), describe_seconds(grace));
+    if (waited.seconds() > grace) return false;
   }
+  return true;
+}
+
+void await_file(const fs::path& path, double grace) {
+  if (!appears_within(path, grace))
+    throw Error("{} has not appeared within launch.file_grace, {}", path.string(), describe_seconds(grace));
 }
 
 }  // namespace shardtrain

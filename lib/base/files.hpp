@@ -114,6 +114,9 @@ Json read_sealed(const fs::path& path);
 
 /// Throws if the answer is unknown, as when a parent directory cannot be read.
 bool path_exists(const fs::path& path);
+/// Returns a status that does not exist if the answer is unknown for a lasting reason, and stores that
+/// reason.
+fs::file_status status_of(const fs::path& path, std::error_code* reason = nullptr);
 /// Returns whether `path` is a directory and not a link to one.
 bool is_real_directory(const fs::path& path);
 /// Removes a file, a link or an empty directory, if there is one.
@@ -130,6 +133,7 @@ std::vector<std::string> list_names(const fs::path& directory);
 
 /// Returns whether a file that another host has written is visible on this host yet.
 bool has_appeared(const fs::path& path);
+bool appears_within(const fs::path& path, double grace);
 /// Waits for a file that another host has written, and throws after `grace` seconds.
 void await_file(const fs::path& path, double grace);
 

@@ -41,8 +41,7 @@ fs::path data_directory(const ConfigNode& root, const fs::path& beside_file) {
     path += "/" + rules::text().read(*below).get<std::string>();
   if (path.starts_with("~/")) return path;
   // The original CosmoFlow resolves the path from the current directory.
-  std::error_code unreadable;
-  return fs::exists(path, unreadable) ? fs::absolute(path) : beside_file / path;
+  return fs::exists(status_of(path)) ? fs::absolute(path) : beside_file / path;
 }
 
 Json files_of(const ConfigNode& indices, const ConfigNode& root, const fs::path& directory) {
@@ -55,9 +54,8 @@ Json files_of(const ConfigNode& indices, const ConfigNode& root, const fs::path&
       return directory / boost::replace_first_copy(name, "*", index.dump());
     };
     // The original CosmoFlow ignores the template, so a file that works there may have a wrong one.
-    std::error_code unreadable;
     const bool is_stale =
-        !fs::exists(named(pattern), unreadable) && fs::exists(named(original_template), unreadable);
+        !fs::exists(status_of(named(pattern))) && fs::exists(status_of(named(original_template)));
     if (typed != nullptr && !is_stale && std::ranges::count(pattern, '*') != 1)
       typed->fail("expected a file name with one * for the index, found {}", typed->describe());
     files.push_back(named(is_stale ? original_template : pattern).lexically_normal().string());

@@ -47,7 +47,7 @@ std::string mpi_command(const LaunchConfig& launch) {
   const fs::path bundled =
       sibling_program("../lib/shardtrain/mpiexec").lexically_normal();  // The offline kit has this.
   // Open MPI would bind each rank to one core, which its threads and its reader would have to share.
-  std::vector<std::string> words{fs::exists(bundled) ? bundled.string() : mpiexec, "-n", ranks, "--bind-to",
+  std::vector<std::string> words{path_exists(bundled) ? bundled.string() : mpiexec, "-n", ranks, "--bind-to",
                                  "none"};
   if (launch.is_local()) {
     words.insert(words.end(), {"--host", "localhost:" + ranks, "--oversubscribe", "--allow-run-as-root",

@@ -12,20 +12,16 @@
 namespace shardtrain {
 namespace {
 
-bool is_transient(int error) { return error == ESTALE || error == EIO; }
-
 /// Returns the files that one name or glob matches, which may be none.
 std::vector<std::string> expand(const fs::path& directory, const std::string& pattern) {
   const fs::path literal = directory / pattern;
-  std::error_code error;
-  if (fs::exists(literal, error)) return {literal};
-  if (is_transient(error.value())) throw std::system_error(error, "cannot find " + literal.string());
+  if (fs::exists(status_of(literal))) return {literal};
 
   // Only the part that the user typed is a pattern.
   const fs::path escaped = std::regex_replace(directory.string(), std::regex(R"([\\*?[\]{}])"), R"(\$&)");
   glob_t matches{};
   // Skipping a directory after a transient error would silently drop data.
-  const auto stops = [](const char* /*path*/, int cause) { return is_transient(cause) ? 1 : 0; };
+  const auto stops = [](const char* /*path*/, int cause) { return cause == ESTALE || cause == EIO ? 1 : 0; };
   const int outcome = ::glob((escaped / pattern).c_str(), GLOB_NOSORT | GLOB_BRACE, stops, &matches);
   std::vector<std::string> paths(matches.gl_pathv, matches.gl_pathv + matches.gl_pathc);
   ::globfree(&matches);

@@ -55,8 +55,9 @@ std::string describe_compute(const EpochRecord& epoch) {
 
 /// Returns a path relative to the current directory if it lies below that directory, and otherwise unchanged.
 std::string shown(const fs::path& path) {
-  const std::string relative = fs::proximate(path);
-  return relative.starts_with("..") ? path.string() : relative;
+  std::error_code unknown;
+  const std::string relative = fs::proximate(path, unknown);
+  return unknown || relative.starts_with("..") ? path.string() : relative;
 }
 
 }  // namespace

@@ -64,6 +64,8 @@ void Run::store_setup() {
 Commit Run::find_intact_commit() {
   std::vector<std::string> faults;
   const std::set<int64_t> rounds = work_.commits();
+  if (rounds.empty())
+    throw Error("the commits in {} can no longer be seen; {}", work_.root().string(), how_to_resume);
   for (const int64_t round : std::views::reverse(rounds)) {
     try {
       const Commit commit = read_sealed(work_.commit(round));

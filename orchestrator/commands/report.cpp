@@ -41,7 +41,7 @@ void report_command(const Arguments& arguments) {
     throw InputError("-o: expected a name that ends in .html, found {}", output);
 
   const WorkDir work = open_any_run(directory);
-  if (fs::exists(DtrainDir::record_in(work)))
+  if (path_exists(DtrainDir::record_in(work)))
     throw InputError("{} holds a dtrain run, which has no report", directory);
   const std::optional<Commit> commit = last_readable_commit(work);
   if (!commit)

@@ -20,7 +20,7 @@ uint64_t extend(uint64_t hash, std::string_view line) {
 /// Data is read again for sharding, or by the workers, and a pipe would be empty by then.
 void require_file(const std::string& path, const std::string& origin) {
   std::error_code error;
-  const fs::file_status status = fs::status(path, error);
+  const fs::file_status status = status_of(path, &error);
   if (error) throw InputError("{}: cannot open {}: {}", origin, quote(path), error.message());
   if (!fs::is_regular_file(status)) {
     throw InputError("{}: expected a file, but {} is {}", origin, quote(path),

@@ -96,10 +96,11 @@ void DtrainRun::begin_epoch() {
 }
 
 std::vector<int> DtrainRun::untrained_shards() {
+  const double grace = options_.launch.is_local() ? 1 : options_.launch.file_grace;
   std::vector<int> untrained;
   for (int shard = 0; shard < corpus_.shards; ++shard) {
     const fs::path weights = directory_.weights(shard, epoch());
-    if (is_intact(weights, record_.trained.at(shard))) continue;
+    if (is_intact(weights, record_.trained.at(shard), grace)) continue;
     if (!std::exchange(record_.trained.at(shard), "").empty())
       log_warning(
           std::format("{} has changed or gone since its worker ended; training it again", weights.string()));

@@ -49,8 +49,7 @@ Words split_words(const std::string& text, std::string_view flag) {
 }
 
 bool is_program(const fs::path& path) {
-  std::error_code missing;
-  return fs::is_regular_file(path, missing) && ::access(path.c_str(), X_OK) == 0;
+  return fs::is_regular_file(status_of(path)) && (::access(path.c_str(), X_OK) == 0 || errno != EACCES);
 }
 
 bool is_runnable(const std::string& name) {
@@ -64,16 +63,17 @@ bool is_runnable(const std::string& name) {
 
 /// parallelize.rb pastes the text into a shell command, so the text may be a program with arguments.
 Words worker_words(const std::string& typed, const LaunchConfig& launch) {
-  std::error_code missing;
-  Words words = fs::exists(with_home(typed), missing) ? Words{typed} : split_words(typed, "--dtrain_binary");
+  Words words =
+      fs::exists(status_of(with_home(typed))) ? Words{typed} : split_words(typed, "--dtrain_binary");
   if (words.empty()) throw InputError("--dtrain_binary needs a value");
   std::ranges::transform(words, words.begin(), with_home);
   std::string& program = words.front();
   // With setup lines or a container, only a job can tell whether the program exists.
   if (is_runnable(program) || !launch.setup.empty() || !launch.prefix.empty()) return words;
   if (program.find('/') != std::string::npos) {
-    throw InputError("--dtrain_binary: cannot run {}: {}", quote(program),
-                     fs::exists(program, missing) ? "it is not an executable file" : "there is no such file");
+    throw InputError(
+        "--dtrain_binary: cannot run {}: {}", quote(program),
+        fs::exists(status_of(program)) ? "it is not an executable file" : "there is no such file");
   }
   // parallelize.rb looks for the program in its own directory.
   if (!is_program(sibling_program(program))) {

@@ -38,7 +38,7 @@ DtrainRecord new_record(const DtrainOptions& options, const Corpus& corpus) {
 std::optional<DtrainRecord> read_record(const DtrainDir& directory) {
   if (!WorkDir::exists(directory.hidden())) return std::nullopt;
   const fs::path path = DtrainDir::record_in(WorkDir::open(directory.hidden()));
-  if (!fs::exists(path)) return std::nullopt;
+  if (!path_exists(path)) return std::nullopt;
   try {
     return read_sealed(path).get<DtrainRecord>();
   } catch (const Error& error) {
@@ -47,8 +47,7 @@ std::optional<DtrainRecord> read_record(const DtrainDir& directory) {
 }
 
 bool is_taken(const fs::path& path) {
-  std::error_code missing;
-  return fs::exists(fs::symlink_status(path, missing));
+  return retry_transient_io([&] { return fs::exists(fs::symlink_status(path)); });
 }
 
 /// A run has nothing to lose if no worker has succeeded, as with a typo in the config, or after `rm work/*`.
@@ -67,7 +66,7 @@ void require_resumable(const DtrainRecord& earlier, const DtrainRecord& wanted, 
     }
   }
   const fs::path merged = directory.merged(earlier.epochs_merged - 1);
-  if (earlier.epochs_merged > 0 && !is_intact(merged, earlier.merged)) {
+  if (earlier.epochs_merged > 0 && !is_intact(merged, earlier.merged, /*grace=*/0)) {
     throw InputError("cannot resume the run in {}: {} {}; put it back, {}", directory.root().string(),
                      merged.string(), is_taken(merged) ? "has changed" : "is missing", advice);
   }
@@ -103,8 +102,8 @@ std::vector<fs::path> files_of(const DtrainRecord& record, const DtrainDir& dire
   return files;
 }
 
-bool is_intact(const fs::path& weights, const std::string& fingerprint) {
-  if (fingerprint.empty() || !path_exists(weights)) return false;
+bool is_intact(const fs::path& weights, const std::string& fingerprint, double grace) {
+  if (fingerprint.empty() || (!appears_within(weights, grace) && !path_exists(weights))) return false;
   // A file that cannot be opened may be intact, so that error stops the run.
   retry_transient_io([&] { const InputFile opened(weights); });
   try {
@@ -129,7 +128,7 @@ DtrainStart plan_start(const DtrainOptions& options, const Corpus& corpus) {
   } else if (start.discarded) {
     std::ranges::copy(files_of(*start.discarded, directory, 0, start.discarded->epochs_begun),
                       std::inserter(to_remove, to_remove.end()));
-    refuse_to_delete_inputs(to_remove, options, corpus);
+    retry_transient_io([&] { refuse_to_delete_inputs(to_remove, options, corpus); });
   }
 
   for (int epoch = start.record.epochs_begun; epoch < options.epochs; ++epoch) {

@@ -19,6 +19,7 @@ DtrainStart plan_start(const DtrainOptions& options, const Corpus& corpus);
 std::vector<fs::path> files_of(const DtrainRecord& record, const DtrainDir& directory, int first, int end);
 
 /// Returns whether `weights` exists and still matches `fingerprint`.
-bool is_intact(const fs::path& weights, const std::string& fingerprint);
+/// A missing file gets `grace` seconds to appear.
+bool is_intact(const fs::path& weights, const std::string& fingerprint, double grace);
 
 }  // namespace shardtrain

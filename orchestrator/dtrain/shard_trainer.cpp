@@ -1,6 +1,7 @@
 #include "orchestrator/dtrain/shard_trainer.hpp"
 
 #include "lib/base/interrupt.hpp"
+#include "lib/base/retry.hpp"
 #include "lib/base/text.hpp"
 #include "orchestrator/dtrain/shard_script.hpp"
 
@@ -74,10 +75,11 @@ void ShardTrainer::accept(const Task& task, const Result& result) {
   const int64_t bytes = std::strtoll(std::get<ScriptResult>(result.details).output.c_str(), nullptr, 10);
   if (bytes < 0) throw InputError("exited with status 0, but wrote no {}", weights.string());
   // Every attempt writes the same name, so a file server may still show an earlier attempt's file.
-  std::error_code missing;
-  for (const Stopwatch waited;
-       !has_appeared(fs::absolute(weights)) || std::cmp_not_equal(fs::file_size(weights, missing), bytes);
-       sleep_interruptibly(polling_pause(waited, Seconds(1)))) {
+  const auto is_whole = [&] {
+    return (has_appeared(fs::absolute(weights)) || path_exists(weights)) &&
+           std::cmp_equal(retry_transient_io([&] { return fs::file_size(weights); }), bytes);
+  };
+  for (const Stopwatch waited; !is_whole(); sleep_interruptibly(polling_pause(waited, Seconds(1)))) {
     if (launch.is_local() || waited.seconds() > launch.file_grace)
       throw InputError("left {} in {}, which are not there now", counted(bytes, "byte"), weights.string());
   }

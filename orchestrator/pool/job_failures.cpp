@@ -13,6 +13,10 @@ namespace {
 constexpr int most_failed_starts = 5;
 constexpr int most_timeouts_of_silence = 10;
 
+std::string advice_for_too_long(const Task& task) {
+  return task.script ? "; raise launch.time" : "; raise launch.time, or shorten tasks with merge.every";
+}
+
 }  // namespace
 
 void JobTracker::handle_end(const JobStatus& status) {
@@ -39,8 +43,7 @@ void JobTracker::handle_end(const JobStatus& status) {
   const std::string log = work_.worker_log(status.job);
   if (!is_expected) log_warning(std::format("{} {}; log: {}", label(job), status.detail, log));
   if (job.unfinished && (is_crash || is_unexplained || is_too_long || ending == Ending::out_of_memory)) {
-    std::string advice = is_too_long ? "; raise launch.time" : "";
-    if (is_too_long && !ran_script) advice += ", or shorten tasks with merge.every";
+    const std::string advice = is_too_long ? advice_for_too_long(*job.unfinished) : "";
     events_.failed_attempts.push_back({job.unfinished->id(),
                                        status.job,
                                        job.host,

@@ -120,9 +120,7 @@ def build_backend(compiler: list[str], pytorch: PyTorch, scratch: Path) -> Path:
         objects = list(pool.map(compile_group, range(0, len(sources), FILES_PER_GROUP)))
 
     # pip keeps each of NVIDIA's libraries in a folder of its own, and some of them open others by name.
-    nvidia = [
-        path for path in pytorch.loaded if "nvidia" in path.parts[:-1] and "site-packages" in path.parts
-    ]
+    nvidia = [path for path in pytorch.loaded if re.search(r"/(site|dist)-packages/nvidia/", str(path))]
     folders = dict.fromkeys(str(path.parent) for path in [*pytorch.libraries, *nvidia])
     options = ["-Wl,--disable-new-dtags,--no-as-needed", "-Xlinker", f"-rpath={':'.join(folders)}"]
     run(

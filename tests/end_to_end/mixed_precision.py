@@ -31,7 +31,7 @@ def mixed_loop(project, device="cpu", make_model=perceptron):
     for batch in train["epochs"] * batches_of(np.arange(len(x)), train["batch_size"]):
         optimizer.zero_grad()
         with torch.autocast(device, TYPES.get(train["precision"]), enabled=train["precision"] in TYPES):
-            loss = FACTOR * nn.functional.cross_entropy(model(x[batch]), y[batch])
+            loss = FACTOR * nn.functional.cross_entropy(model(x[batch]).float(), y[batch])
         scaler.scale(loss).backward()
         scaler.unscale_(optimizer)
         nn.utils.clip_grad_norm_(model.parameters(), train.get("clip_grad_norm", torch.inf))

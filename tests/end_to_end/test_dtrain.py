@@ -263,6 +263,27 @@ def test_a_run_that_was_removed_writes_no_shard_into_its_successor(dtrain):
     assert dtrain.files() == {}
 
 
+@pytest.mark.parametrize(
+    ("names", "fault"),
+    [
+        (["work/weights.*", "work/out.*", "work/shard.*"], "%%stat:error=ESTALE:when=1..40"),
+        (["in", "refs", "dtrain.ini", "worker", "work/.shardtrain/dtrain.json"], "%%stat:error=EIO:when=1+2"),
+        (["work/weights.0.1"], "%%stat:error=ENOENT:when=1..3"),
+    ],
+    ids=["all results", "the inputs", "missing at first"],
+)
+def test_a_resume_repeats_no_work_for_passing_file_errors(dtrain, names, fault):
+    dtrain.set_worker("[[ $task != 2.1 ]] || ! first_time || exit 1")
+    dtrain.run("-p", 1, "--set", "launch.retries=0", status=1)
+    paths = [path for name in names for path in dtrain.folder.glob(name)]
+    watched = [f"--trace-path={form}" for path in paths for form in (path, path.relative_to(dtrain.folder))]
+    tracer = strace(dtrain.folder / "calls.log", *watched, "-e", f"inject={fault}")
+    subprocess.run([*tracer, BIN / "orchestrate", *dtrain.arguments([])], cwd=dtrain.folder, check=True)
+    assert "INJECTED" in (dtrain.folder / "calls.log").read_text()
+    assert dtrain.tasks()[6:] == ["2.1"]
+    assert dtrain.merged(1) == dtrain.expected()
+
+
 @pytest.mark.parametrize("fault", ["openat:error=ESTALE", "read:error=EIO"])
 def test_passing_file_errors_cost_no_training(dtrain, fault):
     log = dtrain.folder / "calls.log"

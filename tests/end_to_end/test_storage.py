@@ -131,6 +131,14 @@ def test_a_file_servers_passing_errors_spend_no_retry(project, undisturbed, erro
     assert project.outcome() == undisturbed
 
 
+@pytest.mark.parametrize("call", range(1, 9))
+def test_a_passing_error_in_examining_a_data_file_is_ridden_out(project, call):
+    fault = ["-P", str(project.folder / "train.h5"), "-e", f"inject=%%stat:error=ESTALE:when={call}"]
+    command = [BIN / "orchestrate", *project.arguments(["--dry-run"], "work")]
+    subprocess.run([*strace(project.folder / "calls", *fault), *command], cwd=project.folder, check=True)
+    assert "INJECTED" in (project.folder / "calls").read_text()
+
+
 def test_passing_errors_in_reading_data_spend_no_retry(project, undisturbed):
     options = ["--set", "launch.retries=0", "--set", "data.prefetch=0"]
     orchestrator = start_and_reach(make_many_rounds(project), 5, *options)

@@ -30,7 +30,8 @@ def test_shards_and_predictions_equal_pytorch(project):
     scores = model.eval()(torch.tensor(project.valid["x"]))
     loss = nn.functional.cross_entropy(scores, torch.tensor(project.valid["y"]))
     assert project.metrics()[-1]["valid_loss"] == pytest.approx(loss.item(), abs=1e-3)
-    torch.testing.assert_close(torch.tensor(predict(project)[1]["predictions"]), scores, atol=1e-3, rtol=0)
+    probabilities = torch.tensor(predict(project)[1]["probabilities"])
+    torch.testing.assert_close(probabilities, scores.softmax(1), atol=3e-4, rtol=0)
 
 
 def test_adam_with_clipping_equals_pytorch(project):

@@ -19,6 +19,20 @@ std::string between(const std::string& text, const std::string& opening, char cl
   return text.substr(start, text.find(closing, start) - start);
 }
 
+/// Waits until the job's worker has exited, and ends it at the time limit or when the job is stopped.
+void await_worker(Cluster::Job& job) {
+  if (!await_exit(*job.worker, job.terms.time_limit.value_or(forever))) {
+    if (job.next_state.empty()) job.next_state = "TIMEOUT";
+    send_signal(*job.worker, SIGTERM);
+    for (const double end = now() + kill_wait_seconds; now() < end;) {
+      if (await_exit(*job.worker, end - now() + 1e-6)) break;
+    }
+    send_signal(*job.worker, SIGKILL);
+  }
+  if (job.next_state.empty())
+    job.next_state = job.worker->status.value().is_success() ? "COMPLETED" : "FAILED";
+}
+
 }  // namespace
 
 int Cluster::run(const Command& command) {
@@ -90,16 +104,7 @@ void Cluster::run_job(Job& job) const {
       job.reason = "None";
       job.worker = &start_worker(host, name, job.terms, worker_hooks);
       record(std::format("job {} starts {} on {}", job.id, job.worker->name(), host));
-      if (!await_exit(*job.worker, job.terms.time_limit.value_or(forever))) {
-        if (job.next_state.empty()) job.next_state = "TIMEOUT";
-        send_signal(*job.worker, SIGTERM);
-        for (const double end = now() + kill_wait_seconds; now() < end;) {
-          if (await_exit(*job.worker, end - now() + 1e-6)) break;
-        }
-        send_signal(*job.worker, SIGKILL);
-      }
-      if (job.next_state.empty())
-        job.next_state = job.worker->status.value().is_success() ? "COMPLETED" : "FAILED";
+      await_worker(job);
     }
     job.state = std::exchange(job.next_state, "");
     if (job.state == "PENDING") job.worker = nullptr;

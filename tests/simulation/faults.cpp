@@ -32,7 +32,8 @@ class Fault {
   /// Strikes once, within one of the next `among` operations that `filter` passes.
   void at_one_of(int among, const Filter& filter, const Hook& hook) const {
     during(forever, [=, this, left = choose(among)](const FileOperation& operation) mutable {
-      if (left < 0 || !filter(operation) || left-- > 0) return 0;
+      if (left < 0 || !filter(operation)) return 0;
+      if (left-- > 0) return 0;
       fired();
       return hook(operation);
     });

@@ -21,7 +21,8 @@ namespace {
 auto line_recorder(std::string* errors) {
   return [errors, line = std::string()](int descriptor, std::string_view text) mutable {
     if (errors != nullptr && descriptor == STDERR_FILENO) *errors += text;
-    if (!(line += text).ends_with('\n')) return;
+    line += text;
+    if (!line.ends_with('\n')) return;
     transcript += line;
     line.pop_back();
     // The directory's name differs from one simulation to the next.

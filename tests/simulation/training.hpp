@@ -14,7 +14,8 @@ class Training {
   Result run(const Task& task, const std::string& output, const OnProgress& on_progress);
 
  private:
-  Tally run_batches(const Task& task, const std::string& output, const OnProgress& on_progress) const;
+  [[nodiscard]] Tally run_batches(const Task& task, const std::string& output,
+                                  const OnProgress& on_progress) const;
 
   WorkDir work_;
   double batch_seconds_;

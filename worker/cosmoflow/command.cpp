@@ -94,7 +94,7 @@ void append_loss(const char* file, const Tally& tally) {
 void record_losses(const WorkDir& work, const Commit& commit) {
   const fs::path record = work.recorded_epoch();
   const int epoch = commit.position.epoch;
-  if (commit.round > 0 && fs::exists(record)) {
+  if (commit.round > 0 && path_exists(record)) {
     if (!commit.ends_epoch() || read_json(record) >= epoch) return;
     append_loss("loss-train.txt", commit.epoch.training);
     append_loss("loss-valid.txt", commit.epoch.validation);
@@ -118,7 +118,7 @@ bool is_cosmoflow_command(const Arguments& arguments) {
   };
   if (std::ranges::any_of(parsed.options, is_other)) return false;
   const auto config = std::ranges::find(parsed.options, "config", &po::option::string_key);
-  if (config == parsed.options.end()) return !arguments.empty() || fs::exists(usual_config);
+  if (config == parsed.options.end()) return !arguments.empty() || path_exists(usual_config);
   return config->original_tokens.front().starts_with("-y") ||
          is_cosmoflow_yaml(read_config_file(config->value.front()));
 }
@@ -133,7 +133,7 @@ void run_cosmoflow_command(const Arguments& arguments, ProcessGroup& group) {
   const po::variables_map given = parse_arguments(arguments, "", options).value();
 
   run.config = given["config"].as<std::string>();
-  if (given["config"].defaulted() && !fs::exists(run.config))
+  if (given["config"].defaulted() && !path_exists(run.config))
     throw InputError("expected -c CONFIG, --task FILE, or CosmoFlow's {} in this directory (see --help)",
                      usual_config);
   run.presets = settings_of(given);

@@ -15,7 +15,7 @@ Metadata describe_progress(const Task& task, const TaskProgress& progress) {
 }
 
 std::optional<PartialResult> open_partial_result(const fs::path& path, const Task& task) {
-  if (std::error_code unreadable; path.empty() || !fs::exists(path, unreadable)) return std::nullopt;
+  if (path.empty() || !fs::exists(status_of(path))) return std::nullopt;
   try {
     TensorFile file = open_verified(path);
     const Json progress = Json::parse(file.metadata().at(progress_key));

@@ -67,10 +67,12 @@ WorkerProcess::WorkerProcess(const WorkerConfig& config) : pipes_(std::make_uniq
 }
 
 WorkerProcess::~WorkerProcess() {
-  boost::system::error_code ignored;
-  pipes_->input.close(ignored);
-  for (const Stopwatch waited; !is_busy_ && waited.seconds() < 3 && pipes_->wait();)
-    std::cerr << std::exchange(pipes_->unread, {});
+  try {
+    pipes_->input.close();
+    for (const Stopwatch waited; !is_busy_ && waited.seconds() < 3 && pipes_->wait();)
+      std::cerr << std::exchange(pipes_->unread, {});
+  } catch (...) {  // NOLINT(bugprone-empty-catch): the child is killed next
+  }
 }
 
 std::optional<Json> WorkerProcess::take_message() {

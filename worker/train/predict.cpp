@@ -26,9 +26,9 @@ namespace {
 /// The output may replace an earlier file of predictions, but no other file.
 void check_output(const PredictOptions& options) {
   const fs::path output = options.output;
-  if (fs::is_directory(output) || !fs::is_directory(fs::absolute(output).parent_path()))
+  if (fs::is_directory(status_of(output)) || !fs::is_directory(status_of(fs::absolute(output).parent_path())))
     throw InputError("--predict: expected a file name in an existing directory, found {}", options.output);
-  if (fs::exists(output) && !is_prediction_file(output))
+  if (path_exists(output) && !is_prediction_file(output))
     throw InputError(
         "--predict: {} exists, and holds something else than predictions; the data to predict goes with "
         "--data",

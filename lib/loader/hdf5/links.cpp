@@ -78,9 +78,12 @@ Hdf5Id open_hdf5(const std::string& path) {
   ErrorTrap trap;
   const Hdf5Id access(H5Pcreate(H5P_FILE_ACCESS));
   ask_for_plain_reads(access);
-  Hdf5Id file(H5Fopen(path.c_str(), H5F_ACC_RDONLY, access));
-  if (file.is_valid()) return file;
-  open_file(path, O_RDONLY);  // if this call throws, its reason is clearer than HDF5's
+  // HDF5 does not always name a file server's passing error, so a file that can be opened gets a second try.
+  for (int attempt = 0; attempt < 2; ++attempt) {
+    Hdf5Id file(H5Fopen(path.c_str(), H5F_ACC_RDONLY, access));
+    if (file.is_valid()) return file;
+    open_file(path, O_RDONLY);  // If this call throws, its reason is clearer than HDF5's.
+  }
   trap.fail(std::format("cannot read {} as an HDF5 file", path));
 }
 
@@ -91,7 +94,7 @@ int descriptor_of(hid_t file) {
 
 fs::path find_linked_file(const fs::path& parent, const fs::path& name) {
   // The search order is HDF5's own.
-  if (std::error_code unreadable; name.is_absolute() && fs::exists(name, unreadable)) return name;
+  if (name.is_absolute() && fs::exists(status_of(name))) return name;
   const fs::path relative = name.is_absolute() ? name.filename() : name;
   fs::path beside = parent.parent_path() / relative;
   if (fs::exists(beside)) return beside;

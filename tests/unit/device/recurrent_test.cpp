@@ -50,7 +50,7 @@ struct Recurrent {
 
   /// What `forward` returns under one seed, and then the weights' gradients.
   template <class Forward>
-  Tensors outcome(const Forward& forward) const {
+  [[nodiscard]] Tensors outcome(const Forward& forward) const {
     at::manual_seed(1);
     Tensors tensors = std::apply([](const auto&... returned) { return Tensors{returned...}; }, forward());
     (tensors.front().square().sum() + tensors.back().sum()).backward();

@@ -2,6 +2,7 @@
 
 #include "lib/base/error.hpp"
 #include "lib/base/host.hpp"
+#include "lib/base/log.hpp"
 #include "lib/base/range.hpp"
 #include "lib/base/text.hpp"
 #include "worker/device/tensor_io.hpp"
@@ -12,6 +13,10 @@ Route choose_route(ProcessGroup& group, at::Device device) {
   const std::string wish = environment_variable("SHARDTRAIN_MPI_DIRECT");
   if (!wish.empty() && wish != "0" && wish != "1")
     throw InputError("SHARDTRAIN_MPI_DIRECT: expected 0 or 1, found {}", quote(wish));
+  if (wish == "1" && device.is_cuda() && !group.reaches_gpus())
+    log_warning(
+        "SHARDTRAIN_MPI_DIRECT is 1, but MPI reports no CUDA support; Open MPI may need "
+        "OMPI_MCA_opal_cuda_support=1");
   const bool is_direct = wish.empty() ? device.is_cuda() && group.reaches_gpus() : wish == "1";
   return group.agree(is_direct) ? Route::direct : Route::allreduce;
 }
