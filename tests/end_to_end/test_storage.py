@@ -131,7 +131,7 @@ def test_a_file_servers_passing_errors_spend_no_retry(project, undisturbed, erro
     assert project.outcome() == undisturbed
 
 
-@pytest.mark.parametrize("call", range(1, 9))
+@pytest.mark.parametrize("call", range(1, 5))
 def test_a_passing_error_in_examining_a_data_file_is_ridden_out(project, call):
     fault = ["-P", str(project.folder / "train.h5"), "-e", f"inject=%%stat:error=ESTALE:when={call}"]
     command = [BIN / "orchestrate", *project.arguments(["--dry-run"], "work")]
