@@ -128,7 +128,11 @@ WorkDir WorkDir::create(const fs::path& root) {
       if (!fs::exists(above)) make_directory(above);
     }
     refuse_if_open_to_all(planned.root());
-    if (!exists(root)) write_json(planned / marker, {{"format", format_version}});
+    try {
+      if (!exists(root)) write_json(planned / marker, {{"format", format_version}});
+    } catch (const std::system_error&) {
+      if (!exists(root)) throw;  // Otherwise another orchestrator came first, and removed the temporary file.
+    }
 
     WorkDir work = open(root);
     for (const char* name : subdirectories) {

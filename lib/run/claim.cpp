@@ -74,12 +74,18 @@ Claim::Claim(WorkDir work, const std::optional<fs::path>& guarded)
   record_ =
       Json(ClaimHolder{number_, host_name(), ::getpid(), process_space(), process_start_time(::getpid())})
           .dump();
-  retry_transient_io([&] {
-    PendingFile file(work_.claim(number_));
-    file.append(record_);
-    if (!file.publish_if_first() && read_text(work_.claim(number_)) != record_)
-      throw InputError("{} has just been claimed by another process", work_.root().string());
-  });
+  try {
+    retry_transient_io([&] {
+      PendingFile file(work_.claim(number_));
+      file.append(record_);
+      (void)file.publish_if_first();
+    });
+  } catch (const std::system_error&) {
+    // A process that came first may have removed the temporary file.
+    if (work_.last_claim().value_or(0) < number_) throw;
+  }
+  if (read_text(work_.claim(number_)) != record_)
+    throw InputError("{} has just been claimed by another process", work_.root().string());
   guard_.emplace(guarded.value_or(work_.root()), [this] { require_held(); });
   beat(/*released=*/false);
   heartbeat_.emplace(beat_interval, [this] { beat(/*released=*/false); });

@@ -65,7 +65,7 @@ Commit Run::find_intact_commit() {
   std::vector<std::string> faults;
   const std::set<int64_t> rounds = work_.commits();
   if (rounds.empty())
-    throw Error("the commits in {} can no longer be seen; {}", work_.root().string(), how_to_resume);
+    throw Error("the commits in {} could not be seen again; {}", work_.root().string(), how_to_resume);
   for (const int64_t round : std::views::reverse(rounds)) {
     try {
       const Commit commit = read_sealed(work_.commit(round));
@@ -78,9 +78,11 @@ Commit Run::find_intact_commit() {
     } catch (const Error& error) {
       faults.emplace_back(error.what());
     } catch (const std::system_error& error) {
+      claim_.require_held();  // A process that has taken over removes old commits.
       throw Error("{}; round {} may well be intact, so it is kept; {}", error.what(), round, how_to_resume);
     }
   }
+  claim_.require_held();
   throw Error(
       "no commit in {} is intact: {}. Restore it, or start anew with --fresh, perhaps from a copy of {} as "
       "model.weights",

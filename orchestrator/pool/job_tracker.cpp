@@ -85,7 +85,9 @@ void JobTracker::handle_status(const std::string& worker_name, const WorkerStatu
   if (report.order == worker.last_order) worker.is_recalled = false;
   // Ranks watch each other's progress.
   const bool is_busy = worker.is_recalled || (worker.task && !worker.task->joint);
-  if (!is_busy || report.activity != worker.report.activity || report.result || report.failure) {
+  // A worker that hangs before it reads an order keeps reporting the outcome of the order before.
+  const bool has_answered = report.order == worker.last_order && (report.result || report.failure);
+  if (!is_busy || report.activity != worker.report.activity || has_answered) {
     worker.silence = 0;
     worker.ignored_since.reset();
   }

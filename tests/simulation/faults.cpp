@@ -264,7 +264,7 @@ void file_missing_once(const Fault& fault) {
     return operation.call == "open" && operation.name == name;
   };
   fault.history.allow_failure("No such file or directory");
-  fault.history.allow_failure("could not be seen at the start");
+  fault.history.allow_failure("could not be seen");
   fault.at_one_of(2, filter, [](const FileOperation&) { return ENOENT; });
   Fault::perhaps_force_resume();
 }

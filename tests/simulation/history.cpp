@@ -1,5 +1,6 @@
 #include "tests/simulation/history.hpp"
 
+#include <cstring>
 #include <sstream>
 
 #include "lib/base/text.hpp"
@@ -78,6 +79,10 @@ bool History::await_orchestrators() {
     const int code = process->status.value().code;
     if (code == 0 || code == 128 + process->signal) continue;
     const std::string message = errors.substr(errors.rfind("orchestrate: "));
+    // An interrupted process does not wait for a file server's error to pass.
+    const bool is_transient = message.find(std::strerror(ESTALE)) != std::string::npos ||
+                              message.find(std::strerror(EIO)) != std::string::npos;
+    if (process->signal != 0 && is_transient) continue;
     const auto is_named = [&](const std::string& cause) { return message.find(cause) != std::string::npos; };
     if (std::ranges::none_of(allowed_causes_, is_named))
       fail(std::format("{} failed for no cause that a fault gave it: {}", process->name(), message));

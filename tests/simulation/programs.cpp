@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <boost/algorithm/string/replace.hpp>
+#include <regex>
 
 #include "averager/command.hpp"
 #include "lib/base/log.hpp"
@@ -25,7 +26,9 @@ auto line_recorder(std::string* errors) {
     if (!line.ends_with('\n')) return;
     transcript += line;
     line.pop_back();
-    // The directory's name differs from one simulation to the next.
+    // The directory's name differs from one simulation to the next, and so does its hash in the jobs' names.
+    if (line.find("|st-") != std::string::npos)
+      line = std::regex_replace(line, std::regex("st-\\w+"), "st-...");
     boost::replace_all(line, file_server.root.parent_path().filename().string(), "...");
     record(std::format("{}: {}", current_process()->name(), std::exchange(line, {})));
   };

@@ -221,6 +221,18 @@ void a_worker_that_hangs_while_its_heartbeat_goes_on_is_replaced(History& histor
   expect(times_said("has hung") == 1);
 }
 
+void a_worker_that_hangs_between_tasks_is_replaced(History& history) {
+  history.setup.config.launch.at_once = history.setup.config.launch.max_jobs = 1;
+  file_server.faults.emplace_back([is_first = true](const FileOperation& operation) mutable {
+    const bool reads_order = current_process()->program == "shardtrain-worker" && is_main_thread() &&
+                             operation.name.find("/order.") != std::string::npos;
+    if (reads_order && times_said("merge 1 ") > 0 && std::exchange(is_first, false)) sleep(forever);
+    return 0;
+  });
+  history.run_to_end();
+  expect(times_said("has hung") == 1);
+}
+
 void a_job_that_cannot_be_cancelled_is_replaced(History& history) {
   history.setup.config.launch.at_once = history.setup.config.launch.max_jobs = 1;
   history.start_orchestrator();
@@ -286,6 +298,7 @@ const std::map<std::string, void (*)(History&)>& scenarios() {
       {"a_stalled_heartbeat_does_not_stop_training", a_stalled_heartbeat_does_not_stop_training},
       {"a_worker_that_hangs_while_its_heartbeat_goes_on_is_replaced",
        a_worker_that_hangs_while_its_heartbeat_goes_on_is_replaced},
+      {"a_worker_that_hangs_between_tasks_is_replaced", a_worker_that_hangs_between_tasks_is_replaced},
       {"workers_that_never_start_end_the_run", workers_that_never_start_end_the_run},
       {"a_hanging_query_is_no_empty_queue_and_does_not_hold_up_training",
        a_hanging_query_is_no_empty_queue_and_does_not_hold_up_training},
