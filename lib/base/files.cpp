@@ -15,6 +15,17 @@
 #include "lib/base/write_guard.hpp"
 
 namespace shardtrain {
+namespace {
+
+/// A process that takes over a run removes its temporary files. The guard then names the real cause.
+[[noreturn]] void throw_publishing_error(std::string_view action, const fs::path& target) {
+  const int cause = errno;
+  WriteGuard::permit(target);
+  errno = cause;
+  throw_file_error(action, target);
+}
+
+}  // namespace
 
 Descriptor::~Descriptor() {
   if (number_ >= 0) ::close(number_);
@@ -111,7 +122,7 @@ void PendingFile::overwrite(std::int64_t offset, std::string_view text) {
 
 void PendingFile::publish() {
   finish_writing();
-  if (::rename(temporary_.c_str(), target_.c_str()) != 0) throw_file_error("write", target_);
+  if (::rename(temporary_.c_str(), target_.c_str()) != 0) throw_publishing_error("write", target_);
   temporary_.clear();
   finish_naming();
 }
@@ -119,7 +130,7 @@ void PendingFile::publish() {
 bool PendingFile::publish_if_first() {
   finish_writing();
   if (::link(temporary_.c_str(), target_.c_str()) != 0) {
-    if (errno != EEXIST) throw_file_error("link", target_);
+    if (errno != EEXIST) throw_publishing_error("link", target_);
     // NFS may repeat a link whose reply was lost, and then report EEXIST for this process's own link.
     if (fs::hard_link_count(temporary_) != 2) return false;
   }
@@ -250,7 +261,8 @@ bool make_directory(const fs::path& path) {
     WriteGuard::permit(path);
     if (::mkdir(path.c_str(), 0755) == 0) return true;
     if (errno != EEXIST) throw_file_error("make", path);
-    if (!is_real_directory(path))
+    if (const fs::file_status status = fs::symlink_status(path);
+        fs::exists(status) && !fs::is_directory(status))
       throw InputError("{} is a link or a file, where shardtrain needs a directory of its own",
                        path.string());
     return false;

@@ -67,7 +67,8 @@ void remove_if_empty(const fs::path& directory) {
 }
 
 void refuse_if_open_to_all(const fs::path& directory) {
-  if ((fs::status(directory).permissions() & fs::perms::others_write) == fs::perms::none) return;
+  const fs::file_status status = fs::status(directory);
+  if (!fs::exists(status) || (status.permissions() & fs::perms::others_write) == fs::perms::none) return;
   throw InputError(
       "anyone can write to {}, whose scripts would be run as you; choose another directory with -w, or use "
       "`chmod o-w`",

@@ -78,6 +78,7 @@ Claim::Claim(WorkDir work, const std::optional<fs::path>& guarded)
     retry_transient_io([&] {
       PendingFile file(work_.claim(number_));
       file.append(record_);
+      if (!WorkDir::exists(work_.root())) throw Error("{} has been removed", work_.root().string());
       (void)file.publish_if_first();
     });
   } catch (const std::system_error&) {

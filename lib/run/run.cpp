@@ -37,9 +37,14 @@ Run::Run(const fs::path& directory, Setup setup, bool fresh)
   open_log_file(work_.run_log());
   // This also fences off a frozen earlier holder, by removing any file that it was about to publish.
   work_.remove_temporaries();
-  if (work_.last_commit() && !fresh) resume();
-  store_setup();
-  store_model_file();
+  try {
+    if (work_.last_commit() && !fresh) resume();
+    store_setup();
+    store_model_file();
+  } catch (const std::exception&) {
+    claim_.require_held();  // Whatever has failed, a lost claim is the cause to name.
+    throw;
+  }
 }
 
 void Run::store_model_file() const {
@@ -78,11 +83,9 @@ Commit Run::find_intact_commit() {
     } catch (const Error& error) {
       faults.emplace_back(error.what());
     } catch (const std::system_error& error) {
-      claim_.require_held();  // A process that has taken over removes old commits.
       throw Error("{}; round {} may well be intact, so it is kept; {}", error.what(), round, how_to_resume);
     }
   }
-  claim_.require_held();
   throw Error(
       "no commit in {} is intact: {}. Restore it, or start anew with --fresh, perhaps from a copy of {} as "
       "model.weights",

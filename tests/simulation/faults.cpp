@@ -313,8 +313,9 @@ void second_orchestrator(const Fault& fault) {
 /// first.
 void directory_made_anew(const Fault& fault) {
   fault.allow_rivalry();
-  fault.history.allow_failure("No such file or directory");
-  fault.history.allow_failure("before their first task");
+  for (const char* cause : {"No such file or directory", "has been removed", "it has no shardtrain.json",
+                            "before their first task"})
+    fault.history.allow_failure(cause);
   fault.strike(orchestrator, [&fault](Process& process) {
     fs::remove_all(file_server.root);
     fault.history.checks.note_removal();
