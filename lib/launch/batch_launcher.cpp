@@ -41,6 +41,8 @@ BatchLauncher::BatchLauncher(RunQueue queue, int64_t claim)
                   outcome.words());
     }
   }
+  // A directory that was made anew has no record of the jobs that it adopts, and a later cancel needs one.
+  if (!jobs_.empty()) queue_.store(queue_.prepare_workers(queue_.name_array(claim_, 0), 1));
 }
 
 BatchLauncher::~BatchLauncher() {

@@ -66,6 +66,13 @@ void remove_if_empty(const fs::path& directory) {
     try_remove_path(directory);
 }
 
+/// Returns false only if `path` is missing, or is a tree of empty directories.
+bool holds_a_file(const fs::path& path) {
+  const fs::file_status status = fs::symlink_status(path);
+  if (!fs::is_directory(status)) return fs::exists(status);
+  return std::ranges::any_of(fs::directory_iterator(path), holds_a_file, &fs::directory_entry::path);
+}
+
 void refuse_if_open_to_all(const fs::path& directory) {
   const fs::file_status status = fs::status(directory);
   if (!fs::exists(status) || (status.permissions() & fs::perms::others_write) == fs::perms::none) return;
@@ -101,8 +108,7 @@ void WorkDir::refuse_foreign_files() const {
   for (const char* name : subdirectories) ours.push_back(root_ / name);
   for (const fs::path& path : ours) {
     // The marker is checked again, because a second orchestrator may be making the directory right now.
-    if (fs::exists(fs::symlink_status(path)) && !(fs::is_directory(path) && fs::is_empty(path)) &&
-        !exists(root_)) {
+    if (holds_a_file(path) && !exists(root_)) {
       throw InputError("{} is not a shardtrain work directory, but already holds {}; choose another with -w",
                        root_.string(), path.filename().string());
     }
