@@ -282,6 +282,7 @@ void damaged_file(const Fault& fault) {
     fs::resize_file(path, fs::file_size(path) - 9);
   }
   fault.history.allow_failure(name);
+  fault.history.needs_rerun = true;
   Fault::perhaps_force_resume();
 }
 

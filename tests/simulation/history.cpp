@@ -93,7 +93,8 @@ bool History::await_orchestrators() {
 
 void History::run_to_end() {
   if (orchestrators_.empty()) start_orchestrator();
-  for (; !await_orchestrators(); start_orchestrator()) sleep(uniform(1, 10));
+  for (; !await_orchestrators() || std::exchange(needs_rerun, false); start_orchestrator())
+    sleep(uniform(1, 10));
   is_disturbed = false;
   sleep(10);  // The cluster takes its time to end a cancelled job.
   for (const Cluster::Job* job : cluster.jobs()) fail(std::format("job {} is left {}", job->id, job->state));

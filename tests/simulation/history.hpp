@@ -36,6 +36,8 @@ class History {
   std::set<std::string> fired_faults;
   int failures = 0;          ///< Orchestrators that have failed, each with an allowed cause.
   bool is_disturbed = true;  ///< No fault fires once this is false.
+  bool needs_rerun =
+      false;  ///< Damage may have struck after the last check, so the user runs the command again.
 
  private:
   struct Orchestrator {
