@@ -14,7 +14,10 @@ TEST_CASE("a command's output and its way of ending come back") {
   CHECK(failed.words() == "err; out");
   CHECK(failed.status.describe() == "exited with status 3");
   CHECK(run_command({{"sh", "-c", "kill -TERM $$"}}).status.signal == SIGTERM);
+#ifndef __SANITIZE_THREAD__  // ThreadSanitizer turns vfork into fork, so the child cannot report a failed
+                             // exec.
   CHECK_THROWS_WITH(run_command({{"/no/such/program"}}), doctest::Contains("No such file"));
+#endif
 }
 
 TEST_CASE("a command that prints progress times out only when it stops") {
