@@ -17,14 +17,9 @@ import torch.distributed as dist
 from safetensors.torch import save_file
 from torch import nn
 from torch.utils.data import DataLoader, Dataset, DistributedSampler
-from workloads import WORKLOADS, Workload
+from workloads import WORKLOADS, Workload, channels_last
 
 Batch = tuple[torch.Tensor, torch.Tensor]
-
-
-def channels_last(tensor: torch.Tensor) -> torch.Tensor:
-    layout = {4: torch.channels_last, 5: torch.channels_last_3d}.get(tensor.dim(), torch.contiguous_format)
-    return tensor.to(memory_format=layout)
 
 
 def order_seed(epoch: int) -> int:

@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import torch
-from ddp_peer import Batch, Samples, channels_last
+from ddp_peer import Batch, Samples
 from torch.utils.data import ConcatDataset, DataLoader
-from workloads import Workload
+from workloads import Workload, channels_last
 
 WARM_UP_STEPS = 5
 

@@ -22,6 +22,7 @@ from workloads import CUBES, PICTURES, ROOT, WORKLOADS
 
 MODES = ["files", "mpi_gradients"]
 PEERS = ["tuned", "stock", "loop"]
+SIDES = [*MODES, "script", *PEERS]
 KEEP_FREED_MEMORY = {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**40)}  # as the worker does
 
 
@@ -55,6 +56,16 @@ def measure(name: str, side: str, seed: int) -> tuple[float, float]:
             command = workload.command(
                 Path(folder), "train.shards=2", f"merge.mode={side}", f"train.seed={seed}"
             )
+        elif side == "script":
+            settings = ("train.shards=2", f"train.seed={seed}", *workload.settings)
+            command = [
+                str(ROOT / "build/bin/orchestrate"),
+                f"-c{workload.script_config(Path(folder))}",
+                f"-w{folder}",
+            ]
+            command += [f"--set={item}" for item in settings]
+            command += ["--", sys.executable, str(ROOT / "bench/script.py"), name]
+            variables |= KEEP_FREED_MEMORY | {"OMP_NUM_THREADS": "1", "PYTHONPATH": str(ROOT / "python")}
         else:
             command = peer_command(name, side, model, seed)
             variables |= {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": "lo"}
@@ -84,7 +95,7 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("workloads", nargs="*", choices=WORKLOADS, help="all by default")
-    parser.add_argument("--sides", nargs="+", choices=MODES + PEERS, default=MODES + PEERS)
+    parser.add_argument("--sides", nargs="+", choices=SIDES, default=SIDES)
     parser.add_argument("--repeats", type=int, default=3, help="each has a seed of its own")
     arguments = parser.parse_args()
 
@@ -94,7 +105,8 @@ def main() -> None:
             if data.parent != CUBES:
                 parser.error(f"{PICTURES} is missing; run scripts/python scripts/idx_to_hdf5.py")
             make_cubes(data)
-        compare(name, arguments.sides, arguments.repeats)
+        sides = [side for side in arguments.sides if side != "script" or WORKLOADS[name].classifies]
+        compare(name, sides, arguments.repeats)
 
 
 if __name__ == "__main__":

@@ -62,6 +62,11 @@ def cosmoflow(side: int = 64) -> nn.Sequential:
     return model
 
 
+def channels_last(tensor: torch.Tensor) -> torch.Tensor:
+    layout = {4: torch.channels_last, 5: torch.channels_last_3d}.get(tensor.dim(), torch.contiguous_format)
+    return tensor.to(memory_format=layout)
+
+
 def as_pictures(stored: NDArray[Any]) -> torch.Tensor:
     return torch.from_numpy(stored).unsqueeze(-3) * 0.0039216
 
@@ -103,6 +108,17 @@ class Workload:
         fixed = (f"train.epochs={self.epochs}", "launch.threads=1", "launch.device=cpu", *self.settings)
         files = [f"--config={ROOT / 'configs' / self.config}", f"--work-dir={folder}"]
         return [str(ROOT / "build/bin/orchestrate"), *files, *(f"--set={item}" for item in fixed + settings)]
+
+    def script_config(self, folder: Path) -> Path:
+        """Writes the data of the workload's config alone, for bench/script.py."""
+        import yaml  # A GPU host may lack it.
+
+        data = yaml.safe_load((ROOT / "configs" / self.config).read_text())["data"]
+        data |= {"train": str(self.train), "valid": str(self.valid)}
+        (folder / "data.yaml").write_text(
+            yaml.safe_dump({"data": data, "launch": {"threads": 1, "device": "cpu"}})
+        )
+        return folder / "data.yaml"
 
     @torch.no_grad()
     def judge(self, weights: Path) -> float:

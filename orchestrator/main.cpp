@@ -18,8 +18,9 @@ void orchestrate(const Arguments& arguments) {
     for (const std::string& name : std::views::keys(commands)) std::cout << name << "\n";
     return;
   }
+  const Arguments own(arguments.begin(), std::ranges::find(arguments, "--"));  // A script's flags follow.
   if (first.starts_with('-'))
-    return is_dtrain_command(arguments) ? dtrain_command(arguments) : train_command(arguments);
+    return is_dtrain_command(own) ? dtrain_command(arguments) : train_command(arguments);
 
   const Arguments rest(arguments.begin() + 1, arguments.end());
   if (first == "run-submitted") return run_submitted_command(rest);

@@ -1,3 +1,5 @@
+#include <unistd.h>
+
 #include <algorithm>
 #include <boost/program_options/value_semantic.hpp>
 #include <iostream>
@@ -13,6 +15,7 @@
 #include "worker/serve/serve_options.hpp"
 #include "worker/serve/torch_backend.hpp"
 #include "worker/serve/train_alone.hpp"
+#include "worker/serve/worker_process.hpp"
 
 namespace shardtrain {
 namespace {
@@ -23,6 +26,7 @@ constexpr std::string_view usage =
 Usage: shardtrain-worker -c CONFIG [-s SHARDS] [-e EPOCHS] [-w WORK_DIR]    train alone, in one process
        mpirun -n SHARDS shardtrain-worker -c CONFIG ...                     train with a rank for each shard
        shardtrain-worker --task FILE [-o WEIGHTS]                           rerun one task; publishes nothing
+       shardtrain-worker --task FILE -- python -m pdb train.py              rerun a script's task in a debugger
        shardtrain-worker -c CONFIG --weights FILE --predict OUT.h5 [--data FILE...]
 
 Examples:
@@ -33,7 +37,22 @@ Examples:
 
 )";
 
-void rerun_task(const fs::path& file, const std::string& output, ProcessGroup& group) {
+/// Replaces this process with the script, which starts a worker of its own. So the script has the terminal,
+/// as a debugger needs.
+[[noreturn]] void become_script(const fs::path& task_file, const RunOptions& options,
+                                const WorkerConfig& stored) {
+  Arguments flags{"--task", fs::absolute(task_file)};
+  if (!options.output.empty()) flags.insert(flags.end(), {"-o", fs::absolute(options.output)});
+  ::setenv("SHARDTRAIN_OPTIONS", shell_command(flags).c_str(), /*replace=*/1);
+  ::setenv("SHARDTRAIN_PROGRAM", sibling_program("shardtrain-worker").c_str(), /*replace=*/1);
+  if (options.script.empty()) fs::current_path(stored.directory);
+  const std::string command = options.script.empty() ? stored.command : shell_command(options.script);
+  ::execl("/bin/bash", "bash", "-c", command.c_str(), nullptr);
+  throw_file_error("run", "/bin/bash");
+}
+
+void rerun_task(const fs::path& file, const RunOptions& options, ProcessGroup& group) {
+  const std::string& output = options.output;
   const Task task = read_task(file);
   const WorkDir work = WorkDir::of_task_file(file);
   if (!task.weights.empty() && !path_exists(work / task.weights)) {
@@ -42,6 +61,11 @@ void rerun_task(const fs::path& file, const std::string& output, ProcessGroup& g
   }
   if (!output.empty() && !task.yields_weights())
     throw InputError("-o: {} yields no weights", task.describe());
+  if (!task.merge && !task.script && !WorkerProcess::is_attached()) {
+    const Config config = read_setup(work, task.setup).config;
+    if (config.script() != nullptr) become_script(file, options, config.worker.value());
+    if (!options.script.empty()) throw InputError("-- goes only with a task of a PyTorch script");
+  }
   Leader runner(group, work, {});
   const Result result = runner.run(task, {}, output.empty() ? "" : fs::absolute(output).string(),
                                    [](int64_t) { return false; });
@@ -67,7 +91,9 @@ void serve_pool(const ServeOptions& options, ProcessGroup& group) {
         "rebuild",
         build_name(), terms.build);
   }
-  Leader leader(group, work, {terms.file_grace, terms.rank_timeout, /*is_served=*/true}, options.slot);
+  Leader leader(group, work,
+                {terms.file_grace, terms.rank_timeout, /*is_served=*/true, terms.startup_timeout},
+                options.slot);
   // On a slow disk LibTorch takes minutes to load, which within a task would look like a hang.
   if (terms.needs_libtorch) torch_backend();
   // Failing before the first task gets the job replaced, which helps where only this node's GPU is broken.
@@ -75,20 +101,22 @@ void serve_pool(const ServeOptions& options, ProcessGroup& group) {
   serve(work, options.job, options.job_age, terms, std::bind_front(&Leader::run, &leader));
 }
 
-void work(const Arguments& arguments, std::unique_ptr<ProcessGroup>& chosen_group) {
+void work(const Arguments& all_arguments, std::unique_ptr<ProcessGroup>& chosen_group) {
+  po::options_description options("Options", 110);
+  RunOptions run(options);
+  const Arguments arguments = run.take_script(all_arguments);
   const auto has = [&](const char* flag) { return std::ranges::count(arguments, flag) > 0; };
   if (has("--serve")) log_to_standard_error();
   // A worker of `files` mode joins no MPI group, even if an MPI launcher has started it.
-  if (const auto copies = launched_copies(); copies && (has("--ranks") || !has("--serve"))) {
+  if (const auto copies = launched_copies();
+      copies && run.script.empty() && (has("--ranks") || !has("--serve"))) {
     chosen_group = load_mpi_group();
     chosen_group->connect(*copies);
   }
   ProcessGroup& group = *chosen_group;
   if (group.rank() > 0) return follow(group);
-  if (is_cosmoflow_command(arguments)) return run_cosmoflow_command(arguments, group);
+  if (run.script.empty() && is_cosmoflow_command(arguments)) return run_cosmoflow_command(arguments, group);
 
-  po::options_description options("Options", 110);
-  RunOptions run(options);
   std::string task_file;
   PredictOptions prediction;
   // clang-format off
@@ -105,7 +133,8 @@ void work(const Arguments& arguments, std::unique_ptr<ProcessGroup>& chosen_grou
   const auto given = parse_arguments(arguments, std::string(usage) + describe_cosmoflow_flags(), options,
                                      /*operands=*/nullptr, run.hints());
   if (!given) return;
-  if (given->count("config") + given->count("task") + given->count("serve") != 1) {
+  const bool trains = given->contains("config") || (!run.script.empty() && !given->contains("task"));
+  if ((trains ? 1 : 0) + given->count("task") + given->count("serve") != 1) {
     throw InputError("expected either -c CONFIG or --task FILE (see --help)");
   }
 
@@ -117,12 +146,12 @@ void work(const Arguments& arguments, std::unique_ptr<ProcessGroup>& chosen_grou
     if (run.null_data) throw InputError("--null-data times training, so it does not go with --predict");
     return torch_backend().predict(run.read_config(), prediction);
   }
-  if (given->contains("config")) return train_alone(run, group);
+  if (trains) return train_alone(run, group);
   for (const char* flag : {"shards", "epochs", "work-dir", "set"}) {
     if (given->contains(flag)) throw InputError("--{} goes with -c; a task brings its own settings", flag);
   }
   if (run.null_data) throw InputError("--null-data goes with -c; a task brings its own settings");
-  if (given->contains("task")) return rerun_task(task_file, run.output, group);
+  if (given->contains("task")) return rerun_task(task_file, run, group);
   serve_pool(serving, group);
 }
 

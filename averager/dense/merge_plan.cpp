@@ -26,11 +26,10 @@ int64_t make_room_for_files(std::size_t wanted) {
   return (static_cast<int64_t>(std::min(limit.rlim_cur, enough)) - reserve) / 2;
 }
 
-/// Throws if `file` has a tensor that `reference` lacks. Optimizer state counts only `with_optimizer_state`.
-void refuse_extras(const TensorFile& file, const TensorFile& reference, bool with_optimizer_state) {
+/// Throws if `file` has a model's tensor that `reference` lacks.
+void refuse_extras(const TensorFile& file, const TensorFile& reference) {
   for (const TensorEntry& tensor : file.tensors()) {
-    if (reference.find(tensor.name) == nullptr &&
-        (with_optimizer_state || !is_optimizer_state(tensor.name))) {
+    if (reference.find(tensor.name) == nullptr && !is_optimizer_state(tensor.name)) {
       throw InputError("{} has tensor {}, which {} lacks", file.file().path().string(), quote(tensor.name),
                        reference.file().path().string());
     }
@@ -54,30 +53,40 @@ MergePlan::MergePlan(MergeRequest request, fs::path base)
       base_(std::move(base)),
       first_(base_ / request_.inputs.front()),
       most_open_files_(make_room_for_files(request_.inputs.size() + 2)) {
-  cut_into_slices();
   add_inputs();
   if (!request_.start.empty()) add_outer_step();
 }
 
-void MergePlan::cut_into_slices() {
-  const RuleChooser chooser(first_, request_.buffer_patterns);
-  for (const TensorEntry& tensor : first_.tensors()) {
-    if (is_optimizer_state(tensor.name) && !request_.keeps_optimizer_state) continue;
-    const MergeRule rule = rules_.emplace_back(chooser.rule_for(tensor));
-    const int64_t elements = element_count(tensor.shape);
-    for (int64_t first = 0; first < elements; first += slice_elements)
-      slices_.push_back(
-          {tensors_.size(), tensor.type, rule, first, std::min(slice_elements, elements - first)});
-    tensors_.push_back(tensor);
-  }
+void MergePlan::add_tensor(const TensorEntry& tensor, MergeRule rule) {
+  const int64_t elements = element_count(tensor.shape);
+  for (int64_t first = 0; first < elements; first += slice_elements)
+    slices_.push_back(
+        {tensors_.size(), tensor.type, rule, first, std::min(slice_elements, elements - first)});
+  tensors_.push_back(tensor);
+  rules_.push_back(rule);
 }
 
+/// An optimizer has no state for a parameter that its shard has not used, so any input may bring or lack
+/// some.
 void MergePlan::add_inputs() {
+  const RuleChooser chooser(first_, request_.buffer_patterns);
+  std::set<std::string> added;
   for (std::size_t i = 0; i < request_.inputs.size(); ++i) {
     const TensorFile file(base_ / request_.inputs[i]);
-    std::vector<int64_t> offsets = file.locate(tensors_, first_.file().path());
-    refuse_extras(file, first_, request_.keeps_optimizer_state);
-    if (request_.samples[i] == 0) std::ranges::fill(offsets, 0);
+    for (const TensorEntry& tensor : file.tensors()) {
+      const bool is_kept = is_optimizer_state(tensor.name)
+                               ? request_.keeps_optimizer_state && request_.samples[i] > 0
+                               : i == 0;
+      if (is_kept && added.insert(tensor.name).second) add_tensor(tensor, chooser.rule_for(tensor));
+    }
+    const std::string whose = first_.file().path();
+    std::vector<int64_t> offsets;
+    for (const TensorEntry& tensor : tensors_) {
+      const bool is_absent = is_optimizer_state(tensor.name) && file.find(tensor.name) == nullptr;
+      offsets.push_back(is_absent ? 0 : file.locate({tensor}, whose).front());
+    }
+    refuse_extras(file, first_);
+    if (request_.samples[i] == 0) offsets.clear();
     add_source(file, Role::input, static_cast<double>(request_.samples[i]), std::move(offsets));
   }
   if (std::ranges::max(request_.samples) == 0) throw InputError("every input has a weight of 0 samples");
@@ -91,7 +100,8 @@ void MergePlan::add_outer_step() {
   const auto add_parameters_of = [&](const TensorFile& file, Role role) {
     std::vector<int64_t> offsets(tensors_.size());
     for (std::size_t i = 0; i < tensors_.size(); ++i) {
-      if (rules_[i] == MergeRule::parameter) offsets[i] = file.find(tensors_[i].name)->offset;
+      const TensorEntry* found = file.find(tensors_[i].name);
+      if (rules_[i] == MergeRule::parameter && found != nullptr) offsets[i] = found->offset;
     }
     add_source(file, role, /*weight=*/0, std::move(offsets));
   };
@@ -99,10 +109,11 @@ void MergePlan::add_outer_step() {
   const TensorFile start(base_ / request_.start);
   OuterState& state =
       outer_state_.emplace(request_.outer_state_in.empty() ? fs::path() : base_ / request_.outer_state_in,
-                           parameters, request_.shards, first_.file().path(), /*caller_verifies=*/true);
+                           parameters, request_.shards, first_.file().path(), /*caller_verifies=*/true,
+                           /*may_grow=*/first_.metadata().contains(script_state_key));
   step_ = state.next_step(request_.outer);
   (void)start.locate(parameters, first_.file().path());
-  refuse_extras(start, first_, /*with_optimizer_state=*/false);
+  refuse_extras(start, first_);
   add_parameters_of(start, Role::start);
   if (const std::optional<TensorFile>& stored = state.file()) add_parameters_of(*stored, Role::velocity);
 }
@@ -158,7 +169,7 @@ MergedSlice MergePlan::merge(const Slice& slice, Workspace& room, const OnRead& 
 
 MergeOutput MergePlan::begin_output() const {
   const fs::path path = base_ / request_.output;
-  MergeOutput output{tensors_.size() == first_.tensors().size()
+  MergeOutput output{tensors_ == first_.tensors()
                          ? std::make_unique<WeightsWriter>(path, first_)
                          : std::make_unique<WeightsWriter>(path, tensors_, first_.metadata())};
   if (!request_.outer_state_out.empty())

@@ -51,7 +51,7 @@ class MergePlan {
   [[nodiscard]] MergeOutput begin_output() const;
 
  private:
-  void cut_into_slices();
+  void add_tensor(const TensorEntry& tensor, MergeRule rule);
   void add_inputs();
   void add_outer_step();
   void add_source(const TensorFile& file, MergeSource::Role role, double weight,

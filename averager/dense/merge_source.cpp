@@ -22,7 +22,7 @@ int64_t MergeSource::offset_of(const Slice& slice) const {
 }
 
 std::span<std::byte> MergeSource::read(const Slice& slice, std::vector<std::byte>& room) const {
-  if ((*offsets_)[slice.tensor] == 0) return {};
+  if (slice.tensor >= offsets_->size() || (*offsets_)[slice.tensor] == 0) return {};
   const auto size = static_cast<std::size_t>(slice.count * element_size(slice));
   room.resize(std::max(room.size(), size));
   const std::span bytes(room.data(), size);

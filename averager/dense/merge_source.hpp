@@ -23,7 +23,8 @@ struct Slice {
 class MergeSource {
  public:
   enum class Role : std::uint8_t { input, start, velocity };
-  /// The offset of each output tensor in a file, or 0 if the file does not contribute to the tensor.
+  /// The offset of each output tensor in a file, or 0 if the file does not contribute to the tensor. The file
+  /// contributes to no tensor past the end.
   using Offsets = std::shared_ptr<const std::vector<int64_t>>;
 
   /// If `stays_open` is false, the file is reopened for each read.

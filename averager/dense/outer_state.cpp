@@ -13,7 +13,7 @@ const std::string shards_key = "shardtrain.shards";
 }  // namespace
 
 OuterState::OuterState(const fs::path& file, std::vector<TensorEntry> parameters, int shards,
-                       const std::string& whose, bool caller_verifies)
+                       const std::string& whose, bool caller_verifies, bool may_grow)
     : velocities_(std::move(parameters)), shards_(shards) {
   for (TensorEntry& velocity : velocities_) velocity.type = velocity_type(velocity.type);
   if (file.empty()) return;
@@ -25,7 +25,9 @@ OuterState::OuterState(const fs::path& file, std::vector<TensorEntry> parameters
   if (!caller_verifies || !goes_on) Verifier(stored).finish(stored.file());
   if (!recorded.contains(merges_key))
     throw InputError("{} is not an outer state: its metadata has no {}", file.string(), merges_key);
-  (void)stored.locate(velocities_, whose);
+  for (const TensorEntry& velocity : velocities_) {
+    if (!may_grow || stored.find(velocity.name) != nullptr) (void)stored.locate({velocity}, whose);
+  }
   if (!goes_on) return;
   merges_ = std::clamp(std::strtoll(recorded[merges_key].c_str(), nullptr, 10), 0LL, 1LL << 60);
   file_.emplace(std::move(stored));

@@ -15,8 +15,9 @@ namespace shardtrain {
 class OuterState {
  public:
   /// An empty `file` means that no merge has run yet. `whose` names the source of `parameters` in errors.
+  /// With `may_grow`, the file may lack parameters, as when a script has unfrozen a layer.
   OuterState(const fs::path& file, std::vector<TensorEntry> parameters, int shards, const std::string& whose,
-             bool caller_verifies = false);
+             bool caller_verifies = false, bool may_grow = false);
 
   /// Returns the file of stored velocities, or nothing if the velocities start from zero.
   [[nodiscard]] const std::optional<TensorFile>& file() const { return file_; }

@@ -141,10 +141,23 @@ bool matches(const std::string& pattern, const std::string& name) {
   return ::fnmatch(pattern.c_str(), name.c_str(), 0) == 0;
 }
 
+std::set<std::string> names_listed(const TensorFile& file, const std::string& key) {
+  const auto listed = file.metadata().find(key);
+  if (listed == file.metadata().end()) return {};
+  try {
+    return Json::parse(listed->second).get<std::set<std::string>>();
+  } catch (const Json::exception&) {
+    throw InputError("{}: expected a JSON list of names as the metadata {}, found {}",
+                     file.file().path().string(), key, quote(listed->second));
+  }
+}
+
 }  // namespace
 
 RuleChooser::RuleChooser(const TensorFile& file, std::vector<std::string> buffer_patterns)
-    : patterns_(std::move(buffer_patterns)) {
+    : buffers_(names_listed(file, buffers_key)),
+      unmerged_(names_listed(file, unmerged_key)),
+      patterns_(std::move(buffer_patterns)) {
   const std::string path = file.file().path();
   for (const std::string& pattern : patterns_) {
     if (std::ranges::none_of(file.tensors(),
@@ -152,21 +165,13 @@ RuleChooser::RuleChooser(const TensorFile& file, std::vector<std::string> buffer
       throw InputError("--buffer {} matches no tensor of {}", quote(pattern), path);
     }
   }
-  const auto listed = file.metadata().find(buffers_key);
-  if (listed == file.metadata().end()) {
+  if (!file.metadata().contains(buffers_key))
     patterns_.insert(patterns_.end(), {"*running_mean", "*running_var"});
-    return;
-  }
-  try {
-    buffers_ = Json::parse(listed->second).get<std::set<std::string>>();
-  } catch (const Json::exception&) {
-    throw InputError("{}: expected a JSON list of names as the metadata {}, found {}", path, buffers_key,
-                     quote(listed->second));
-  }
 }
 
 MergeRule RuleChooser::rule_for(const TensorEntry& tensor) const {
   const std::string& name = tensor.name;
+  if (unmerged_.contains(name)) return MergeRule::first;
   if (!is_floating(tensor.type)) return MergeRule::maximum;
   if (is_optimizer_state(name)) return name.ends_with("/step") ? MergeRule::maximum : MergeRule::mean;
   const bool is_buffer =
@@ -190,7 +195,7 @@ void SliceMerge::reset(ElementType type, MergeRule rule) {
 void SliceMerge::add(std::span<const Addend> inputs) {
   if (total_weight_ == 0 && !inputs.empty()) {
     values_.assign(inputs.front().values.begin(), inputs.front().values.end());
-    sums_.assign(rule_ == MergeRule::maximum ? 0 : values_.size() / size_of(type_), 0.0);
+    sums_.assign(takes_mean() ? values_.size() / size_of(type_) : 0, 0.0);
     differs_.assign(sums_.size(), 0);
   }
   for (const Addend& input : inputs) {
@@ -198,7 +203,7 @@ void SliceMerge::add(std::span<const Addend> inputs) {
     if (rule_ == MergeRule::maximum)
       visit_element_type(type_, [&]<class T>(T) { keep_maximum<T>(input.values, values_.data()); });
   }
-  if (rule_ == MergeRule::maximum) return;
+  if (!takes_mean()) return;
   visit_floating(type_, [&]<class T>(T) {
     for (const Addend& input : rule_ == MergeRule::parameter ? inputs : inputs.first(0))
       squares_from_first_ += input.weight * squared_distance<T>(input.values, values_.data());

@@ -17,6 +17,7 @@ enum class MergeRule : std::uint8_t {
   parameter,  ///< Parameters get the weighted mean, then the outer step.
   mean,       ///< Floating-point buffers and optimizer state get the weighted mean.
   maximum,    ///< Integers and step counters get the maximum.
+  first,      ///< What the file lists as unmerged is taken from the first input.
 };
 
 /// Chooses each tensor's rule from the file's list of buffers or, without that list, from PyTorch's names.
@@ -30,6 +31,7 @@ class RuleChooser {
 
  private:
   std::set<std::string> buffers_;
+  std::set<std::string> unmerged_;
   std::vector<std::string> patterns_;
 };
 
@@ -72,6 +74,8 @@ class SliceMerge {
   std::span<const std::byte> finish();
 
  private:
+  [[nodiscard]] bool takes_mean() const { return rule_ == MergeRule::parameter || rule_ == MergeRule::mean; }
+
   ElementType type_;
   MergeRule rule_;
   std::vector<std::byte> values_;  ///< Holds the first input, and later the result.

@@ -11,6 +11,7 @@ namespace shardtrain {
 enum class FailureKind : std::uint8_t {
   other,         ///< A retry may succeed.
   transient_io,  ///< The file server had an error that is probably transient.
+  script,  ///< A PyTorch script has raised an error. A retry may succeed, unless the error repeats exactly.
   // A retry cannot fix the remaining kinds.
   input,
   divergence,
@@ -18,6 +19,7 @@ enum class FailureKind : std::uint8_t {
 };
 NLOHMANN_JSON_SERIALIZE_ENUM(FailureKind, {{FailureKind::other, "other"},
                                            {FailureKind::transient_io, "transient_io"},
+                                           {FailureKind::script, "script"},
                                            {FailureKind::input, "input"},
                                            {FailureKind::divergence, "divergence"},
                                            {FailureKind::no_space, "no_space"}})

@@ -72,6 +72,9 @@ void check_data(const ConfigFile& file) {
   }
   check_column_options(file, data.train.inputs, "data.train", "inputs");
   check_column_options(file, data.train.targets, "data.train", "targets");
+  if (const ScriptConfig* script = file.config().script(); script != nullptr && !script->has_config_data)
+    return refuse_keys(file, {"data.valid"},
+                       "needs data.train; without that, the script's loaders are the data");
   if (!data.valid)
     return refuse_keys(file, {"train.early_stopping", "train.monitor"}, "needs validation data, data.valid");
   check_validation(file, data.train, *data.valid);
@@ -125,6 +128,14 @@ void check_worker_command(const ConfigFile& file) {
        "model.weights.strict", "model.weights.exclude", "train.loss", "train.metrics", "train.clip_grad_norm",
        "train.clip_grad_value", "train.precision", "train.tf32", "train.cudnn_autotune", "data.augment"},
       "worker.command takes care of this itself; remove it");
+  if (config.merge.uses_mpi()) file.at("merge.mode").fail("worker.command hands back files; expected files");
+  if (config.script() != nullptr) {
+    refuse_keys(file, {"train.optimizer", "train.schedule", "model.optimizer_state"},
+                "the script has its own optimizers and schedulers; remove it");
+    if (!config.merge.shares_optimizer_state())
+      file.at("merge.optimizer_state").fail("a script's shards go on from one state; expected average");
+    return;
+  }
   if (file.has("train.optimizer")) {
     const ConfigNode& optimizer = file.at("train.optimizer");
     if (optimizer.children.size() != 1 || !file.has("train.optimizer.lr"))
@@ -142,7 +153,17 @@ void check_worker_command(const ConfigFile& file) {
             .fail("worker.command reads and prepares the values itself; name only the dataset");
     }
   }
-  if (config.merge.uses_mpi()) file.at("merge.mode").fail("worker.command hands back files; expected files");
+}
+
+void check_monitor(const ConfigFile& file) {
+  const TrainConfig& train = file.config().train;
+  if (train.monitors_built_in_metric()) return;
+  const ConfigNode& place = file.at("train.monitor");
+  if (!file.config().worker)
+    place.fail("expected one of loss, accuracy, mae, dice, recall, found {}", quote(train.monitor));
+  if (!train.monitor_direction)
+    place.fail("cannot tell whether more of {} is better; expected {{name: {}, direction: max}}, or min",
+               quote(train.monitor), train.monitor);
 }
 
 void check_optimizer(const ConfigFile& file) {
@@ -175,6 +196,7 @@ void check_combinations(const ConfigFile& file) {
     check_losses(file);
   }
   check_optimizer(file);
+  check_monitor(file);
   if (config.merge.skips_bad_shards() && config.merge.uses_mpi())
     file.at("merge.bad_shards").fail("MPI ranks cannot be left out; expected stop");
   if (config.train.precision == Precision::fp16 && !config.merge.shares_optimizer_state() &&

@@ -41,14 +41,15 @@ SHARDTRAIN_RECORD(DataConfig, train, valid, shuffle, reshard, buffer_samples, pr
                   plugin, augment, is_null)
 SHARDTRAIN_RECORD(StartWeights, file, strict, exclude)
 SHARDTRAIN_RECORD(ModelConfig, layers, builtin, torchscript, plugin, weights, optimizer_state, freeze)
-SHARDTRAIN_RECORD(WorkerConfig, command, directory, gets_learning_rates)
+SHARDTRAIN_RECORD(ScriptConfig, given, has_config_file, has_config_data, facts)
+SHARDTRAIN_RECORD(WorkerConfig, command, directory, gets_learning_rates, script)
 SHARDTRAIN_RECORD(LossConfig, name, factor, weight, pos_weight, ignore_index)
 SHARDTRAIN_RECORD(OptimizerConfig, name, lr, weight_decay, betas, eps, amsgrad, momentum, dampening, nesterov)
 SHARDTRAIN_RECORD(ScheduleConfig, name, warmup_steps, boundaries, values)
 SHARDTRAIN_RECORD(EarlyStopping, patience, min_delta)
 SHARDTRAIN_RECORD(TrainConfig, shards, epochs, batch_size, loss, metrics, monitor, optimizer, schedule,
                   clip_grad_norm, clip_grad_value, seed, keep_epochs, early_stopping, precision, tf32,
-                  cudnn_autotune)
+                  cudnn_autotune, steps_per_epoch, monitor_direction, batch_multiple)
 SHARDTRAIN_RECORD(MergeWarmup, every, epochs)
 SHARDTRAIN_RECORD(MergeConfig, mode, every, optimizer_state, outer, bad_shards, warmup, split_above)
 SHARDTRAIN_RECORD(Warning, signal, seconds)
@@ -67,6 +68,10 @@ bool TrainConfig::asks_for(std::string_view metric) const {
   return monitor == metric || std::ranges::count(metrics, metric) > 0;
 }
 
+bool TrainConfig::monitors_built_in_metric() const {
+  return std::ranges::count(std::array{"loss", "accuracy", "mae", "dice", "recall"}, monitor) > 0;
+}
+
 bool JobConfig::has_gpu_in_scheduler_args() const {
   static const std::regex request(
       R"((gres|tres-per-\w+)[= ]\S*(gpu|shard|mps)|(^| )(--gpus|-G|-gpu( |$))|gpus?(_physical)?=[1-9])");
@@ -80,7 +85,15 @@ Json LaunchConfig::as_json() const { return *this; }
 
 LaunchConfig LaunchConfig::from(const Json& json) { return json.get<LaunchConfig>(); }
 
-Json Config::as_json() const { return *this; }
+Json Config::as_json() const {
+  Json json = *this;
+  // A setup is named by its hash, so stored results stay valid only if unused later fields leave no mark.
+  for (const char* key : {"steps_per_epoch", "monitor_direction", "batch_multiple"}) {
+    if (json["train"][key].is_null()) json["train"].erase(key);
+  }
+  if (worker && !worker->script) json["worker"].erase("script");
+  return json;
+}
 
 Config Config::from(const Json& json) { return json.get<Config>(); }
 

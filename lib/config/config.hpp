@@ -18,6 +18,11 @@ struct Config {
   LaunchConfig launch;
   std::optional<WorkerConfig> worker;
 
+  /// Returns null unless the worker is a script.
+  [[nodiscard]] const ScriptConfig* script() const {
+    return worker && worker->script ? &*worker->script : nullptr;
+  }
+
   [[nodiscard]] Json as_json() const;
   static Config from(const Json& json);
 };

@@ -10,18 +10,29 @@
 
 namespace shardtrain {
 
-ConfigFile::ConfigFile(const fs::path& path, const std::vector<Override>& overrides)
-    : root_(read_config_file(path)) {
-  directory_ = retry_transient_io([&] { return fs::canonical(fs::absolute(path).parent_path()); });
+ConfigFile::ConfigFile(const fs::path& path, const std::vector<Override>& overrides, bool is_script)
+    : root_(path.empty() ? ConfigNode{.kind = ConfigNode::Kind::mapping, .origin = "the command line"}
+                         : read_config_file(path)) {
+  directory_ = retry_transient_io([&] { return fs::canonical((fs::current_path() / path).parent_path()); });
   if (is_cosmoflow_yaml(root_)) cosmoflow_ = translate_cosmoflow_yaml(root_, directory_);
   for (const Override& change : overrides) apply_override(root_, change);
+  const bool lacks_data = has("worker.command") && !has("data.train");
+  // This count stands in until the script has said its own, and suits any number of shards.
+  if (lacks_data) apply_override(root_, {"data.train.samples", std::to_string(most_shards), "the script"});
   Json settings = config_schema().read(root_);
+  if (has("train.monitor")) {
+    const Json monitor = settings["train"]["monitor"];
+    settings["train"].update(
+        {{"monitor", monitor["name"]}, {"monitor_direction", monitor.value("direction", Json())}});
+  }
   complete_splits(settings["data"]);
   if (settings.contains("launch")) complete_orchestrator_job(settings["launch"]);
   config_ = Config::from(settings);
+  if (is_script || lacks_data) complete_script(!path.empty(), !lacks_data);
   check_combinations(*this);
   complete_losses();
   complete_paths();
+  if (is_script) config_.worker.value().directory = fs::current_path();
   if (config_.worker) {
     config_.worker->gets_learning_rates =
         has("train.optimizer.lr") || config_.train.schedule.name == ScheduleName::piecewise;
@@ -46,6 +57,22 @@ std::pair<fs::path, std::string> ConfigFile::split_path(const std::string& typed
   const char* home = std::getenv("HOME");
   if (typed.starts_with("~/") && home != nullptr) return {home, typed.substr(2)};
   return {directory_, typed};
+}
+
+void ConfigFile::complete_script(bool has_file, bool has_data) {
+  ScriptConfig script{.has_config_file = has_file, .has_config_data = has_data};
+  const Json settings = config_.as_json();
+  for (const auto& [section, name] : {std::pair{"train", "epochs"},
+                                      {"train", "batch_size"},
+                                      {"train", "steps_per_epoch"},
+                                      {"train", "seed"},
+                                      {"train", "monitor"},
+                                      {"data", "shuffle"}}) {
+    if (const std::string key = std::format("{}.{}", section, name); has(key))
+      script.given[key] = settings[section][name];
+  }
+  if (has("train.monitor")) script.given["train.monitor_direction"] = config_.train.monitor_direction;
+  config_.worker.value().script = script;
 }
 
 /// Gives each split its own inputs and targets. Validation inherits every option that it does not set.

@@ -13,7 +13,9 @@ namespace shardtrain {
 /// A user's config, checked as far as possible without the data. The constructor throws InputErrors.
 class ConfigFile {
  public:
-  explicit ConfigFile(const fs::path& path, const std::vector<Override>& overrides = {});
+  /// With `is_script`, worker.command is a PyTorch script, and `path` may be empty.
+  explicit ConfigFile(const fs::path& path, const std::vector<Override>& overrides = {},
+                      bool is_script = false);
 
   [[nodiscard]] const Config& config() const { return config_; }
   /// Returns a value only if the file is CosmoFlow's test.yaml.
@@ -31,6 +33,7 @@ class ConfigFile {
   [[nodiscard]] std::pair<fs::path, std::string> split_path(const std::string& typed) const;
 
  private:
+  void complete_script(bool has_file, bool has_data);
   void complete_splits(Json& data) const;
   static void complete_orchestrator_job(Json& launch);
   void complete_losses();

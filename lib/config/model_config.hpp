@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "lib/base/json.hpp"
 #include "lib/config/layer.hpp"
 #include "lib/config/plugin_config.hpp"
 
@@ -28,11 +29,20 @@ struct ModelConfig {
   [[nodiscard]] bool is_layer_list() const { return !layers.empty() || builtin; }
 };
 
+/// This marks a command as a PyTorch script that uses shardtrain.Run. docs/architecture.md has its protocol.
+struct ScriptConfig {
+  Json given = Json::object();  ///< The user has set these keys, which override the script's values.
+  bool has_config_file = false;
+  bool has_config_data = false;
+  Json facts;  ///< The script says this of itself. The value is null until the trial.
+};
+
 struct WorkerConfig {
   std::string command;  ///< The command is shell code.
   // The remaining fields are not config keys.
   std::string directory;
   bool gets_learning_rates = false;
+  std::optional<ScriptConfig> script;
 };
 
 }  // namespace shardtrain

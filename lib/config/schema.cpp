@@ -13,6 +13,7 @@ namespace {
 using namespace rules;
 
 constexpr int64_t largest_size = 1 << 24;
+constexpr std::string_view valid_prefix = "valid_";
 
 Rule size() { return integer(1, largest_size); }
 
@@ -114,24 +115,36 @@ Rule loss() {
 
 /// Accepts one of `names`, with or without the "valid_" prefix that metrics.jsonl uses.
 Rule metric(const std::vector<std::string>& names) {
-  constexpr std::string_view prefix = "valid_";
   const Rule name = choice(names);
-  return {name.expected,
-          [=](ConfigNode node) {
-            if (node.text.starts_with(prefix)) node.text.erase(0, prefix.size());
-            return name.match(node);
+  return {
+      name.expected,
+      [=](ConfigNode node) {
+        if (node.text.starts_with(valid_prefix)) node.text.erase(0, valid_prefix.size());
+        return name.match(node);
+      },
+      any_of({name.json_schema,
+              {{"type", "string"}, {"pattern", std::format("^{}({})$", valid_prefix, join(names, "|"))}}})};
+}
+
+/// Accepts any name, since a script may record any metric.
+Rule monitored_metric() {
+  return {"a metric's name",
+          [](ConfigNode node) {
+            if (node.text.starts_with(valid_prefix)) node.text.erase(0, valid_prefix.size());
+            return text().match(node);
           },
-          any_of({name.json_schema,
-                  {{"type", "string"}, {"pattern", std::format("^{}({})$", prefix, join(names, "|"))}}})};
+          {{"type", "string"}}};
 }
 
 Rule train_section() {
   return mapping({
       {"loss", one_or_more(loss())},
       {"metrics", one_or_more(metric({"accuracy", "mae", "dice", "recall"}))},
-      {"monitor", metric({"loss", "accuracy", "mae", "dice", "recall"})},
+      {"monitor",
+       mapping_or_first({required("name", monitored_metric()), {"direction", choice({"min", "max"})}})},
       {"shards", integer(1, most_shards)},
       {"epochs", integer(1, 1'000'000)},
+      {"steps_per_epoch", integer(1, billion)},
       {"batch_size", size()},
       {"optimizer", optimizer()},
       {"schedule", schedule()},

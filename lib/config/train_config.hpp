@@ -69,9 +69,15 @@ struct TrainConfig {
   Precision precision = Precision::fp32;
   std::optional<bool> tf32;
   bool cudnn_autotune = false;
+  std::optional<int64_t> steps_per_epoch;
+  std::optional<std::string> monitor_direction;  ///< The value is "min" or "max", from `monitor.direction`.
+  /// A script sets this for drop_last or accumulation. All batches are then full, and epochs and merge
+  /// intervals are multiples of this many.
+  std::optional<int64_t> batch_multiple;
 
   [[nodiscard]] bool has_own_loss() const { return loss.empty() || loss.front().name == Loss::model; }
   [[nodiscard]] bool asks_for(std::string_view metric) const;
+  [[nodiscard]] bool monitors_built_in_metric() const;
 };
 
 }  // namespace shardtrain

@@ -22,6 +22,7 @@ WorkerOptions worker_options_for(const LaunchConfig& launch) {
       .file_grace = launch.file_grace,
       .orphan_timeout = launch.orphan_timeout,
       .rank_timeout = launch.worker_timeout,
+      .startup_timeout = launch.startup_timeout,
       .save_interval = launch.seconds_between_saves(),
       .warning_lead = launch.warn_signal ? launch.warn_signal->seconds : 0};
   if (launch.is_batch()) terms.time_limit = launch.time;

@@ -18,6 +18,24 @@ int decode_threads_for(const Config& config) {
       std::min(config.launch.threads.value_or(allowed_cpus()), most_unasked));
 }
 
+/// A row repeats where train.steps_per_epoch joins two passes, but a file reads each row once. Keeps the
+/// earliest of each row's sorted picks, and returns the slots to copy from and to.
+std::vector<std::pair<int64_t, int64_t>> remove_repeats(std::vector<Pick>& picks) {
+  std::vector<std::pair<int64_t, int64_t>> repeats;
+  auto kept = picks.begin();
+  for (auto first = picks.begin(); first != picks.end();) {
+    const auto last =
+        std::find_if(first, picks.end(), [&](const Pick& pick) { return pick.row != first->row; });
+    const Pick earliest = *std::ranges::min_element(first, last, {}, &Pick::slot);
+    for (; first != last; ++first) {
+      if (first->slot != earliest.slot) repeats.emplace_back(earliest.slot, first->slot);
+    }
+    *kept++ = earliest;
+  }
+  picks.erase(kept, picks.end());
+  return repeats;
+}
+
 }  // namespace
 
 /// The read of one column from one file.
@@ -42,6 +60,7 @@ SampleReader::SampleReader(const Setup& setup, Split split, std::optional<Range>
 
 SampleBuffer SampleReader::read(const std::vector<int64_t>& samples, const std::stop_token& stop) {
   std::vector<Pick> picks = picks_for(samples);
+  const std::vector<std::pair<int64_t, int64_t>> repeats = remove_repeats(picks);
   SampleBuffer buffer(columns_, std::ssize(samples));
   std::deque<Visit> visits;
   Decoders decoders(decode_threads_, stop);  // declared last, as its jobs use the other variables
@@ -57,6 +76,10 @@ SampleBuffer SampleReader::read(const std::vector<int64_t>& samples, const std::
     open(file.path).require_whole();
   }
   decoders.finish();
+  for (const auto& [from, to] : repeats) {
+    for (std::size_t column = 0; column < buffer.columns(); ++column)
+      std::copy_n(buffer.at(column, from), buffer.sample_bytes(column), buffer.at(column, to));
+  }
   for (const Visit& visit : visits) {
     if (visit.is_suspect && !stop.stop_requested()) note_faults(visit, buffer);
   }

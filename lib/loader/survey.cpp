@@ -82,7 +82,7 @@ Setup survey(const ConfigFile& file) {
     setup.valid = index_split(file, with_names_of_training(*data.valid, setup), "data.valid");
   }
   check_model_fit(file, setup);
-  if (setup.config.worker) return setup;
+  if (setup.config.worker && (setup.config.script() == nullptr || setup.train.columns.empty())) return setup;
   check_buffers(file, setup);
   if (const auto& mebibytes = setup.config.launch.memory) {
     const int64_t left = (*mebibytes << 20) - static_cast<int64_t>(needed_buffer_bytes(setup));

@@ -54,14 +54,29 @@ double loss_of(const TrainConfig& train, const Tally& tally) {
 
 }  // namespace
 
+Metrics reported_metrics(const Tally& tally) {
+  Metrics metrics = Metrics::object();
+  for (const auto& [name, sum] : tally.reported) {
+    if (const auto count = tally.reported.find(name + counted_suffix); count != tally.reported.end())
+      metrics[name] = ratio(sum, count->second);
+  }
+  return metrics;
+}
+
+Metrics epoch_metrics(const Setup& setup, const Tally& training, const Tally& validation) {
+  Metrics metrics{{"train_loss", training.mean_loss()}};
+  const auto add = [&](const std::string& prefix, const Metrics& more) {
+    for (const auto& [name, value] : more.items()) metrics[prefix + name] = value;
+  };
+  if (setup.config.script() != nullptr) add("train_", reported_metrics(training));
+  if (validation.samples > 0) add("valid_", metrics_of(setup, validation));
+  return metrics;
+}
+
 Metrics metrics_of(const Setup& setup, const Tally& validation) {
   const TrainConfig& train = setup.config.train;
   Metrics metrics{{"loss", loss_of(train, validation)}};
-  for (const auto& [name, sum] : validation.reported) {
-    if (const auto count = validation.reported.find(name + counted_suffix);
-        count != validation.reported.end())
-      metrics[name] = ratio(sum, count->second);
-  }
+  metrics.update(reported_metrics(validation));
 
   Metrics by_name = Metrics::object();
   Metrics by_target = Metrics::array();
@@ -107,7 +122,8 @@ std::optional<double> monitored(const TrainConfig& train, const Metrics& metrics
 }
 
 double gain(const TrainConfig& train, double value, double other) {
-  return train.monitor == "loss" || train.monitor == "mae" ? other - value : value - other;
+  const char* usual = train.monitor == "loss" || train.monitor == "mae" ? "min" : "max";
+  return train.monitor_direction.value_or(usual) == "min" ? other - value : value - other;
 }
 
 }  // namespace shardtrain

@@ -14,6 +14,10 @@ using Metrics = nlohmann::ordered_json;
 /// In Tally::reported, a metric's name with this suffix holds the number of samples that the metric covers.
 constexpr const char* counted_suffix = "/samples";
 
+/// Returns the means of what worker.command has reported.
+Metrics reported_metrics(const Tally& tally);
+/// Returns an epoch's losses and metrics under their names in metrics.jsonl.
+Metrics epoch_metrics(const Setup& setup, const Tally& training, const Tally& validation);
 Metrics metrics_of(const Setup& setup, const Tally& validation);
 /// Formats the metrics as in "loss 0.3301  accuracy 88.12%".
 std::string describe_metrics(const Metrics& metrics);

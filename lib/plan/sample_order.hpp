@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <vector>
 
 #include "lib/plan/stream.hpp"
@@ -10,10 +11,11 @@ namespace shardtrain {
 /// because a short last buffer would mix its samples poorly.
 Range buffer_holding(int64_t size, int64_t capacity, int64_t position);
 
-/// Maps each position of a stream to a sample: the shard's blocks, shuffled a buffer at a time.
-class SampleOrder {
+/// A shard's part of one pass over the data: its blocks, shuffled a buffer at a time. The stream's epoch
+/// numbers the pass.
+class PassOrder {
  public:
-  SampleOrder(const Setup& setup, const Stream& stream);
+  PassOrder(const Setup& setup, const Stream& stream);
 
   [[nodiscard]] std::vector<int64_t> samples(Range positions) const;
 
@@ -26,6 +28,21 @@ class SampleOrder {
   bool shuffles_;
   std::vector<Range> runs_;
   std::vector<int64_t> run_ends_;  ///< Each run ends at this position of the stream.
+};
+
+/// Maps each position of a stream to a sample. An epoch is one pass, unless train.steps_per_epoch sets its
+/// length.
+class SampleOrder {
+ public:
+  /// `setup` must outlive the order.
+  SampleOrder(const Setup& setup, const Stream& stream) : setup_(&setup), stream_(stream) {}
+
+  [[nodiscard]] std::vector<int64_t> samples(Range positions) const;
+
+ private:
+  const Setup* setup_;
+  Stream stream_;
+  mutable std::optional<std::pair<Stream, PassOrder>> last_pass_;  ///< Dealing a pass's blocks takes time.
 };
 
 }  // namespace shardtrain

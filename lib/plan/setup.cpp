@@ -55,7 +55,40 @@ bool Setup::lacks_statistics() const {
   return statistics.empty() && std::ranges::any_of(config.data.train.inputs, &ColumnConfig::standardize);
 }
 
+int64_t Setup::samples_per_epoch() const {
+  const TrainConfig& plan = config.train;
+  return plan.steps_per_epoch || plan.batch_multiple ? plan.shards * Stream{.shards = plan.shards}.size(*this)
+                                                     : train.samples();
+}
+
+bool Setup::awaits_script() const { return config.script() != nullptr && config.script()->facts.is_null(); }
+
+void Setup::adopt_script_facts(const Json& facts) {
+  Json settings = config.as_json();
+  for (const auto& [key, value] : facts.at("settings").items()) {
+    const std::size_t dot = key.find('.');
+    if (!config.script()->given.contains(key)) settings[key.substr(0, dot)][key.substr(dot + 1)] = value;
+  }
+  settings["worker"]["script"]["facts"] = facts;
+  config = Config::from(settings);
+
+  const int64_t multiple = config.train.batch_multiple.value_or(1);
+  if (config.merge.every) config.merge.every = divide_up(*config.merge.every, multiple) * multiple;
+  if (auto& warmup = config.merge.warmup) warmup->every = divide_up(warmup->every, multiple) * multiple;
+
+  if (config.script()->has_config_data) return;
+  config.data.train.samples = facts.at("train_samples").get<int64_t>();
+  train = {.files = {{.samples = *config.data.train.samples}}};
+  config.data.valid.reset();
+  valid = {};
+  if (const int64_t samples = facts.at("valid_samples"); samples > 0) {
+    config.data.valid = SplitConfig{.samples = samples};
+    valid.files = {{.samples = samples}};
+  }
+}
+
 void Setup::keep_choices_of(const Setup& before) {
+  if (awaits_script() && before.config.script() != nullptr) adopt_script_facts(before.config.script()->facts);
   if (!config.launch.threads) config.launch.threads = before.config.launch.threads;
   statistics = before.statistics;
   // If spare_bytes grew with launch.memory, an interrupted round's results would belong to another setup.

@@ -46,6 +46,13 @@ struct Setup {
   [[nodiscard]] bool is_integer(std::size_t column) const;
   [[nodiscard]] bool lacks_statistics() const;
 
+  /// Returns how many samples all shards together train on in an epoch.
+  [[nodiscard]] int64_t samples_per_epoch() const;
+  /// Returns whether the sample counts and the plan are placeholders, as they are until a script's trial.
+  [[nodiscard]] bool awaits_script() const;
+
+  /// Takes the sample counts and the settings that the user has left open from what a script says of itself.
+  void adopt_script_facts(const Json& facts);
   /// Copies from `before` the choices that are made only once in a run.
   void keep_choices_of(const Setup& before);
 

@@ -6,7 +6,14 @@
 namespace shardtrain {
 
 int64_t Stream::size(const Setup& setup) const {
-  return even_part(setup.index(split).samples(), shards, shard).size();
+  const TrainConfig& train = setup.config.train;
+  const int64_t samples = setup.index(split).samples();
+  if (split == Split::train && train.steps_per_epoch) return *train.steps_per_epoch * train.batch_size;
+  if (split == Split::train && train.batch_multiple) {
+    const int64_t unit = *train.batch_multiple * train.batch_size;
+    return samples / shards / unit * unit;
+  }
+  return even_part(samples, shards, shard).size();
 }
 
 Range SampleRange::steps(const Setup& setup) const {

@@ -8,15 +8,17 @@ namespace {
 decltype(Result::details) details_for(TaskKind kind) {
   using Details = decltype(Result::details);
   return std::array<Details, std::variant_size_v<Details>>{
-      TrialResult{}, TrainingResult{}, ValidationResult{}, MergePartResult{}, ScriptResult{}}
+      TrialResult{},  TrainingResult{}, ValidationResult{}, MergePartResult{},
+      ScriptResult{}, EpochEndResult{}, FinishResult{}}
       .at(static_cast<std::size_t>(kind));
 }
 
 }  // namespace
 
-SHARDTRAIN_RECORD(TrialResult, data_fingerprint, statistics, warnings, libtorch, gpus)
+SHARDTRAIN_RECORD(TrialResult, data_fingerprint, statistics, libtorch, gpus, script_facts)
 SHARDTRAIN_RECORD(TrainingResult, fault, end_step, outer_state, shard_states)
 SHARDTRAIN_RECORD(ScriptResult, output)
+SHARDTRAIN_RECORD(EpochEndResult, stops)
 
 Result Result::of(const Task& task) {
   return {
@@ -31,7 +33,9 @@ void to_json(Json& json, const Result& result) {
           {"parts", result.parts},
           {"weights", result.weights},
           {"host", result.host},
-          {"device", result.device}};
+          {"device", result.device},
+          {"warnings", result.warnings},
+          {"printed", result.printed}};
   std::visit(
       [&]<class Details>(const Details& details) {
         if constexpr (!std::is_empty_v<Details>) json.update(Json(details));
@@ -40,10 +44,11 @@ void to_json(Json& json, const Result& result) {
 }
 
 void from_json(const Json& json, Result& result) {
-  result = {json.at("task_id"), json.at("shard"),
-            json.at("tally"),   json.at("parts"),
-            json.at("weights"), json.at("host"),
-            json.at("device"),  details_for(json.value("kind", TaskKind::train))};
+  result = {json.at("task_id"),        json.at("shard"),
+            json.at("tally"),          json.at("parts"),
+            json.at("weights"),        json.at("host"),
+            json.at("device"),         json.value("warnings", Json::array()),
+            json.value("printed", ""), details_for(json.value("kind", TaskKind::train))};
   std::visit(
       [&]<class Details>(Details& details) {
         if constexpr (!std::is_empty_v<Details>) json.get_to(details);

@@ -11,9 +11,9 @@ namespace shardtrain {
 struct TrialResult {
   DataFingerprint data_fingerprint;
   std::vector<Statistics> statistics;  ///< The trial measures these if the setup lacks them.
-  std::vector<std::string> warnings;
-  std::string libtorch;  ///< This is LibTorch's version, or empty under worker.command.
-  int gpus = 0;          ///< The worker could choose from this many GPUs.
+  std::string libtorch;                ///< This is LibTorch's version, or empty under worker.command.
+  int gpus = 0;                        ///< The worker could choose from this many GPUs.
+  Json script_facts;
 };
 
 struct TrainingResult {
@@ -31,6 +31,12 @@ struct ScriptResult {
   std::string output;  ///< This is the script's standard output.
 };
 
+struct EpochEndResult {
+  bool stops = false;  ///< The script has left its loop over the epochs.
+};
+
+struct FinishResult {};
+
 struct Result {
   std::string task_id;
   int shard = 0;
@@ -39,8 +45,12 @@ struct Result {
   std::string weights;       ///< The name is empty if the task yields no weights.
   std::string host;
   std::string device;  ///< Examples are "CPU" and "GPU 2".
+  std::vector<std::string> warnings;
+  std::string printed;  ///< A PyTorch script has printed this as the main worker.
   /// The alternatives are in the order of TaskKind.
-  std::variant<TrialResult, TrainingResult, ValidationResult, MergePartResult, ScriptResult> details;
+  std::variant<TrialResult, TrainingResult, ValidationResult, MergePartResult, ScriptResult, EpochEndResult,
+               FinishResult>
+      details;
 
   /// Returns a result of `task` on this host, with nothing done yet.
   static Result of(const Task& task);

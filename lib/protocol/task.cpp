@@ -18,6 +18,8 @@ void Task::check(const Setup& of) const {
   require(Range{0, of.config.train.epochs + 1}.contains(stream.epoch), "one of the run's epochs");
   require(Range{0, int64_t{1} << 60}.contains(earlier_steps), "a count of earlier steps");
   require((kind == TaskKind::validate) == (stream.split == Split::valid), "the split of its kind");
+  if (of.config.script() != nullptr && kind != TaskKind::train && kind != TaskKind::validate) return;
+  require(kind != TaskKind::epoch_end && kind != TaskKind::finish, "a run of a PyTorch script");
   require(0 <= positions.first && positions.first < positions.last && positions.last <= stream.size(of),
           "positions within the shard");
   require(samples.of_shard(of, stream.shard) == samples, "whole batches");
@@ -57,6 +59,8 @@ std::string Task::name() const { return std::format("{}-{}", Json(kind).get<std:
 std::string Task::describe() const {
   if (kind == TaskKind::trial) return "the trial step";
   if (script) return script->description;
+  if (kind == TaskKind::epoch_end) return std::format("the end of epoch {}", samples.stream.epoch + 1);
+  if (kind == TaskKind::finish) return "the end of the script";
   if (merge) return std::format("part {} of the merge in round {}", merge->number, round);
   return std::format(
       "{} {} in round {}", kind == TaskKind::train ? "training" : "validation",
@@ -65,7 +69,9 @@ std::string Task::describe() const {
 
 std::string Task::id() const {
   Json fields = *this;
-  if (!script) fields.erase("script");  // Stored results carry ids that were made without this field.
+  // Stored results carry ids that were made without these fields.
+  if (!script) fields.erase("script");
+  if (!context) fields.erase("context");
   return fingerprint(fields.dump());
 }
 

@@ -12,14 +12,18 @@ enum class TaskKind : std::uint8_t {
   trial,  ///< The task trains one batch and discards it. Without start weights, it outputs initial weights.
   train,
   validate,
-  merge,   ///< The task is one part of a large merge. It counts as one sample, with the part as its shard.
-  script,  ///< The task runs a bash script, as dtrain does for a shard. It counts as one sample.
+  merge,      ///< The task is one part of a large merge. It counts as one sample, with the part as its shard.
+  script,     ///< The task runs a bash script, as dtrain does for a shard. It counts as one sample.
+  epoch_end,  ///< The task runs what follows the loops of a PyTorch script's epoch. It counts as one sample.
+  finish,     ///< The task runs what follows a PyTorch script's last epoch. It counts as one sample.
 };
 NLOHMANN_JSON_SERIALIZE_ENUM(TaskKind, {{TaskKind::trial, "trial"},
                                         {TaskKind::train, "train"},
                                         {TaskKind::validate, "validate"},
                                         {TaskKind::merge, "merge"},
-                                        {TaskKind::script, "script"}})
+                                        {TaskKind::script, "script"},
+                                        {TaskKind::epoch_end, "epoch_end"},
+                                        {TaskKind::finish, "finish"}})
 
 /// In an MPI mode, one joint task covers all shards. Each rank trains one, and the ranks merge as they go.
 struct JointTerms {
@@ -36,6 +40,13 @@ struct Script {
 };
 SHARDTRAIN_RECORD(Script, file, description)
 
+/// This tells worker.command where the run stands.
+struct TaskContext {
+  int epoch = 0;  ///< Validation needs this, as its stream is always that of epoch 0.
+  Json metrics;   ///< A script sees these as `run.metrics`.
+};
+SHARDTRAIN_RECORD(TaskContext, epoch, metrics)
+
 /// A task holds the arguments of a pure function. Paths are relative to the work directory.
 struct Task {
   TaskKind kind = TaskKind::train;
@@ -50,9 +61,12 @@ struct Task {
   bool can_pause = true;  ///< The task's worker can save a partial result.
   std::optional<MergePart> merge;
   std::optional<Script> script;
+  std::optional<TaskContext> context;
 
   [[nodiscard]] int shard() const { return samples.stream.shard; }
-  [[nodiscard]] bool yields_weights() const { return kind == TaskKind::train || weights.empty(); }
+  [[nodiscard]] bool yields_weights() const {
+    return kind == TaskKind::train || kind == TaskKind::epoch_end || weights.empty();
+  }
   /// Throws an InputError unless a run with the setup `of` could have made this task.
   void check(const Setup& of) const;
   /// Returns the task's input files, except for the data and the other shards' optimizer states.
@@ -65,7 +79,7 @@ struct Task {
   [[nodiscard]] std::string id() const;
 };
 SHARDTRAIN_RECORD(Task, kind, round, setup, samples, earlier_steps, weights, optimizer_state, joint,
-                  can_pause, merge, script)
+                  can_pause, merge, script, context)
 
 /// Throws an InputError if the file holds no readable task.
 Task read_task(const fs::path& file);

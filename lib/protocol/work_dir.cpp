@@ -256,7 +256,7 @@ void WorkDir::await_inputs(const Task& task, double grace) const {
 
 void WorkDir::prune(int64_t first_kept, const std::set<std::string>& spared) const {
   static const std::regex round_file(
-      R"((merged|outer)-\d+\.safetensors|(trial|train|validate|merge|script)-\d+\.(task\.json|[-\w]+\.(result\.json|safetensors|sh)))");
+      R"((merged|outer)-\d+\.safetensors|(trial|train|validate|merge|script|epoch_end|finish)-\d+\.(task\.json|[-\w]+\.(result\.json|safetensors|sh)))");
   for (const int64_t number : commits()) {
     if (number < first_kept) remove_path(commit(number));
   }

@@ -16,11 +16,12 @@ struct WorkerOptions {
   double file_grace = 90;
   double orphan_timeout = 600;
   double rank_timeout = 300;
+  double startup_timeout = 1800;
   double save_interval = 300;
   std::optional<double> time_limit;
   double warning_lead = 0;  ///< A warning signal arrives this long before the time limit.
 };
 SHARDTRAIN_RECORD(WorkerOptions, build, has_wakeup_socket, needs_libtorch, needs_gpu, heartbeat, file_grace,
-                  orphan_timeout, rank_timeout, save_interval, time_limit, warning_lead)
+                  orphan_timeout, rank_timeout, startup_timeout, save_interval, time_limit, warning_lead)
 
 }  // namespace shardtrain

@@ -92,6 +92,10 @@ bool is_merge_news(const Setup& setup, const Commit& commit) {
 
 std::string describe_setup(const Setup& setup) {
   const TrainConfig& train = setup.config.train;
+  if (setup.awaits_script()) {
+    return std::format("model  {}\nplan   {}; the script will give the rest", describe_model(setup),
+                       counted(train.shards, "shard"));
+  }
   const int64_t steps = steps_per_epoch(setup, train.shards);
   std::string data = describe_index(setup.train);
   if (setup.config.data.valid) data += ", validated on " + describe_index(setup.valid);
@@ -107,6 +111,7 @@ std::string describe_outcome(const WorkDir& work, const Setup& setup, const Comm
   if (commit.last_gain && commit.stops_early(setup.config.train))
     text = std::format("stopped early: the validation {} has not improved since epoch {}\n",
                        setup.config.train.monitor, commit.last_gain->epoch);
+  if (commit.stopped_within > commit.position.epoch) text = "stopped early: the script has left its loop\n";
   if (const PhaseSeconds totals = history.timeline.totals(); totals.total() > 0)
     text += std::format("time   {}: {}\n", describe_seconds(history.seconds), describe_shares(totals));
   text += std::format("report {}\n", shown(work.report()));

@@ -12,10 +12,13 @@ class RunLog : public RunObserver {
   /// Logs the plan and where the run resumes. Merges are logged at `merge_level`. `run` must outlive the log.
   explicit RunLog(Run& run, LogLevel merge_level = LogLevel::info);
 
+  void on_trial(const TrialResult& trial) override;
   void on_commit() override;
   void log_outcome(const History& history) const;
 
  private:
+  void log_plan() const;
+
   const Run* run_;
   LogLevel merge_level_;
 };

@@ -51,6 +51,8 @@ std::optional<std::string> find_leaked_target(const Setup& setup) {
   return std::nullopt;
 }
 
+}  // namespace
+
 /// docs/choosing.md has the measurements behind these numbers.
 std::optional<std::string> doubt_merge_interval(const Setup& setup) {
   constexpr int many_shards = 8;
@@ -68,13 +70,12 @@ std::optional<std::string> doubt_merge_interval(const Setup& setup) {
       counted(shards, "shard"), std::max(shortest_interval, divide_up(steps, enough_merges)));
 }
 
-}  // namespace
-
 std::vector<std::string> advice_on(const ConfigFile& config, const Setup& setup) {
   std::vector<std::string> advice;
   if (const auto& claims = config.cosmoflow()) advice = doubts_about(*claims, setup);
   if (const auto leaked = find_leaked_target(setup))
     advice.push_back(*leaked + " is a target, and also among the inputs; `exclude` takes it out of those");
+  if (setup.awaits_script()) return advice;
   if (const auto doubt = doubt_merge_interval(setup)) advice.push_back(*doubt);
   const TrainConfig& train = setup.config.train;
   if (const ConfigNode* rate = config.at("train.optimizer").child("lr");

@@ -20,7 +20,7 @@ constexpr std::array changeable_keys{
     "train.metrics",        "worker",
     "data.plugin.file",     "merge.warmup",
     "train.cudnn_autotune", "data.decode_threads",
-    "merge.split_above",
+    "merge.split_above",    "script",
 };
 
 /// Returns the settings and data facts that identify a run. Files may move, so their paths are left out.
@@ -33,6 +33,14 @@ Json identity(const Setup& setup) {
       settings[file] = fs::path(settings[file].get<std::string>()).filename().string();
   }
   settings["the model file's checksum"] = setup.model_checksum;
+  if (const ScriptConfig* script = setup.config.script()) {
+    settings["worker"].erase("script");
+    if (!setup.awaits_script()) {
+      settings["script"] = script->facts.at("sources");
+      settings["the hash of the script's samples"] = script->facts.at("data_hash");
+    }
+    settings["uses shardtrain.Run"] = true;
+  }
   for (const std::string split : {"train", "valid"}) {
     if (settings["data"][split].is_object()) settings["data"][split].erase("files");
     for (Json& file : json[split]["files"]) {
@@ -99,6 +107,10 @@ std::vector<SetupChange> compare_setups(const Setup& before, const Setup& after)
     was_identity["valid data"] = is_identity["valid data"];
   }
   collect_changes("", was_identity, is_identity, changes);
+  // These epochs go on in one sequence, in which the shard count decides where each begins.
+  for (SetupChange& change : changes) {
+    if (change.key == "train.shards" && after.config.train.steps_per_epoch) change.allows_resume = false;
+  }
   for (const Split split : {Split::train, Split::valid}) {
     const std::vector<IndexedFile>& old_files = before.index(split).files;
     const std::vector<IndexedFile>& new_files = after.index(split).files;

@@ -64,15 +64,19 @@ struct Commit {
   bool is_disposable = false;        ///< CosmoFlow's command line made the run without --checkpoint=1.
   double round_seconds = 0;
   std::map<int, double> shard_losses;  ///< Each shard that trained in the last round has a loss.
+  Json metrics;                        ///< A script sees these metrics of the last finished epoch.
+  int stopped_within =
+      0;  ///< The script has left its loop of this many epochs. More epochs continue the run.
 
   [[nodiscard]] bool ends_epoch() const { return round > 0 && position.step == 0; }
   [[nodiscard]] bool stops_early(const TrainConfig& train) const;
   [[nodiscard]] bool finishes(const TrainConfig& train) const {
-    return position.epoch >= train.epochs || stops_early(train);
+    return position.epoch >= train.epochs || stops_early(train) || train.epochs <= stopped_within;
   }
 };
 SHARDTRAIN_RECORD(Commit, round, setup, data_fingerprint, position, weights, outer_state, shard_states,
-                  last_round, epoch, best, last_gain, first_loss, is_disposable, round_seconds, shard_losses)
+                  last_round, epoch, best, last_gain, first_loss, is_disposable, round_seconds, shard_losses,
+                  metrics, stopped_within)
 
 /// Returns the last commit whose record can be read, without checking the commit's files.
 std::optional<Commit> last_readable_commit(const WorkDir& work);

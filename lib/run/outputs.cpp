@@ -9,12 +9,8 @@ namespace {
 
 nlohmann::ordered_json line_of(const Setup& setup, const Commit& commit) {
   const auto& [training, validation, seconds, retries, left_out] = commit.epoch;
-  nlohmann::ordered_json line{
-      {"epoch", commit.position.epoch}, {"samples", training.samples}, {"train_loss", training.mean_loss()}};
-  if (validation.samples > 0) {
-    const Metrics metrics = metrics_of(setup, validation);
-    for (const auto& [name, value] : metrics.items()) line["valid_" + name] = value;
-  }
+  nlohmann::ordered_json line{{"epoch", commit.position.epoch}, {"samples", training.samples}};
+  line.update(epoch_metrics(setup, training, validation));
   line["seconds"] = seconds;
   line["data_wait_fraction"] = training.data_wait_seconds / training.seconds;
   line["retries"] = retries;
@@ -55,6 +51,7 @@ void write_outputs(const WorkDir& work, const Setup& setup, const Commit& commit
   if (commit.best && commit.best->epoch == commit.position.epoch) {
     export_model(weights, work.best_model(), Durability::synced, require_claim);
   }
+  if (setup.config.script() != nullptr) export_modules(weights, work.root(), require_claim);
   write_metrics(work, setup, commit, require_claim);
   if (const int kept = setup.config.train.keep_epochs; kept > 0) {
     const fs::path checkpoint = work.checkpoint(commit.position.epoch);

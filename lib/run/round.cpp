@@ -137,7 +137,8 @@ std::vector<Task> Round::training_tasks() const {
   for (const SampleRange& samples : training_reads(start_)) {
     tasks.emplace_back(TaskKind::train, number(), setup_name_, samples, start_.earlier_steps,
                        previous_.weights, optimizer_state_of(samples.stream.shard), std::nullopt,
-                       !config.worker);
+                       !config.worker || config.script() != nullptr);
+    if (config.script() != nullptr) tasks.back().context = {start_.epoch, previous_.metrics};
   }
   if (!is_joint()) return tasks;
 
@@ -210,11 +211,31 @@ std::optional<MergeRequest> Round::merge_request() const {
 
 std::vector<Task> Round::validation_tasks() const {
   std::vector<Task> tasks;
+  TaskContext context{start_.epoch, previous_.metrics};
+  if (setup_->config.script() != nullptr) context.metrics.update(metrics({}));
   for (const SampleRange& samples : validation_reads()) {
-    Task& task = tasks.emplace_back(TaskKind::validate, number(), setup_name_, samples, 0, merged_weights());
+    Task& task = tasks.emplace_back(TaskKind::validate, number(), setup_name_, samples, end_.earlier_steps,
+                                    merged_weights());
     if (is_joint()) task.joint.emplace();
+    if (setup_->config.worker) task.context = context;
   }
   return tasks;
+}
+
+Json Round::metrics(const std::vector<Result>& validated) const {
+  Tally training = start_.step == 0 ? Tally{} : previous_.epoch.training;
+  return epoch_metrics(*setup_, training += sum(trained_), sum(validated));
+}
+
+std::optional<Task> Round::epoch_end_task(const std::vector<Result>& validated) const {
+  if (!ends_epoch() || setup_->config.script() == nullptr) return std::nullopt;
+  return Task{.kind = TaskKind::epoch_end,
+              .round = number(),
+              .setup = setup_name_,
+              .samples = {{Split::train, start_.epoch, start_.shards}, {0, 1}},
+              .earlier_steps = end_.earlier_steps,
+              .weights = merged_weights(),
+              .context = TaskContext{start_.epoch, metrics(validated)}};
 }
 
 std::vector<std::string> Round::shard_states() const {
@@ -250,6 +271,13 @@ Commit Round::commit(const std::vector<Result>& validated, double seconds, int r
   next.epoch.retries += retries;
   next.epoch.left_out += left_out_;
   if (!next.first_loss && !losses_.empty()) next.first_loss = lower_median(losses_);
+  next.stopped_within = 0;
+  if (epoch_end_) {
+    next.weights = epoch_end_->weights;
+    next.metrics = metrics(validated);
+    if (std::get<EpochEndResult>(epoch_end_->details).stops)
+      next.stopped_within = setup_->config.train.epochs;
+  }
   if (!validated.empty()) update_best_epoch(next, *setup_);
   return next;
 }

@@ -35,6 +35,9 @@ class Round {
   void accept_merge(const MergeSummary& summary) { squared_drift_ = summary.squared_drift; }
   /// Returns no tasks unless the round ends an epoch and there is validation data.
   [[nodiscard]] std::vector<Task> validation_tasks() const;
+  /// Returns nothing unless the round ends an epoch of a script.
+  [[nodiscard]] std::optional<Task> epoch_end_task(const std::vector<Result>& validated) const;
+  void accept_epoch_end(const Result& result) { epoch_end_ = result; }
   [[nodiscard]] Commit commit(const std::vector<Result>& validated, double seconds, int retries) const;
 
   /// Returns what the tasks after those of `kind` will read, in order, so that workers can prefetch.
@@ -52,6 +55,8 @@ class Round {
   [[nodiscard]] std::string merged_weights() const;
   [[nodiscard]] std::string merged_outer_state() const;
   [[nodiscard]] std::vector<std::string> shard_states() const;
+  /// Returns the metrics of the epoch that this round ends, without validation if `validated` is empty.
+  [[nodiscard]] Json metrics(const std::vector<Result>& validated) const;
 
   const Setup* setup_;
   std::string setup_name_;
@@ -60,6 +65,7 @@ class Round {
   Position start_;
   Position end_;
   std::vector<Result> trained_;  ///< These are the results that go into the merge.
+  std::optional<Result> epoch_end_;
   int left_out_ = 0;
   std::map<int, double> losses_;
   double squared_drift_ = 0;  ///< This stays 0 in an MPI mode, where the ranks tally the drift.

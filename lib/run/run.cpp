@@ -140,9 +140,8 @@ void Run::refuse(const std::string& changes) const {
 }
 
 void Run::resume() {
-  constexpr std::size_t most_shown = 8;
   last_ = find_intact_commit();
-  Setup before;
+  Setup& before = resumed_setup_;
   try {
     before = read_setup(work_, last_.setup);
   } catch (const std::exception& error) {
@@ -158,7 +157,13 @@ void Run::resume() {
     before = setup_;
   }
   setup_.keep_choices_of(before);
+  check_changes();
+  resume_from(Commit(last_));
+}
 
+void Run::check_changes() {
+  constexpr std::size_t most_shown = 8;
+  resume_notes_.clear();
   const bool is_within_epoch = last_.position.step > 0;
   if (last_.position.epoch + (is_within_epoch ? 1 : 0) > setup_.config.train.epochs) {
     throw InputError(
@@ -175,7 +180,7 @@ void Run::resume() {
         std::format("resuming in epoch {}, after round {}", last_.position.epoch + 1, last_.round));
   }
   std::vector<std::string> refused;
-  changes_ = compare_setups(before, setup_);
+  changes_ = compare_setups(resumed_setup_, setup_);
   std::ranges::copy(compare_launches(work_, setup_.config.launch), std::back_inserter(changes_));
   for (const SetupChange& change : changes_) {
     must_check_data_ = must_check_data_ || change.key == data_files_key;
@@ -190,10 +195,45 @@ void Run::resume() {
     resume_notes_.push_back(
         std::format("this epoch ends on {}, as it began", counted(last_.position.shards, "shard")));
   }
-  resume_from(Commit(last_));
+}
+
+void Run::adopt_script_facts(const Json& facts) {
+  setup_.adopt_script_facts(facts);
+  const TrainConfig& train = setup_.config.train;
+  if (!setup_.config.data.valid && (train.early_stopping || train.monitor != "loss"))
+    throw InputError(
+        "train.monitor and train.early_stopping need validation, but the script has only one loader");
+  if (!has_commit()) return;
+  check_changes();
+  store_setup();
+}
+
+Task Run::finish_task() const {
+  return {.kind = TaskKind::finish,
+          .round = last_.round,
+          .setup = setup_name_,
+          .samples = {{.shards = last_.position.shards}, {0, 1}},
+          .earlier_steps = last_.position.earlier_steps,
+          .weights = last_.weights,
+          .context = TaskContext{last_.position.epoch, last_.metrics}};
+}
+
+void Run::show_warnings(const std::vector<Result>& results) {
+  for (const Result& result : results) {
+    for (const std::string& warning : result.warnings) {
+      if (shown_warnings_.insert(warning).second) log_warning(warning);
+    }
+  }
 }
 
 Task Run::trial_task() const {
+  // A script's trial trains no batch, so the batch leaves no trace in the script's own variables.
+  if (setup_.config.script() != nullptr) {
+    Task task = finish_task();
+    task.kind = TaskKind::trial;
+    task.round = has_commit() ? last_.round + 1 : 0;
+    return task;
+  }
   Task task = next_round().training_tasks().front();
   task.kind = TaskKind::trial;
   if (!has_commit()) task.round = 0;
@@ -206,6 +246,7 @@ Task Run::trial_task() const {
 
 void Run::accept_trial(const Result& result) {
   const TrialResult& trial = result.trial();
+  if (setup_.config.script() != nullptr) adopt_script_facts(trial.script_facts);
   if (!has_commit()) {
     claim_.require_held();
     if (!is_fresh_ && work_.last_commit())

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -45,7 +46,10 @@ class Run {
   [[nodiscard]] bool has_commit() const { return !last_.weights.empty(); }
   [[nodiscard]] bool is_finished() const { return last_.finishes(setup_.config.train); }
   /// Returns whether workers are needed, to train or to check that moved or touched files hold the same data.
-  [[nodiscard]] bool has_work() const { return !is_finished() || must_check_data_; }
+  /// Only a script itself can tell whether it now wants more epochs.
+  [[nodiscard]] bool has_work() const {
+    return !is_finished() || must_check_data_ || setup_.config.script() != nullptr;
+  }
   /// Returns notes on where the run resumes and what has changed. A new run has none.
   [[nodiscard]] const std::vector<std::string>& resume_notes() const { return resume_notes_; }
 
@@ -60,6 +64,10 @@ class Run {
   /// In a new run, commits the trial's initial weights; only then does `fresh` discard an old run. In a
   /// resumed run, throws an InputError if the trial saw different data.
   void accept_trial(const Result& result);
+  /// Returns the task that runs the rest of a script, from the last commit.
+  [[nodiscard]] Task finish_task() const;
+  /// Logs the results' warnings, each only once.
+  void show_warnings(const std::vector<Result>& results);
 
   [[nodiscard]] Round next_round() const { return {setup_, setup_name_, last_, claim_.number()}; }
   /// Leaves the tasks on disk, for `shardtrain-worker --task`.
@@ -80,6 +88,9 @@ class Run {
 
  private:
   void resume();
+  /// Throws an InputError unless the stored run can go on with this setup, and notes the changes.
+  void check_changes();
+  void adopt_script_facts(const Json& facts);
   void store_setup();
   void store_model_file() const;
   /// Returns the last intact commit, and warns of any later damaged ones.
@@ -91,6 +102,7 @@ class Run {
   WorkDir work_;
   Claim claim_;
   Setup setup_;
+  Setup resumed_setup_;  ///< The last commit had this setup when the run was resumed.
   bool is_fresh_;
   std::string setup_name_;
   Commit last_;
@@ -99,6 +111,7 @@ class Run {
   bool is_disposable_ = false;
   std::vector<SetupChange> changes_;  ///< These changes are not recorded yet.
   std::vector<std::string> resume_notes_;
+  std::set<std::string> shown_warnings_;
   std::vector<RunObserver*> observers_;
 };
 

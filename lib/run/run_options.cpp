@@ -3,6 +3,7 @@
 #include <boost/program_options/value_semantic.hpp>
 
 #include "lib/base/retry.hpp"
+#include "lib/base/text.hpp"
 #include "lib/config/json_schema.hpp"
 #include "lib/plan/start_weights.hpp"
 #include "lib/weights/checksum.hpp"
@@ -85,13 +86,27 @@ ValueHints RunOptions::hints() const {
   };
 }
 
+Arguments RunOptions::take_script(const Arguments& arguments) {
+  const auto mark = std::ranges::find(arguments, "--");
+  if (mark != arguments.end()) script.assign(mark + 1, arguments.end());
+  return {arguments.begin(), mark};
+}
+
 ConfigFile RunOptions::read_config(const std::vector<Override>& forced) const {
-  if (config.empty()) throw InputError("expected a config, as in -c config.yaml (see --help)");
+  if (config.empty() && script.empty())
+    throw InputError(
+        "expected a config, as in -c config.yaml, or a script, as in -- python train.py (see --help)");
   std::vector<Override> overrides = presets;
   std::ranges::transform(assignments, std::back_inserter(overrides), parse_override);
   overrides.insert(overrides.end(), flag_settings_.begin(), flag_settings_.end());
   overrides.insert(overrides.end(), forced.begin(), forced.end());
-  return ConfigFile(config, overrides);
+  if (!script.empty()) {
+    const std::string words = json_text(script);
+    if (Json::parse(words) != Json(script))
+      throw InputError("the script's command is not valid UTF-8: {}", words);
+    overrides.push_back({"worker.command", Json(shell_command(script)).dump(), "--"});
+  }
+  return ConfigFile(config, overrides, /*is_script=*/!script.empty());
 }
 
 std::string RunOptions::directory() const {
@@ -147,7 +162,7 @@ void RunOptions::check_output(const Setup& setup) const {
       throw InputError("-o: the model would overwrite {}, an input of the run", input);
   };
   refuse_if_same(config);
-  if (const auto& script = setup.config.model.torchscript) refuse_if_same(*script);
+  if (const auto& model = setup.config.model.torchscript) refuse_if_same(*model);
   if (const auto& plugin = setup.config.model.plugin) refuse_if_same(plugin->file);
   for (const Split split : {Split::train, Split::valid}) {
     for (const IndexedFile& file : setup.index(split).files) refuse_if_same(file.path);

@@ -24,6 +24,9 @@ class RunOptions {
   /// Returns shell completions for config keys and their values. This object must outlive the result.
   [[nodiscard]] ValueHints hints() const;
 
+  /// Keeps the words after `--` as the script's command, and returns the arguments before it.
+  Arguments take_script(const Arguments& arguments);
+
   /// Reads the config. The `forced` settings override the user's.
   [[nodiscard]] ConfigFile read_config(const std::vector<Override>& forced = {}) const;
   /// Returns the setup to run. First checks a new run's start files and that -o can be written, so that no
@@ -34,6 +37,7 @@ class RunOptions {
   [[nodiscard]] bool starts_anew() const { return fresh || null_data; }
 
   std::string config;
+  Arguments script;
   std::string work = "work";
   std::string output;
   bool fresh = false;

@@ -8,6 +8,10 @@
 namespace shardtrain {
 namespace {
 
+void show_printed(const Result& result) {
+  if (!result.printed.empty()) log_info(result.printed);
+}
+
 /// The results that a round has so far, by task id.
 class Results {
  public:
@@ -62,12 +66,20 @@ class RoundRunner {
     Round round = run_->next_round();
     const std::vector<Result> trained =
         results_.complete(round.training_tasks(), round.reads_after(TaskKind::train));
+    run_->show_warnings(trained);
     std::ranges::for_each(round.accept_results(trained), log_warning);
     if (const auto request = round.merge_request()) round.accept_merge(executor_->merge(*request));
     merged_ = round.merged_files();
     const std::vector<Result> validated =
         executor_->run(round.validation_tasks(), round.reads_after(TaskKind::validate));
+    std::vector<Result> ended;
+    if (const std::optional<Task> task = round.epoch_end_task(validated)) {
+      ended = executor_->run({*task}, round.reads_after(TaskKind::validate));
+      round.accept_epoch_end(ended.front());
+    }
     run_->commit(round.commit(validated, clock_.seconds(), executor_->take_retries()));
+    run_->show_warnings(ended);
+    std::ranges::for_each(ended, show_printed);
   }
 
   /// Looks for damage, oldest files first, and returns whether it found any that another attempt can repair.
@@ -95,7 +107,8 @@ class RoundRunner {
 TrialResult run_trial(Run& run, Executor& executor) {
   const Result result =
       executor.run({run.trial_task()}, run.next_round().reads_after(TaskKind::trial)).front();
-  std::ranges::for_each(result.trial().warnings, log_warning);
+  show_printed(result);
+  run.show_warnings({result});
   run.accept_trial(result);
   return result.trial();
 }
@@ -111,6 +124,11 @@ void run_round(Run& run, Executor& executor) {
       if (repairs == most_repairs || !run.claim().is_held() || !runner.repair()) throw;
     }
   }
+}
+
+void finish_script(Run& run, Executor& executor) {
+  if (run.setup().config.script() != nullptr && run.is_finished())
+    show_printed(executor.run({run.finish_task()}, {}).front());
 }
 
 }  // namespace shardtrain

@@ -25,5 +25,7 @@ class Executor {
 TrialResult run_trial(Run& run, Executor& executor);
 /// Trains, merges, validates and commits the next round. Redoes any work whose files turn out to be damaged.
 void run_round(Run& run, Executor& executor);
+/// If the run is a script's and has finished, runs what follows the script's loop over the epochs.
+void finish_script(Run& run, Executor& executor);
 
 }  // namespace shardtrain

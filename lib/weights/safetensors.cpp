@@ -17,6 +17,7 @@ using HeaderLength = std::uint64_t;
 constexpr int64_t length_bytes = sizeof(HeaderLength);
 constexpr HeaderLength longest_header = 100'000'000;  // the reference implementation's limit
 constexpr std::string_view metadata_key = "__metadata__";
+constexpr std::string_view complex_type = "C64";
 
 InputFile open_input(const fs::path& path) {
   try {
@@ -44,7 +45,8 @@ Json parse_strictly(std::string_view text) {
 
 TensorEntry parse_entry(const std::string& name, const Json& fields, int64_t data_start) {
   const std::string type_name = fields.at("dtype");
-  const auto type = element_type_named(type_name);
+  const bool is_complex = type_name == complex_type;
+  const auto type = is_complex ? ElementType::f32 : element_type_named(type_name);
   if (!type) throw InputError("tensor {} has the unsupported type {}", quote(name), quote(type_name));
   const auto whole_numbers = [&](const char* key) {
     const Json& list = fields.at(key);
@@ -55,7 +57,8 @@ TensorEntry parse_entry(const std::string& name, const Json& fields, int64_t dat
       throw InputError("tensor {} has an invalid {}", quote(name), key);
     return list.get<std::vector<int64_t>>();
   };
-  TensorEntry entry{.name = name, .type = *type, .shape = whole_numbers("shape")};
+  TensorEntry entry{.name = name, .type = *type, .shape = whole_numbers("shape"), .is_complex = is_complex};
+  if (is_complex) entry.shape.push_back(2);
   const std::vector<int64_t> span = whole_numbers("data_offsets");
   if (!is_plausible(entry.shape) || span.size() != 2 || span[1] - span[0] != entry.bytes()) {
     throw InputError("tensor {} of {} {} does not fit its data_offsets {}", quote(name), type_name,
@@ -160,6 +163,9 @@ std::string encode_header(const std::vector<TensorEntry>& tensors, const Metadat
   for (const TensorEntry& tensor : tensors) {
     const int64_t begin = std::exchange(end, end + tensor.bytes());
     entries[tensor.name] = {{"dtype", tensor.type}, {"shape", tensor.shape}, {"data_offsets", {begin, end}}};
+    if (!tensor.is_complex) continue;
+    entries[tensor.name]["dtype"] = complex_type;
+    entries[tensor.name]["shape"].erase(tensor.shape.size() - 1);
   }
   std::string text = entries.dump();
   text.resize(divide_up(std::ssize(text), 8) * 8, ' ');  // readers that map the file want aligned data

@@ -16,6 +16,8 @@ struct TensorEntry {
   ElementType type = ElementType::f32;
   Shape shape;
   int64_t offset = 0;  ///< The offset counts from the start of the file. The reader sets it.
+  bool is_complex =
+      false;  ///< If set, the last axis holds the real and the imaginary part of the file's C64.
 
   [[nodiscard]] int64_t bytes() const { return element_count(shape) * size_of(type); }
   bool operator==(const TensorEntry&) const = default;

@@ -11,8 +11,14 @@ namespace shardtrain {
 
 /// This metadata key holds a JSON list of the tensors that gradients do not train, such as running means.
 inline const std::string buffers_key = "shardtrain.buffers";
+/// This metadata key holds a JSON list of the tensors that a merge takes from its first input.
+inline const std::string unmerged_key = "shardtrain.unmerged";
+/// This metadata key holds the part of a script's state that is not in tensors.
+inline const std::string script_state_key = "shardtrain.state";
 
 constexpr std::string_view optimizer_prefix = "optimizer/";
+/// The tensors of a script's further modules are named "shardtrain/MODULE/TENSOR".
+constexpr std::string_view module_prefix = "shardtrain/";
 
 inline bool is_optimizer_state(std::string_view tensor) { return tensor.starts_with(optimizer_prefix); }
 
@@ -20,6 +26,9 @@ inline bool is_optimizer_state(std::string_view tensor) { return tensor.starts_w
 /// `before_publishing` may throw to keep the copy from being published.
 void export_model(const fs::path& weights, const fs::path& target, Durability durability,
                   const std::function<void()>& before_publishing);
+/// Copies each further module of a script to MODULE.safetensors in `directory`.
+void export_modules(const fs::path& weights, const fs::path& directory,
+                    const std::function<void()>& before_publishing);
 /// Copies the optimizer state alone. If there is none, the copy holds no tensors.
 void export_optimizer_state(const fs::path& weights, const fs::path& target);
 /// Returns "final.optimizer.safetensors" for "final.safetensors".

@@ -3,6 +3,7 @@
 #include <optional>
 
 #include "lib/base/program.hpp"
+#include "lib/report/comparison.hpp"
 #include "lib/run/run_options.hpp"
 
 // These are the subcommands of `orchestrate`. Each takes the arguments that follow its name.
@@ -17,6 +18,9 @@ void cancel_command(const Arguments& arguments);
 void report_command(const Arguments& arguments);
 void schema_command(const Arguments& arguments);
 void inspect_command(const Arguments& arguments);
+
+/// Reads runs to report on, and throws an InputError for one that has nothing to show.
+std::vector<StoredRun> read_runs(const Arguments& directories);
 
 /// A run that the user has asked for, checked as far as a login node can.
 struct RunRequest {

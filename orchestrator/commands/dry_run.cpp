@@ -26,7 +26,8 @@ void print_dry_run(const RunRequest& request, bool with_orchestrator_job) {
   const Config& config = request.setup.config;
   const LaunchConfig launch = launch_for(config, config.train.shards);
   const WorkDir work = WorkDir::planned(request.work);
-  std::cout << describe_setup(request.setup) << "\n" << describe(estimate_resources(request.setup)) << "\n";
+  std::cout << describe_setup(request.setup) << "\n";
+  if (!request.setup.awaits_script()) std::cout << describe(estimate_resources(request.setup)) << "\n";
 
   if (with_orchestrator_job) print_job("The orchestrator:", RunQueue(work, launch).prepare_orchestrator());
   if (launch.is_batch()) {

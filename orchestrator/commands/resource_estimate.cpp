@@ -77,7 +77,7 @@ ResourceEstimate estimate_resources(const Setup& setup) {
           .written_per_round = round + weights,
           .read_per_round = shards * (result + merged) + outer + parameters + weights,
           .data_per_round =
-              static_cast<double>(setup.train.samples() * setup.train.sample_bytes()) / rounds_per_epoch};
+              static_cast<double>(setup.samples_per_epoch() * setup.train.sample_bytes()) / rounds_per_epoch};
 }
 
 std::string describe(const ResourceEstimate& needs) {

@@ -15,10 +15,12 @@
 namespace shardtrain {
 namespace {
 
-constexpr std::string_view status_usage = R"(Shows how far a run is, and what its jobs do.
+constexpr std::string_view status_usage =
+    R"(Shows how far a run is, and what its jobs do. With several runs, compares them.
 
-Example:
+Examples:
   orchestrate status -w work --json
+  orchestrate status -w work/small -w work/large
 )";
 
 struct RunStatus {
@@ -164,19 +166,48 @@ void print(const RunStatus& status) {
   }
 }
 
+/// A run that has no results yet, as when it is queued, shows only its state.
+void print_comparison(const Arguments& directories, const std::vector<RunStatus>& statuses) {
+  std::vector<StoredRun> runs;
+  for (const std::string& directory : directories) {
+    if (const auto run = read_stored_run(open_any_run(directory), directory)) runs.push_back(*run);
+  }
+  const std::vector<TableRow> results = compare_runs(runs);
+  std::vector<TableRow> rows{runs.empty() ? TableRow{"run"} : results.front()};
+  rows.front().insert(rows.front().begin() + 1, "state");
+  for (std::size_t i = 0; i < directories.size(); ++i) {
+    const auto run = std::ranges::find(runs, directories[i], &StoredRun::name);
+    TableRow& row =
+        rows.emplace_back(run == runs.end() ? TableRow{directories[i]} : results[run - runs.begin() + 1]);
+    row.insert(row.begin() + 1, statuses[i].state);
+  }
+  std::vector<std::size_t> widths(rows.front().size());
+  for (const TableRow& row : rows) {
+    for (std::size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], row[i].size());
+  }
+  for (const TableRow& row : rows) {
+    for (std::size_t i = 0; i + 1 < row.size(); ++i) std::cout << std::format("{:{}}  ", row[i], widths[i]);
+    std::cout << row.back() << "\n";
+  }
+}
+
 }  // namespace
 
 void status_command(const Arguments& arguments) {
-  std::string directory = "work";
+  Arguments directories{"work"};
   bool as_json = false;
   po::options_description options("Options", 110);
-  options.add_options()("work-dir,w", po::value(&directory)->value_name("DIR"), "the run (default: work)");
-  options.add_options()("json", po::bool_switch(&as_json), "print one JSON object");
+  options.add_options()("work-dir,w", po::value(&directories)->value_name("DIR")->multitoken(),
+                        "the run (default: work), or several to compare");
+  options.add_options()("json", po::bool_switch(&as_json),
+                        "print a JSON object, or a list of them for several runs");
   if (!parse_arguments(arguments, status_usage, options)) return;
 
-  const RunStatus status = read_status(open_any_run(directory));
-  if (!as_json) return print(status);
-  std::cout << json_text(status, 2) << "\n";
+  std::vector<RunStatus> statuses;
+  for (const std::string& directory : directories) statuses.push_back(read_status(open_any_run(directory)));
+  if (!as_json)
+    return statuses.size() > 1 ? print_comparison(directories, statuses) : print(statuses.front());
+  std::cout << json_text(statuses.size() > 1 ? Json(statuses) : Json(statuses.front()), 2) << "\n";
 }
 
 }  // namespace shardtrain

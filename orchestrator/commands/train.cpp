@@ -15,10 +15,11 @@ constexpr std::string_view train_usage =
     R"(Trains one model on shards of HDF5 data, and merges their weights. The same command resumes.
 
 Usage: orchestrate -c CONFIG [-s SHARDS] [-e EPOCHS] [-p AT_ONCE] [-w WORK_DIR] [-o MODEL_FILE] [OPTION]...
+       orchestrate [OPTION]... -- python train.py  train a PyTorch script that uses shardtrain.Run
        orchestrate submit ...the same options      run the orchestrator itself as a batch job
-       orchestrate status [-w WORK_DIR] [--json]   show a run's progress and jobs
+       orchestrate status [-w WORK_DIR] [--json]   show a run's progress and jobs, or compare runs
        orchestrate cancel [-w WORK_DIR]            end a run's orchestrator and jobs
-       orchestrate report [-w WORK_DIR]            write report.html anew
+       orchestrate report [-w WORK_DIR]            write report.html anew, or compare runs
        orchestrate inspect FILE.h5...              show what is in it, and a config to start from
        orchestrate schema                          print a JSON Schema of the config, for editors
        orchestrate -c CONFIG -i INPUT -r REFS ...  dtrain's parallelize.rb; see orchestrate -i --help
@@ -37,7 +38,8 @@ std::optional<RunRequest> read_run_request(const Arguments& arguments, std::stri
   bool is_dry_run = false;
   options.add_options()("dry-run", po::bool_switch(&is_dry_run),
                         "check everything, print needs and job scripts, and stop");
-  if (!parse_arguments(arguments, usage, options, /*operands=*/nullptr, given.hints())) return std::nullopt;
+  if (!parse_arguments(given.take_script(arguments), usage, options, /*operands=*/nullptr, given.hints()))
+    return std::nullopt;
 
   const ConfigFile file = given.read_config();
   const Setup setup = given.prepare(survey(file));

@@ -74,7 +74,8 @@ void Console::on_commit() {
 Progress Console::measure(TaskKind kind, int64_t samples_done) {
   const Commit& last = run_->last_commit();
   const int epochs = run_->setup().config.train.epochs;
-  const int64_t per_epoch = run_->setup().train.samples();
+  const int64_t per_epoch = run_->setup().samples_per_epoch();
+  if (kind == TaskKind::finish) return {.activity = "the end of the script", .fraction = 1};
   int64_t in_epoch = last.position.step == 0 ? 0 : last.epoch.training.samples;
   if (kind != TaskKind::trial)
     in_epoch = kind == TaskKind::train ? std::min(in_epoch + samples_done, per_epoch) : per_epoch;

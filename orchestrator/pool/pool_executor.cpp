@@ -101,6 +101,9 @@ void PoolExecutor::on_lost_task(const LostTask& lost) {
 void PoolExecutor::on_retry(const Task& task, const FailedAttempt& attempt, int failures) {
   recorder_->note_lost_attempt(task, attempt.host, attempt.failure.message);
   ++retries_;
+  // The traceback is shown if the error repeats, and every shard may be about to report the same.
+  if (attempt.failure.kind == FailureKind::script)
+    return log_debug(describe_failure(task, attempt.host, attempt.failure.message));
   log_warning(std::format("{}; retry {} of {}", describe_failure(task, attempt.host, attempt.failure.message),
                           failures, run_->setup().config.launch.retries));
 }
@@ -113,7 +116,9 @@ void PoolExecutor::give_up(const Task& task, const FailedAttempt& attempt, int f
   if (task.merge) throw SplitError("{}", message);
   if (failures > 1) message += std::format("; gave up after {} attempts", failures);
   throw Error(
-      "{}\n{}\n  rerun it: {}{}", message, pool_.jobs().describe_log(attempt.job),
+      "{}\n{}\n  rerun it: {}{}", message,
+      failure.kind == FailureKind::script ? "  log: " + run_->work().worker_log(attempt.job).string()
+                                          : pool_.jobs().describe_log(attempt.job),
       task.joint ? std::format("mpirun -n {} ", task.samples.stream.shards) : "",
       shell_command({sibling_program("shardtrain-worker"), "--task", run_->work() / WorkDir::task(task)}));
 }

@@ -17,7 +17,7 @@ LaunchConfig launch_for_next_round(const Run& run) {
 void train_rounds(Run& run, const LaunchConfig& launch, PoolExecutor& executor) {
   WorkerPool& pool = executor.pool();
   const int shards = run.next_round().start().shards;
-  if (!needs_gpu_count(launch)) pool.resize(pool_size(launch, shards, /*gpus=*/0));
+  if (!needs_gpu_count(launch) && !run.is_finished()) pool.resize(pool_size(launch, shards, /*gpus=*/0));
   const int gpus = run_trial(run, executor).gpus;
   log_info(describe_pool(launch, shards, gpus));
   while (!run.is_finished() && launch_for_next_round(run).ranks == launch.ranks) {
@@ -26,6 +26,8 @@ void train_rounds(Run& run, const LaunchConfig& launch, PoolExecutor& executor) 
     if (run.last_commit().ends_epoch() && launch.worker_lifetime == WorkerLifetime::epoch)
       pool.jobs().dismiss_workers();
   }
+  if (run.setup().config.script() != nullptr) pool.resize(1);
+  finish_script(run, executor);
   pool.jobs().shut_down();
 }
 

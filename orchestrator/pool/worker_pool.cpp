@@ -17,6 +17,7 @@ std::vector<Result> WorkerPool::run(const std::vector<Task>& tasks, std::vector<
   if (tasks.empty()) return {};
   const TaskKind kind = tasks.front().kind;
   queue_.reset(tasks, std::move(later));
+  script_errors_.clear();
   for (accept_arrivals(); queue_.unfinished() > 0; accept_arrivals()) {
     hand_out_tasks(kind);
     jobs_.keep_size(size_, launch_.worker_lifetime == WorkerLifetime::task ? queue_.unfinished() : size_);
@@ -105,7 +106,11 @@ void WorkerPool::handle_failure(const FailedAttempt& attempt) {
   const int failures = queue_.count_failure(attempt.task_id, attempt.host, is_blameless);
   if (is_blameless && failures < most_blameless_failures)
     return client_->on_lost_task({*task, attempt.host, failure.message});
-  if (!is_blameless && failure.kind == FailureKind::other && failures <= launch_.retries)
+  const bool may_pass =
+      failure.kind == FailureKind::script
+          ? std::exchange(script_errors_[attempt.task_id], failure.message) != failure.message
+          : failure.kind == FailureKind::other;
+  if (!is_blameless && may_pass && failures <= launch_.retries)
     return client_->on_retry(*task, attempt, failures);
   client_->give_up(*task, attempt, failures);
 }

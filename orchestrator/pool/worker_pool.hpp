@@ -58,6 +58,7 @@ class WorkerPool {
   JobTracker jobs_;
   TaskQueue queue_;
   std::vector<Arrival> arrivals_;
+  std::map<std::string, std::string> script_errors_;  ///< Each task's id maps to its last error.
   WatchClock watch_{/*longest_step=*/2 * longest_wait.count()};
   int size_ = 1;
 };

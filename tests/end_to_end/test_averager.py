@@ -77,6 +77,14 @@ def test_a_tensor_that_no_input_changed_stays_exactly_as_it_was(average):
         assert all(torch.equal(bits(merged[name]), bits(frozen[name])) for name in frozen)
 
 
+def test_optimizer_state_is_averaged_over_the_inputs_that_have_it(average):
+    inputs = [{"w": torch.full((2,), value + 1j)} for value in (1, 2, 6)]
+    inputs[0]["optimizer/w/first"] = torch.ones(3)
+    inputs[1]["optimizer/w/later"], inputs[2]["optimizer/w/later"] = torch.tensor([1.0]), torch.tensor([4.0])
+    merged = {name: value.tolist() for name, value in average(inputs, "--samples", "1,1,2").items()}
+    assert merged == {"w": [3.75 + 1j] * 2, "optimizer/w/first": [1] * 3, "optimizer/w/later": [3]}
+
+
 @pytest.mark.parametrize(("momentum", "rate"), [("auto", 1), (0.9, 0.7)])
 def test_outer_momentum_over_several_merges(average, momentum, rate):
     torch.manual_seed(0)

@@ -135,6 +135,7 @@ def test_only_a_traced_model_gets_a_warning(project, is_traced):
         (nn.Linear(5, 3), [], "mat1 and mat2 shapes cannot be multiplied"),
         (nn.Linear(6, 3), [], "needs class numbers of [6, 3], found []"),
         (small_cnn().double(), [], "convert the model with .float()"),
+        (nn.Linear(6, 3, dtype=torch.cfloat), [], "is complex; train the model as a PyTorch script"),
         (nn.Flatten(), [], "no parameters to train"),
         (small_cnn(), ["data.inputs=[x, x]"], "forward takes 1 tensor, but data.inputs are 2"),
         (small_cnn(), ["data.targets=[y, y]"], "1 output for 2 targets"),

@@ -223,3 +223,34 @@ def test_it_stays_readable_with_1000_shards_and_10000_rounds(browser, project):
     assert all(above["y"] + 11 <= below["y"] for above, below in itertools.pairwise(boxes))
     assert "10,000 attempts gave no result" in page.text("#retries")
     assert len(page.rows("devices")) == 1000
+
+
+def test_runs_are_compared_in_one_table_and_one_set_of_curves(browser, project):
+    project.run(work="a<b>", program="shardtrain-worker")
+    project.run("-s", 2, "-e", 3, work="two", program="shardtrain-worker")
+    runs = ["-w", "a<b>", "-w", "two"]
+    run_program("orchestrate", "report", *runs, "-o", "two/report.html", cwd=project.folder)
+    page = Page(browser, project, "two")
+    headings, *rows = (
+        [cell.text for cell in row.find_elements(By.CSS_SELECTOR, "th, td")] for row in page.all("#runs tr")
+    )
+    columns = dict(zip(headings, zip(*rows, strict=True), strict=True))
+    assert (columns["run"], columns["epochs"], columns["train.shards"]) == (
+        ("a<b>", "two"),
+        ("2/2", "3/3"),
+        ("1", "2"),
+    )
+    assert float(columns["valid loss"][1]) == pytest.approx(
+        project.metrics("two")[-1]["valid_loss"], rel=1e-3
+    )
+    assert "train.batch_size" not in columns
+    loss = '#curves svg[aria-label="validation loss"]'
+    assert [len(page.all(f"{loss} .run{number} circle")) for number in (0, 1)] == [2, 3]
+
+    lines = run_program("orchestrate", "status", *runs, cwd=project.folder).stdout.splitlines()
+    assert [re.split("  +", line) for line in lines] == [
+        [row[0], state, *row[1:]]
+        for row, state in zip([headings, *rows], ["state", "finished", "finished"], strict=True)
+    ]
+    statuses = json.loads(run_program("orchestrate", "status", "--json", *runs, cwd=project.folder).stdout)
+    assert [status["epoch"] for status in statuses] == [2, 3]

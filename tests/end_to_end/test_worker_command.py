@@ -177,3 +177,35 @@ def test_no_process_but_the_users_loads_libtorch_or_mpi(one_shot):
     files = {Path(line.split()[-1]).name for line in (one_shot.folder / "maps").read_text().splitlines()}
     assert {"orchestrate", "shardtrain-worker"} <= files
     assert not [name for name in files if name.startswith(("libtorch", "libc10", "libmpi", "libshardtrain"))]
+
+
+TASKS = """\
+import numpy, shardtrain, torch
+x, own = torch.randn(103, 4), numpy.random.RandomState(1)
+model = torch.nn.Sequential(torch.nn.BatchNorm1d(4), torch.nn.utils.spectral_norm(torch.nn.Linear(4, 4)))
+model[0].eval()
+model.modes = torch.nn.Parameter(torch.ones(4, dtype=torch.cfloat))
+optimizer = torch.optim.Adam(model.parameters())
+scheduler = torch.optim.lr_scheduler.StepLR(optimizer, 1)
+for task in shardtrain.tasks(model, optimizer):
+    for samples in task.steps():
+        loss = (model(x[samples] + own.rand()) * (model.modes if 3 in samples else 1)).abs().mean()
+        if task.training:
+            optimizer.zero_grad(); loss.backward(); optimizer.step()
+        task.record(loss, epoch=task.epoch)
+    if task.epoch == 2:
+        scheduler.step()
+"""
+
+
+def test_tasks_keeps_frozen_parts_merges_rare_and_complex_weights_and_names_lost_state(project):
+    (project.folder / "loop.py").write_text(TASKS)
+    use_command(project, f"PYTHONPATH={ROOT / 'python'} {sys.executable} loop.py")
+    said = project.run("-s", 2, "-p", 1, "-e", 3, "--set", "launch.retries=0", status=1).stderr
+    assert "training changes scheduler (StepLR)" in said
+    assert said.count("own is a generator") == said.count("spectral norms") == 1
+    assert [line["valid_epoch"] for line in project.metrics()] == [0, 1]
+    weights = project.weights()
+    assert not weights["0.running_mean"].any()
+    assert weights["modes"].real.max() < 1
+    assert weights["1.weight_u"].norm() == pytest.approx(1, abs=1e-6)

@@ -27,6 +27,13 @@ at::ScalarType scalar_type(ElementType type) { return scalar_types.at(static_cas
 
 TensorEntry entry_for(const NamedTensor& named) {
   const auto* type = std::ranges::find(scalar_types, named.tensor.scalar_type());
+  if (named.tensor.is_complex()) {
+    throw InputError(
+        "tensor {} is complex; train the model as a PyTorch script, or keep view_as_real() of the tensor in "
+        "the "
+        "model and call view_as_complex() in forward()",
+        named.name);
+  }
   if (type == scalar_types.end()) throw Error("tensor {} has a type that cannot be stored", named.name);
   return {.name = named.name,
           .type = static_cast<ElementType>(type - scalar_types.begin()),

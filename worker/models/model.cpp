@@ -49,6 +49,7 @@ std::set<std::string> Model::buffer_names() const {
 }
 
 void Model::adopt_weight(const std::string& name, const at::Tensor& tensor) {
+  if (tensor.is_complex()) (void)entry_for({name, tensor});  // This throws, and says what to do.
   if (tensor.requires_grad() && tensor.scalar_type() != at::kFloat)
     throw InputError("parameter {} is {}, expected Float; convert the model with .float()", quote(name),
                      toString(tensor.scalar_type()));

@@ -1,5 +1,6 @@
 #include "worker/serve/command_learner.hpp"
 
+#include "lib/base/interrupt.hpp"
 #include "lib/base/text.hpp"
 #include "lib/plan/learning_rate.hpp"
 #include "lib/plan/metrics.hpp"
@@ -62,7 +63,7 @@ Json CommandLearner::describe(const Task& task) const {
     if (!file.path.empty()) files.push_back({{"path", file.path}, {"samples", file.samples}});
   }
   return {{"protocol", protocol_version},
-          {"epoch", epoch},
+          {"epoch", task.context ? task.context->epoch : epoch},
           {"shard", shard},
           {"shards", shards},
           {"seed", config.train.seed},
@@ -75,6 +76,27 @@ Json CommandLearner::describe(const Task& task) const {
           {"steps", steps}};
 }
 
+std::optional<Json> CommandLearner::converse(const Json& request, const OnProgress& on_progress) {
+  const bool has_answered = process_.has_value();
+  WorkerProcess& process = has_answered ? *process_ : process_.emplace(setup_.config.worker.value());
+  process.take_lines(0);
+  process.send(request);
+  int64_t done = 0;
+  while (std::optional<Json> message = process.receive([&] { on_progress(done); })) {
+    if (!message->contains("samples_done")) {
+      process.note_answer();
+      return message;
+    }
+    if ((*message)["samples_done"].is_number()) done = (*message)["samples_done"];
+  }
+  if (process.status().is_success() && has_answered && done == 0) return std::nullopt;
+  sleep_interruptibly(Seconds(0.1));  // A preemption may have reached the program before this process.
+  std::string lines;
+  for (const std::string& line : process.take_lines(12)) lines += "\n    " + line.substr(0, 300);
+  throw Error("worker.command {} without an answer{}{}", process.status().describe(),
+              lines.empty() ? "" : ", after:", lines);
+}
+
 Json CommandLearner::ask(Json request, const std::string& kind, const TaskFiles& files,
                          const OnProgress& on_progress) {
   request.update({{"kind", kind},
@@ -83,11 +105,7 @@ Json CommandLearner::ask(Json request, const std::string& kind, const TaskFiles&
                   {"output", path_or_null(files.output)}});
   std::optional<Json> answer;
   try {
-    while (!answer) {
-      if (!process_) process_.emplace(setup_.config.worker.value());
-      answer = process_->ask(request, on_progress);
-      if (!answer) process_.reset();
-    }
+    while (!(answer = converse(request, on_progress))) process_.reset();
   } catch (...) {
     process_.reset();  // The program may be in the middle of the task.
     throw;
@@ -97,6 +115,8 @@ Json CommandLearner::ask(Json request, const std::string& kind, const TaskFiles&
     throw Error("worker.command: {}", error.is_string() ? error.get<std::string>() : error.dump());
   }
   if (answer->value("gpus", Json()).is_number()) gpus_ = (*answer)["gpus"];
+  for (const Json& warning : answer->value("warnings", Json::array()))
+    warnings_.push_back(warning.is_string() ? warning.get<std::string>() : warning.dump());
   return *answer;
 }
 
@@ -104,6 +124,7 @@ TaskProgress CommandLearner::run(const Task& task, SampleRange samples, const Ta
                                  const std::vector<SampleRange>& /*upcoming*/,
                                  const OnProgress& on_progress) {
   const Stopwatch clock;
+  warnings_.clear();
   const Json request = describe(task);
   TaskFiles start{.weights = files.weights, .optimizer_state = files.optimizer_state};
   for (const fs::path& path : std::set{start.weights, start.optimizer_state}) {

@@ -17,15 +17,21 @@ class CommandLearner : public Learner {
   TaskProgress run(const Task& task, SampleRange samples, const TaskFiles& files,
                    const std::vector<SampleRange>& upcoming, const OnProgress& on_progress) override;
   [[nodiscard]] int gpus() const override { return gpus_; }
+  [[nodiscard]] std::vector<std::string> warnings() const override { return warnings_; }
 
  private:
   /// Returns the request for a task, without its kind and files.
   [[nodiscard]] Json describe(const Task& task) const;
   Json ask(Json request, const std::string& kind, const TaskFiles& files, const OnProgress& on_progress);
 
+  /// Returns the answer, or nothing if the program exited cleanly after an earlier task, as a program that
+  /// does one task per start may.
+  std::optional<Json> converse(const Json& request, const OnProgress& on_progress);
+
   Setup setup_;
   int slot_;
   int gpus_ = 0;
+  std::vector<std::string> warnings_;
   std::optional<WorkerProcess> process_;
 };
 

@@ -56,12 +56,13 @@ CommandOutput::~CommandOutput() {
   fs::remove(path_, never_written);
 }
 
-void CommandOutput::publish(const fs::path& start) const {
+void CommandOutput::publish(const fs::path& start, Metadata more) const {
   try {
     const TensorFile written(path_);
     check(written, TensorFile(start));
     if (target_.empty()) return;
-    WeightsWriter out(target_, written.tensors(), written.metadata());
+    more.insert(written.metadata().begin(), written.metadata().end());
+    WeightsWriter out(target_, written.tensors(), more);
     written.file().for_each_piece(std::bind_front(&WeightsWriter::append, &out),
                                   std::ssize(written.header()));
     out.publish();

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "lib/base/files.hpp"
+#include "lib/weights/safetensors.hpp"
 
 namespace shardtrain {
 
@@ -15,8 +15,8 @@ class CommandOutput {
 
   [[nodiscard]] const fs::path& path() const { return path_; }
   /// Checks that the file has the model tensors of `start`, and that no finite tensor has become non-finite.
-  /// Then copies the file to the target, durably and with a checksum.
-  void publish(const fs::path& start) const;
+  /// Then copies the file to the target, durably, with a checksum and with `more` metadata.
+  void publish(const fs::path& start, Metadata more = {}) const;
 
  private:
   fs::path target_;

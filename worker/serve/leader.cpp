@@ -58,7 +58,7 @@ void do_part(ProcessGroup& group, const RankOrder& order, std::optional<TaskRunn
 }  // namespace
 
 Leader::Leader(ProcessGroup& group, const WorkDir& work, RankTerms terms, int slot)
-    : group_(&group), work_(work.root()), terms_(terms), runner_(work, slot, group) {
+    : group_(&group), work_(work.root()), terms_(terms), runner_(work, slot, group, terms.startup_timeout) {
   group.set_timeout(terms.timeout);
 }
 

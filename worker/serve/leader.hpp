@@ -10,8 +10,9 @@ struct RankTerms {
   double file_grace = 90;
   double timeout = 300;
   bool is_served = false;  ///< An orchestrator watches rank 0, which may wait long for its tasks.
+  double startup_timeout = 0;
 };
-SHARDTRAIN_RECORD(RankTerms, file_grace, timeout, is_served)
+SHARDTRAIN_RECORD(RankTerms, file_grace, timeout, is_served, startup_timeout)
 
 /// The role of rank 0, or of a single process. The leader runs a task itself and, for a joint task, orders
 /// all other ranks to run their parts.

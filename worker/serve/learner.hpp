@@ -35,6 +35,8 @@ class Learner {
   [[nodiscard]] virtual std::string device() const { return gpus() > 0 ? "GPU" : "CPU"; }
   /// Returns warnings for the user about the model and its start weights.
   [[nodiscard]] virtual std::vector<std::string> warnings() const { return {}; }
+  /// Adds to the last task's result what only this kind of learner knows.
+  virtual void complete(Result& /*result*/) const {}
 };
 
 }  // namespace shardtrain

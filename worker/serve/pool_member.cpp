@@ -25,7 +25,8 @@ constexpr Seconds longest_pause{2};
 const std::string out_of_time = "its time limit is too near for another task";
 
 std::string describe_result(const Task& task, const Result& result) {
-  if (task.merge || task.script) return "done";
+  if (task.merge || task.script || task.kind == TaskKind::epoch_end || task.kind == TaskKind::finish)
+    return "done";
   if (result.has_fault()) return result.training().fault;
   return std::format("{}, loss {}", counted(result.tally.samples, "sample"),
                      figure(result.tally.mean_loss()));

@@ -10,6 +10,7 @@
 #include "lib/run/commit.hpp"
 #include "worker/serve/command_learner.hpp"
 #include "worker/serve/process_group.hpp"
+#include "worker/serve/script_learner.hpp"
 #include "worker/serve/torch_backend.hpp"
 
 namespace shardtrain {
@@ -64,8 +65,8 @@ Result run_script(const WorkDir& work, const Task& task, const OnProgress& on_pr
 
 }  // namespace
 
-TaskRunner::TaskRunner(WorkDir work, int slot, ProcessGroup& group)
-    : work_(std::move(work)), slot_(slot), group_(&group) {}
+TaskRunner::TaskRunner(WorkDir work, int slot, ProcessGroup& group, double startup_timeout)
+    : work_(std::move(work)), slot_(slot), group_(&group), startup_timeout_(startup_timeout) {}
 
 TaskRunner::~TaskRunner() = default;
 
@@ -90,12 +91,18 @@ Learner& TaskRunner::learner_for(const Task& task, const OnProgress& on_progress
   setup_name_.clear();
   learner_.reset();
   Setup setup = read_setup(work_, task.setup);
-  if (setup.config.worker) return *(learner_ = std::make_unique<CommandLearner>(std::move(setup), slot_));
+  const bool is_script = setup.config.script() != nullptr;
+  if (setup.config.worker && !is_script)
+    return *(learner_ = std::make_unique<CommandLearner>(std::move(setup), slot_));
 
-  require_room_for_buffers(setup, host_memory(), host_name());
+  if (!setup.train.columns.empty()) require_room_for_buffers(setup, host_memory(), host_name());
   if (auto& script = setup.config.model.torchscript)
     script = work_ / WorkDir::model_file(setup.model_checksum);
   if (setup.lacks_statistics()) setup.statistics = measure_inputs(setup, [&] { on_progress(0); });
+  if (is_script) {
+    const ScriptLearner::Host host{work_.root(), slot_, startup_timeout_, &script_};
+    return *(learner_ = std::make_unique<ScriptLearner>(std::move(setup), host));
+  }
   return *(learner_ = torch_backend().make_trainer(std::move(setup), slot_, *group_));
 }
 
@@ -152,6 +159,7 @@ Result TaskRunner::run_part(Learner& learner, const Task& task, const std::vecto
       sync_to_disk(files.output);
       sync_to_disk(files.output.parent_path());
     }
+    learner.complete(result);
     setup_name_ = task.setup;
   } catch (const Error& error) {
     const bool may_skip =
@@ -163,9 +171,9 @@ Result TaskRunner::run_part(Learner& learner, const Task& task, const std::vecto
     }
   }
   result.device = learner.device();
+  if (trial != nullptr || setup.config.worker) result.warnings = learner.warnings();
   if (trial != nullptr) {
     trial->statistics = setup.statistics;
-    trial->warnings = learner.warnings();
     trial->gpus = learner.gpus();
     if (!setup.config.worker) trial->libtorch = torch_backend().libtorch_version;
   }

@@ -11,6 +11,7 @@ namespace shardtrain {
 
 class ProcessGroup;
 class Learner;
+struct ScriptProcess;
 struct TaskFiles;
 
 /// Receives a task's count of finished samples after each batch, and returns whether to save a partial result
@@ -28,7 +29,7 @@ using RunTask = std::function<Result(const Task&, const std::vector<SampleRange>
 class TaskRunner {
  public:
   /// `group` must outlive the runner.
-  TaskRunner(WorkDir work, int slot, ProcessGroup& group);
+  TaskRunner(WorkDir work, int slot, ProcessGroup& group, double startup_timeout = 0);
   TaskRunner(const TaskRunner&) = delete;
   TaskRunner& operator=(const TaskRunner&) = delete;
   ~TaskRunner();
@@ -49,6 +50,8 @@ class TaskRunner {
   WorkDir work_;
   int slot_;
   ProcessGroup* group_;
+  double startup_timeout_;
+  std::unique_ptr<ScriptProcess> script_;
   std::string setup_name_;  ///< This names the learner's setup. A failure clears it, to force a new learner.
   std::unique_ptr<Learner> learner_;
 };

@@ -116,6 +116,7 @@ void train_rounds(Run& run, ProcessGroup& group, HistoryRecorder& recorder, cons
     run_round(run, executor);
     extras.on_commit(run.work(), run.last_commit());
   }
+  finish_script(run, executor);
 }
 
 }  // namespace

@@ -1,5 +1,7 @@
 #include "worker/serve/worker_process.hpp"
 
+#include <unistd.h>
+
 #include <boost/asio/connect_pipe.hpp>
 #include <boost/asio/io_context.hpp>
 #include <boost/asio/readable_pipe.hpp>
@@ -17,6 +19,7 @@ namespace {
 
 constexpr std::string_view mark = "@shardtrain ";
 constexpr std::size_t longest_line = 1 << 20;
+constexpr const char* socket_variable = "SHARDTRAIN_SCRIPT_SOCKET";
 
 }  // namespace
 
@@ -52,15 +55,27 @@ struct WorkerProcess::Pipes {
   }
 };
 
+bool WorkerProcess::is_attached() { return std::getenv(socket_variable) != nullptr; }
+
 WorkerProcess::WorkerProcess(const WorkerConfig& config) : pipes_(std::make_unique<Pipes>()) {
+  if (const char* socket = std::getenv(socket_variable)) {
+    static bool was_attached = false;
+    if (std::exchange(was_attached, true)) throw Error("the script has been interrupted; {}", how_to_resume);
+    pipes_->input.assign(std::stoi(socket));
+    pipes_->output.assign(::dup(pipes_->input.native_handle()));
+    pipes_->keep_reading();
+    return;
+  }
   boost::asio::readable_pipe their_input(pipes_->context);
   boost::asio::writable_pipe their_output(pipes_->context);
   boost::asio::connect_pipe(their_input, pipes_->input);
   boost::asio::connect_pipe(pipes_->output, their_output);
   // Some schedulers send their warning of the time limit to every process of a job.
-  const Command command{.words = {"/bin/bash", "-c", "trap '' USR1 USR2 URG XCPU\n" + config.command},
-                        .directory = config.directory,
-                        .stop_signal = SIGTERM};
+  const Command command{
+      .words = {"/bin/bash", "-c",
+                "trap '' USR1 USR2 URG XCPU; export SHARDTRAIN_WORKER=1\n" + config.command},
+      .directory = config.directory,
+      .stop_signal = SIGTERM};
   child_.emplace(command, their_input.native_handle(), their_output.native_handle(),
                  their_output.native_handle());
   pipes_->keep_reading();
@@ -69,14 +84,14 @@ WorkerProcess::WorkerProcess(const WorkerConfig& config) : pipes_(std::make_uniq
 WorkerProcess::~WorkerProcess() {
   try {
     pipes_->input.close();
-    for (const Stopwatch waited; !is_busy_ && waited.seconds() < 3 && pipes_->wait();)
+    for (const Stopwatch waited; child_ && !is_busy_ && waited.seconds() < 3 && pipes_->wait();)
       std::cerr << std::exchange(pipes_->unread, {});
   } catch (...) {  // NOLINT(bugprone-empty-catch): the child is killed next
   }
 }
 
 std::optional<Json> WorkerProcess::take_message() {
-  constexpr std::size_t lines_kept = 12;
+  constexpr std::size_t lines_kept = 1000;
   std::string& unread = pipes_->unread;
   for (std::size_t end = 0; (end = unread.find('\n')) != std::string::npos || unread.size() > longest_line;) {
     const std::string line = unread.substr(0, end);
@@ -91,41 +106,35 @@ std::optional<Json> WorkerProcess::take_message() {
           quote(text));
     }
     std::cerr << line + "\n";
-    last_lines_.push_back("    " + line.substr(0, 300));
+    last_lines_.push_back(line.substr(0, 2000));
     if (last_lines_.size() > lines_kept) last_lines_.pop_front();
   }
   return std::nullopt;
 }
 
-std::optional<Json> WorkerProcess::ask(const Json& request, const std::function<void(int64_t)>& on_progress) {
-  pipes_->send(request.dump() + "\n");
-  int64_t done = 0;
+void WorkerProcess::send(const Json& message) {
   is_busy_ = true;
-  last_lines_.clear();
-  std::optional<ExitStatus> status;
-  // The loop runs once more after the program has ended, to read its last lines.
-  for (bool has_ended = false; !has_ended; on_progress(done)) {
-    status = child_.value().poll();
-    has_ended = status.has_value();
-    if (has_ended) {
+  pipes_->send(message.dump() + "\n");
+}
+
+std::optional<Json> WorkerProcess::receive(const std::function<void()>& while_waiting) {
+  for (;; while_waiting()) {
+    if (std::optional<Json> message = take_message()) return message;
+    if (status_) return std::nullopt;
+    if (child_) status_ = child_->poll();
+    if (status_) {
       pipes_->context.poll();
       if (!pipes_->unread.empty()) pipes_->unread += '\n';
     } else if (!pipes_->wait()) {
+      if (!child_) status_.emplace();
       sleep_interruptibly(Seconds(0.005));
     }
-    while (std::optional<Json> message = take_message()) {
-      if (!message->contains("samples_done")) {
-        is_busy_ = false;
-        has_answered_ = true;
-        return message;
-      }
-      if ((*message)["samples_done"].is_number()) done = (*message)["samples_done"];
-    }
   }
-  if (status.value().is_success() && has_answered_ && done == 0) return std::nullopt;
-  sleep_interruptibly(Seconds(0.1));  // A preemption may have reached the program before this process.
-  throw Error("worker.command {} without an answer{}{}", status.value().describe(),
-              last_lines_.empty() ? "" : ", after:\n", join({last_lines_.begin(), last_lines_.end()}, "\n"));
+}
+
+std::vector<std::string> WorkerProcess::take_lines(std::size_t most) {
+  const std::deque<std::string> lines = std::exchange(last_lines_, {});
+  return {lines.end() - static_cast<std::ptrdiff_t>(std::min(most, lines.size())), lines.end()};
 }
 
 }  // namespace shardtrain

@@ -8,19 +8,31 @@
 
 namespace shardtrain {
 
-/// The running program of worker.command. The program gets a line of JSON for each task. Its output goes to
-/// the log, except for the lines that are marked as answers.
+/// The running program of worker.command. The program gets lines of JSON. Its output goes to the log, except
+/// for the lines that are marked as messages.
 class WorkerProcess {
  public:
+  /// Starts the program or, if is_attached(), connects to it.
   explicit WorkerProcess(const WorkerConfig& config);
   WorkerProcess(const WorkerProcess&) = delete;
   WorkerProcess& operator=(const WorkerProcess&) = delete;
   /// Gives an idle program a moment to end by itself.
   ~WorkerProcess();
 
-  /// Returns the answer, or nothing if the program exited cleanly after an earlier task, as a program that
-  /// does one task per start may. `on_progress` is called several times a second, and may throw.
-  std::optional<Json> ask(const Json& request, const std::function<void(int64_t samples_done)>& on_progress);
+  /// Returns whether a script has started this process. The script then keeps its terminal, and its debugger.
+  static bool is_attached();
+
+  void send(const Json& message);
+  /// Returns the next message, or nothing once the program has ended. `while_waiting` is called several times
+  /// a second, and may throw.
+  std::optional<Json> receive(const std::function<void()>& while_waiting);
+  /// Notes that the program has answered, and waits for its next task.
+  void note_answer() { is_busy_ = false; }
+
+  /// Returns how the program ended, once receive() has returned nothing.
+  [[nodiscard]] const ExitStatus& status() const { return status_.value(); }
+  /// Returns the last lines that the program has printed since the previous call, at most `most` of them.
+  std::vector<std::string> take_lines(std::size_t most);
 
  private:
   struct Pipes;
@@ -30,9 +42,9 @@ class WorkerProcess {
 
   std::unique_ptr<Pipes> pipes_;
   std::optional<ChildProcess> child_;
+  std::optional<ExitStatus> status_;
   std::deque<std::string> last_lines_;
   bool is_busy_ = false;
-  bool has_answered_ = false;
 };
 
 }  // namespace shardtrain

@@ -26,17 +26,20 @@ std::map<std::string, double> figures_of(const Setup& setup, const Commit& commi
   figures = {{tag::loss, round.mean_loss()},
              {tag::speed, samples / commit.round_seconds},
              {tag::gradient_norm, round.gradient_norm / static_cast<double>(round.gradient_norms)}};
-  if (!setup.config.worker) figures[tag::data_wait] = round.data_wait_seconds / round.seconds;
-  if (!setup.config.worker && commit.round_seconds > 0)
-    figures[tag::learning_rate] = round.learning_rate / samples;
+  const auto add = [&](std::string_view prefix, const Metrics& metrics) {
+    for (const auto& [name, value] : metrics.items()) {
+      if (value.is_number()) figures[std::string(prefix) + name] = value;
+    }
+  };
+  if (!setup.config.worker || setup.config.script() != nullptr) {
+    figures[tag::data_wait] = round.data_wait_seconds / round.seconds;
+    if (commit.round_seconds > 0) figures[tag::learning_rate] = round.learning_rate / samples;
+    add(tag::train_prefix, reported_metrics(round));
+  }
   if (setup.config.merge.mode != MergeMode::mpi_gradients && commit.shard_losses.size() > 1)
     figures[tag::drift] = std::sqrt(round.squared_drift);
-  if (commit.ends_epoch() && commit.epoch.validation.samples > 0) {
-    const Metrics metrics = metrics_of(setup, commit.epoch.validation);
-    for (const auto& [name, value] : metrics.items()) {
-      if (value.is_number()) figures[std::string(tag::valid_prefix) + name] = value;
-    }
-  }
+  if (commit.ends_epoch() && commit.epoch.validation.samples > 0)
+    add(tag::valid_prefix, metrics_of(setup, commit.epoch.validation));
   std::erase_if(figures, [](const auto& figure) { return !std::isfinite(figure.second); });  // NaN is unset.
   return figures;
 }

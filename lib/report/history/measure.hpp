@@ -14,6 +14,7 @@ constexpr const char* gradient_norm = "train/gradient_norm";
 constexpr const char* drift = "train/shard_drift";
 constexpr const char* speed = "speed/samples_per_second";
 constexpr const char* data_wait = "speed/data_wait_fraction";
+constexpr std::string_view train_prefix = "train/";
 constexpr std::string_view valid_prefix = "valid/";
 constexpr std::string_view shard_prefix = "shard_loss/";
 }  // namespace tag

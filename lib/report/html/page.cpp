@@ -94,13 +94,21 @@ Html bottlenecks(const Setup& setup, const History& history) {
   return html.markup().empty() ? note("Nothing stands out so far.") : html;
 }
 
-Html curves(const History& history) {
-  constexpr int most_small_charts = 24;  // worker.command may report any number of metrics.
+constexpr int most_small_charts = 24;  // worker.command may report any number of metrics.
+
+Html small_chart(const std::string& name, const std::vector<Series>& series) {
   const std::map<std::string, std::string> captions{{tag::learning_rate, "learning rate"},
                                                     {tag::gradient_norm, "gradient norm"},
                                                     {tag::drift, "shards' distance from their mean"},
                                                     {tag::speed, "samples/s"},
                                                     {tag::data_wait, "data wait, as a share of training"}};
+  const char* split = name.starts_with(tag::valid_prefix) ? "validation " : "training ";
+  const std::string caption =
+      captions.contains(name) ? captions.at(name) : split + name.substr(name.find('/') + 1);
+  return element("figure", {}, element("figcaption", {}, caption) + line_chart(caption, series, 312, 130));
+}
+
+Html curves(const History& history) {
   std::vector<Series> losses;
   Html legend;
   Html validation;
@@ -117,9 +125,7 @@ Html curves(const History& history) {
           key_for(series.style, is_validation ? "validation loss"
                                               : "training loss, from the lowest shard's to the highest");
     } else if (++small_charts <= most_small_charts) {
-      const std::string caption = captions.contains(name) ? captions.at(name) : "validation " + figure_name;
-      (is_validation ? validation : others) +=
-          element("figure", {}, element("figcaption", {}, caption) + line_chart(caption, {series}, 312, 130));
+      (is_validation ? validation : others) += small_chart(name, {series});
     }
   }
   if (losses.empty()) return note("No round has been trained yet.");
@@ -179,17 +185,47 @@ Html config(const Setup& setup) {
                           "left out."));
 }
 
-}  // namespace
-
-std::string report_page(const WorkDir& work, const Setup& setup, const Commit& commit,
-                        const History& history) {
+std::string page(const std::string& title, const Html& body) {
   const Html head =
       lone_tag("meta", {{"charset", "utf-8"}}) +
       lone_tag("meta", {{"http-equiv", "Content-Security-Policy"},
                         {"content", "default-src 'none'; style-src 'unsafe-inline'"}}) +
       lone_tag("meta", {{"name", "viewport"}, {"content", "width=device-width, initial-scale=1"}}) +
-      element("title", {}, "shardtrain: " + work.root().filename().string()) +
-      element("style", {}, report_style);
+      element("title", {}, "shardtrain: " + title) + element("style", {}, report_style);
+  return "<!DOCTYPE html>\n" +
+         element("html", {{"lang", "en"}}, element("head", {}, head) + element("body", {}, body)).markup() +
+         "\n";
+}
+
+}  // namespace
+
+std::string comparison_page(const std::vector<StoredRun>& runs) {
+  constexpr std::size_t colours = 8;
+  Html legend;
+  std::map<std::string, std::vector<Series>> series;
+  for (std::size_t i = 0; i < runs.size(); ++i) {
+    const std::string style = std::format("run{}", i % colours);
+    legend += key_for(style, runs[i].name);
+    for (const auto& [name, curve] : runs[i].history.curves) {
+      if (!curve.points.empty()) series[name].push_back({&curve, style});
+    }
+  }
+  Html charts;
+  // The reverse order of the names puts validation first.
+  for (const auto& [name, lines] : series | std::views::reverse | std::views::take(most_small_charts))
+    charts += small_chart(name, lines);
+  const std::vector<TableRow> rows = compare_runs(runs);
+  const std::string title = counted(std::ssize(runs), "run");
+  return page(title, element("h1", {}, title) +
+                         section("runs", "Results, and settings that differ",
+                                 table(rows.front(), {rows.begin() + 1, rows.end()})) +
+                         section("curves", "Curves",
+                                 element("p", {{"class", "legend"}}, legend) +
+                                     element("div", {{"class", "small"}}, charts)));
+}
+
+std::string report_page(const WorkDir& work, const Setup& setup, const Commit& commit,
+                        const History& history) {
   const auto if_recorded = [&](const Html& content) {
     return history.starts.empty() ? note("Not recorded.") : content;
   };
@@ -201,9 +237,7 @@ std::string report_page(const WorkDir& work, const Setup& setup, const Commit& c
   body += section("retries", "Retries", if_recorded(retries(history)));
   body += section("config", "Config", config(setup));
   body += section("versions", "Versions", if_recorded(versions(history)));
-  return "<!DOCTYPE html>\n" +
-         element("html", {{"lang", "en"}}, element("head", {}, head) + element("body", {}, body)).markup() +
-         "\n";
+  return page(work.root().filename(), body);
 }
 
 }  // namespace shardtrain

@@ -12,7 +12,8 @@ constexpr std::size_t most_items = 60;
 constexpr std::size_t longest_value = 500;
 
 /// The page omits these fields, which users do not set or which may hold secrets.
-constexpr std::array hidden{"is_null", "ranks", "runs_command", "gets_learning_rates", "setup", "prefix"};
+constexpr std::array hidden{"is_null", "ranks",  "runs_command", "gets_learning_rates",
+                            "setup",   "prefix", "script"};
 
 std::string as_text(const Json& value) {
   std::string text = value.is_string() ? value.get<std::string>() : json_text(value);

@@ -41,6 +41,15 @@ circle, .worker path { fill: currentColor }
 .phase3 { color: #c8401a }
 .phase4 { color: #009e73 }
 .phase5 { color: #aab0b8 }
+.run0 { color: #1f77b4 }
+.run1 { color: #e69f00 }
+.run2 { color: #009e73 }
+.run3 { color: #c8401a }
+.run4 { color: #cc79a7 }
+.run5 { color: #56b4e9 }
+.run6 { color: #8c6d31 }
+.run7 { color: #8a919c }
+#runs { overflow-x: auto; overflow-wrap: normal }
 table { border-collapse: collapse; width: 100%; font-size: 13px }
 th, td { text-align: left; vertical-align: top; padding: 3px 14px 3px 0; border-bottom: 1px solid var(--rule) }
 td { min-width: 5em }

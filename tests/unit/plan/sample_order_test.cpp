@@ -91,6 +91,21 @@ TEST_CASE("the tasks of an epoch train and validate every sample exactly once") 
   });
 }
 
+TEST_CASE("epochs of fixed length use each sample as often as any other, to within one") {
+  check_property([] {
+    Setup setup = any_setup(/*most_files=*/3, /*most_samples=*/200);
+    setup.config.train.steps_per_epoch = any_from(1, 9);
+    std::vector<int64_t> uses(setup.train.samples());
+    for (Commit commit; commit.position.epoch < 4;) {
+      const Round round(setup, "setup", commit, /*claim=*/1);
+      for (const int64_t sample : samples_of(setup, round.training_tasks())) ++uses.at(sample);
+      commit = round.commit({}, 0, 0);
+      RC_ASSERT(std::ranges::max(uses) - std::ranges::min(uses) <= 1);
+    }
+    RC_ASSERT(std::reduce(uses.begin(), uses.end()) == 4 * setup.samples_per_epoch());
+  });
+}
+
 TEST_CASE("the sample at a position does not depend on where a task starts") {
   check_property([] {
     const Setup setup = any_setup(4, 500);

@@ -62,7 +62,7 @@ class GradientExchange : public JointExchange {
     };
     const std::vector<int64_t> batch_sizes = samples_in({step, step + 1});
     buckets_->begin_step(static_cast<double>(batch_sizes[group_->rank()]) / total(batch_sizes));
-    epoch_done_ = total(samples_in({0, step})) / static_cast<double>(setup_->train.samples());
+    epoch_done_ = total(samples_in({0, step})) / static_cast<double>(setup_->samples_per_epoch());
   }
 
   std::optional<double> after_backward() override {
