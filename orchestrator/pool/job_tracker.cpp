@@ -144,7 +144,8 @@ void JobTracker::handle_outcome(Job& job) {
     events_.failed_attempts.push_back({report.task_id, report.job, report.host, *report.failure});
   worker.assign(std::nullopt);
   // After a failure the worker's device may be in any state, so the next attempt gets a new process.
-  if (report.failure || launch_.worker_lifetime == WorkerLifetime::task) dismiss(job);
+  // A script gets one from its worker, so the job need not queue again.
+  if ((report.failure && report.failure->kind != FailureKind::script) || launch_.worker_lifetime == WorkerLifetime::task) dismiss(job);
 }
 
 void JobTracker::handle_job_state(const JobStatus& status) {

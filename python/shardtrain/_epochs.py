@@ -36,7 +36,7 @@ def on_device(batch: Any, device: torch.device) -> Any:
 
 class EpochLoop:
     """The script passes once through its loops for each epoch in which this worker gets a task. A loop lasts
-    for as long as the next task is of its kind, and may be empty."""
+    for as long as the next task is of its kind."""
 
     def __init__(
         self,
@@ -176,6 +176,8 @@ class EpochLoop:
         self._checks.check_loop()
         if self._start[0]:
             self._start = (self._start[0], self._state.capture())
+        if not self._next_task("train"):
+            yield from self._stand_in(loader)  # The merged state is loaded next.
         while task := self._next_task("train"):
             started = time.monotonic()
             weights, snapshot = self._start
@@ -194,14 +196,21 @@ class EpochLoop:
         self._start = ("", None)
 
     def _validate(self, loader: Loader) -> Iterator[Any]:
-        # A model in training mode changes its buffers, and what a worker validates must not show in the
-        # commit.
-        buffers = [(buffer, buffer.clone()) for buffer in self._state.buffers()]
+        # What a worker happens to validate must show neither in its next task nor in the commit.
+        undo = self._state.checkpoint()
+        if not self._next_task("validate"):
+            yield from self._stand_in(loader)
+            undo()
         while task := self._next_task("validate"):
             yield from self._run_task(task, loader, time.monotonic())
-            with torch.inference_mode(False), torch.no_grad():
-                for buffer, copy in buffers:
-                    buffer.copy_(copy)
+            undo()
+
+    def _stand_in(self, loader: Loader) -> Iterator[Any]:
+        """Yields a batch that counts for nothing to a loop without tasks, because the code after the loop may
+        print its last loss or divide by its count."""
+        self._sums, self.is_main = Sums({}), False
+        yield on_device(loader._any_batch(), self._device)
+        self._sums = None
 
     def _run_task(self, task: Message, loader: Loader, started: float) -> Iterator[Any]:
         trains, checks, clock = task["kind"] == "train", self._checks, time.monotonic

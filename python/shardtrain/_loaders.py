@@ -43,6 +43,9 @@ class Loader(ABC):
     def _read(self, task: Message) -> Iterator[Any]:
         """Yields a task's batches."""
 
+    @abstractmethod
+    def _any_batch(self) -> Any: ...
+
     def _whole(self) -> Iterator[Any]:
         raise RuntimeError("run.loaders() can be looped over only once an epoch, training first")
 
@@ -136,6 +139,12 @@ class ShardedDataLoader(Loader):
 
     def _whole(self) -> Iterator[Any]:
         return iter(self._original)
+
+    def _any_batch(self) -> Any:
+        count = min(self.samples, self.batch_size)
+        return next(
+            self._read({"samples": range(count), "count": count, "seed": 0, "first_step": 0, "upcoming": []})
+        )
 
     def _keys(self, task: Message) -> list[Key]:
         samples = (self._indices[sample] for sample in task["samples"])

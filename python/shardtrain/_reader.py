@@ -83,6 +83,13 @@ class FileLoader(Loader):
         os.posix_fallocate(self._file.fileno(), 0, size)
         self._memory = torch.frombuffer(mmap.mmap(self._file.fileno(), size), dtype=torch.uint8)
 
+    def _any_batch(self) -> Any:
+        size = self.batch_size
+        return tuple(
+            column.convert(column.arrange(torch.zeros(size * column.sample_bytes, dtype=torch.uint8), size))
+            for column in self._columns
+        )
+
     def _read(self, task: Message) -> Iterator[Any]:
         sizes, stride = batch_sizes(task["count"], self.batch_size), self._batches_in_block
         blocks = [sizes[first : first + stride] for first in range(0, len(sizes), stride)]

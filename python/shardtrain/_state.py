@@ -111,9 +111,24 @@ class State:
     def _named_tensors(self) -> Tensors:
         return {name: value for name, value in self.module_state().items() if isinstance(value, torch.Tensor)}
 
-    def buffers(self) -> Iterator[torch.Tensor]:
-        for module in self._modules.values():
-            yield from module.buffers()
+    def checkpoint(self) -> Callable[[], None]:
+        """Returns a function that puts back all but the parameters and the optimizers, which
+        validation leaves alone."""
+        buffers = [
+            (buffer, buffer.clone()) for module in self._modules.values() for buffer in module.buffers()
+        ]
+        tensors: Tensors = {}
+        others = {name: encode(get(), f"@{name}", tensors) for name, (get, _) in self._others.items()}
+        tensors = {name: tensor.detach().clone() for name, tensor in tensors.items()}
+
+        def undo() -> None:
+            with torch.inference_mode(False), torch.no_grad():
+                for buffer, copy in buffers:
+                    buffer.copy_(copy)
+                for name, (_, replace) in self._others.items():
+                    replace(decode(others[name], tensors, self._device))
+
+        return undo
 
     def trained(self) -> Iterator[torch.Tensor]:
         for optimizer in self.optimizers.values():

@@ -100,6 +100,8 @@ for epoch in run.epochs(3):
         if run.step == 20 and happens("preempt"):
             os.kill(os.getppid(), signal.SIGTERM)
             os.kill(os.getpid(), signal.SIGTERM)
+        if run.step == 24 and happens("dawdle"):
+            time.sleep(1.1)
         if run.step == 27 and happens("kill"):
             os.kill(os.getpid(), signal.SIGKILL)
     each_epoch.step()

@@ -122,8 +122,9 @@ def test_a_task_saves_itself_on_a_warning_and_on_preemption(project, rich):
 
 
 def test_a_killed_script_goes_on_from_its_saved_task_under_slurm(project, rich, on):
-    (project.folder / "kill").touch()
-    alone(project, RICH, flags=[*PLAN, "--set", "launch.save_interval=0.001"], status=-9)
+    for fault in ("dawdle", "kill"):
+        (project.folder / fault).touch()
+    alone(project, RICH, flags=[*PLAN, "--set", "launch.save_interval=1s"], status=-9)
     run = on("slurm")
     run.environment = variables(run.environment)
     command = [
@@ -133,7 +134,7 @@ def test_a_killed_script_goes_on_from_its_saved_task_under_slurm(project, rich, 
         "--launcher",
         "slurm",
         "--set",
-        "launch.poll_interval=0.2",
+        "launch.poll_interval=0.2s",
         "--",
         sys.executable,
         RICH,

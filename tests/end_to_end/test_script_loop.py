@@ -258,6 +258,29 @@ def test_validation_leaves_no_trace_in_the_buffers(start, project):
     assert project.weights(name="norm")["num_batches_tracked"] == 0
 
 
+def test_a_resume_after_the_last_training_task_still_enters_each_loop(start, project):
+    def script(work, fails):
+        made, counts = parts(run := start("-s 2", work_dir=work)), {"validated": 0}
+        run.track(counts=counts)
+        for _ in run.epochs(1):
+            for x, _ in made.train:
+                step(run, made, x)
+            last_batch = x
+            for x, _ in made.valid:
+                counts["validated"] += 1
+                run.record(loss=made.model(x))
+            assert not fails, "the epoch's end fails"
+        return len(last_batch), counts
+
+    with pytest.raises(AssertionError, match="end fails"):
+        script("work", fails=True)
+    assert [script(work, fails=False) for work in ("work", "whole")] == [
+        (4, {"validated": 0}),
+        (5, {"validated": 0}),
+    ]
+    assert project.outcome() == project.outcome("whole")
+
+
 def untracked_scheduler(made):
     made.scheduler = lr_scheduler.StepLR(made.optimizer, 9)
     return made.scheduler.step

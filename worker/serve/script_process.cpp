@@ -46,7 +46,9 @@ void ScriptProcess::fail() {
   std::string message = "the script " + status.describe();
   if (status.is_success()) message += facts.is_null() ? " before it called run.epochs()" : " within an epoch";
   for (; first != lines.end(); ++first) message += "\n    " + *first;
-  Failure{status.signal == 0 ? FailureKind::script : FailureKind::other, message}.raise();
+  // A kill or a broken GPU also repeats exactly, but may well pass in another job.
+  const bool may_be_host = status.signal != 0 || message.find("CUDA") != std::string::npos;
+  Failure{may_be_host ? FailureKind::other : FailureKind::script, message}.raise();
 }
 
 std::string ScriptProcess::take_printed() {
