@@ -47,17 +47,22 @@ def copy(files: Iterable[Path], source: Path, target: Path) -> None:
         shutil.copy(file, place)
 
 
+def libraries_of(binaries: Iterable[Path]) -> set[Path]:
+    """What these load from the environment, directly or not."""
+    return {
+        ENVIRONMENT / "lib" / name
+        for name, path in re.findall(r"(\S+) => (/.*) \(0x", output_of("ldd", *binaries))
+        if Path(path).resolve().parent == ENVIRONMENT / "lib"
+    }
+
+
 def add_programs(build: Path, prefix: Path) -> None:
     output_of("cmake", "--install", build, "--prefix", prefix)
     (prefix / "lib/shardtrain/libshardtrain-torch.so").unlink()
     programs = [prefix / "bin" / name for name in PROGRAMS]
     module = prefix / "lib/shardtrain/libshardtrain-mpi.so"
     mpi = matching(ENVIRONMENT, MPI_BINARIES)
-    needed = {
-        ENVIRONMENT / "lib" / name
-        for name, path in re.findall(r"(\S+) => (/.*) \(0x", output_of("ldd", *programs, module, *mpi))
-        if Path(path).resolve().parent == ENVIRONMENT / "lib"
-    }
+    needed = libraries_of([*programs, module, *mpi])
     if clashing := [path.name for path in needed if re.match(r"lib(g?omp|torch|protobuf)", path.name)]:
         sys.exit(f"offline-kit: the programs need {', '.join(clashing)}, which would displace PyTorch's own")
     copy(needed | mpi | matching(ENVIRONMENT, MPI_TEXTS), ENVIRONMENT, prefix / "lib/shardtrain/runtime")
