@@ -8,6 +8,9 @@ install(CODE "file(RPATH_CHANGE FILE \"\$ENV{DESTDIR}\${CMAKE_INSTALL_PREFIX}/bi
 install(PROGRAMS scripts/shardtrain-demo TYPE BIN)
 install(FILES LICENSE README.md scripts/idx_to_hdf5.py scripts/synthetic_cosmology.py DESTINATION ${shared})
 install(DIRECTORY configs docs examples include python DESTINATION ${shared} PATTERN __pycache__ EXCLUDE)
+# The Python package looks for the worker in its own bin/, so the prefix need not be on PATH.
+file(CREATE_LINK ../../../../../bin/shardtrain-worker ${PROJECT_BINARY_DIR}/worker-link SYMBOLIC)
+install(FILES ${PROJECT_BINARY_DIR}/worker-link DESTINATION ${shared}/python/shardtrain/bin RENAME shardtrain-worker)
 foreach(program orchestrate shardtrain-worker shardtrain-averager)
   install(FILES scripts/completion.bash DESTINATION share/bash-completion/completions RENAME ${program})
 endforeach()

@@ -13,6 +13,7 @@ build:
       -DSHARDTRAIN_TESTS=OFF
     - cmake --build build --parallel "$CPU_COUNT"
     - cmake --install build
+    - echo ../../../share/shardtrain/python >"$SP_DIR/shardtrain.pth"
 
 requirements:
   build:
@@ -31,17 +32,21 @@ requirements:
     - yaml-cpp 0.8.*
     - xxhash 0.8.*
     - zlib 1.3.*
+    - python 3.13.*
   run:
     - libtorch ==2.14.1 cpu* # plugins and TorchScript files are built for one version
     - libgcc >=15
     - libstdcxx >=15
-    # For the demo's data alone.
     - python
-    - h5py
+    - pytorch ==2.14.1 cpu*
+    - numpy
+    - safetensors
+    - h5py # for the demo's data alone
 
 tests:
   - script:
       - shardtrain-demo -e 1
+      - python -c "import shardtrain"
 
 about:
   summary: Trains one neural network on HDF5 data with many independent, preemptible jobs

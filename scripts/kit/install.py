@@ -2,7 +2,8 @@
 """Installs shardtrain into PREFIX, for the PyTorch that this Python imports.
 
 It compiles one library with g++, or with the compiler that CXX names, and needs no network. Run it again
-after PyTorch has been upgraded or moved.
+after PyTorch has been upgraded or moved. Outside PREFIX it writes only shardtrain.pth, into this Python's
+site-packages, so that `import shardtrain` works.
 """
 
 from __future__ import annotations
@@ -15,6 +16,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+import sysconfig
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -147,6 +149,21 @@ def use_newest_cxx_runtime(compiler: list[str], pytorch: PyTorch, prefix: Path) 
             shutil.copyfile(newest, own)
 
 
+def offer_package(folder: Path) -> str:
+    """Lets this Python import the package in `folder`, and returns what to tell the user."""
+    pointer = Path(sysconfig.get_path("purelib"), "shardtrain.pth")
+    advice = f"To import shardtrain, set PYTHONPATH={shlex.quote(str(folder))}"
+    try:
+        pointer.write_bytes(bytes(folder) + b"\n")
+    except OSError as error:
+        return f"Cannot write {pointer} ({error.strerror}). {advice}"
+    search = "import importlib.util as u; print(getattr(u.find_spec('shardtrain'), 'origin', 'nothing'))"
+    found = run([sys.executable, "-I", "-c", search], "Python has failed").strip()
+    if found != str(folder / "shardtrain/__init__.py"):
+        return f"Wrote {pointer}, but Python finds {found}. {advice}"
+    return f"Wrote {pointer}, so that this Python can import shardtrain"
+
+
 def install(prefix: Path) -> None:
     started = time.monotonic()
     if prefix.exists() and not (prefix / RUNTIME).is_dir() and (prefix.is_file() or any(prefix.iterdir())):
@@ -172,6 +189,7 @@ def install(prefix: Path) -> None:
         for file in [path for path in staged.rglob("*") if not path.is_dir()]:
             (prefix / file.relative_to(staged)).unlink(missing_ok=True)
         shutil.copytree(staged, prefix, symlinks=True, dirs_exist_ok=True)
+    print(offer_package(prefix.resolve() / "share/shardtrain/python"))
     print(
         f"Installed in {time.monotonic() - started:.0f} s. Try {shlex.quote(f'{prefix}/bin/shardtrain-demo')}"
     )
