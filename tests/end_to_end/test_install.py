@@ -1,4 +1,7 @@
-"""An installed prefix, away from the checkout. scripts/check-install covers the conda package and a clone."""
+"""An installed prefix and an installed wheel, away from the checkout.
+
+scripts/check-install covers the conda package and a clone, and scripts/check-wheel Slurm and other PyTorches.
+"""
 
 import json
 import os
@@ -38,6 +41,11 @@ def test_a_moved_prefix_trains_the_demo(prefix, tmp_path):
     first, second = map(json.loads, (work / "metrics.jsonl").read_text().splitlines())
     assert second["train_loss"] < first["train_loss"] < 0.3
     assert "/moved\\ prefix/bin/shardtrain-worker" in (work / "logs/worker-1-1.log").read_text()
+
+
+def test_the_package_in_a_moved_prefix_has_the_worker_at_hand(prefix):
+    link = prefix / "share/shardtrain/python/shardtrain/bin/shardtrain-worker"
+    assert link.samefile(prefix / "bin/shardtrain-worker")
 
 
 def test_no_program_looks_for_libraries_in_the_current_directory_or_an_old_build_tree(prefix):
@@ -95,3 +103,45 @@ def test_the_recipe_has_the_version_and_the_libraries_that_are_tested():
     tested = yaml.safe_load((ROOT / "environment.yml").read_text())["dependencies"]
     for package in recipe["requirements"]["build"] + recipe["requirements"]["host"]:
         assert package.replace(".*", "").replace(" ==", " ").replace(" ", "=") in tested
+
+
+@pytest.fixture(scope="module")
+def venv(tmp_path_factory):
+    """Has the wheel, and borrows this environment's PyTorch."""
+    folder = tmp_path_factory.mktemp("wheel")
+    path = {"PATH": f"{ENVIRONMENT}:{os.environ['PATH']}"}
+    run_program(sys.executable, ROOT / "scripts/kit/pack_wheel.py", ROOT / "build", folder, env=path)
+    (wheel,) = folder.iterdir()
+    assert int(re.fullmatch(r"shardtrain-[\d.]+-py3-none-manylinux_2_(\d+)_\w+\.whl", wheel.name)[1]) <= 28
+    run_program(sys.executable, "-m", "venv", "--system-site-packages", "--without-pip", folder / "a venv")
+    run_program(folder / "a venv/bin/python", "-m", "pip", "install", "--no-index", wheel, env=path)
+    return folder / "a venv"
+
+
+def test_the_wheel_trains_a_python_loop_to_the_same_bits(venv, project):
+    # The copy finds no package beside it, so it can import only the installed one.
+    loop = project.folder / "a/b/loop.py"
+    loop.parent.mkdir(parents=True)
+    shutil.copy(ROOT / "tests/end_to_end/command_worker.py", loop)
+    shutil.copy(ROOT / "tests/end_to_end/reference.py", loop.parent)
+    del project.config["model"], project.config["train"]["loss"], project.config["train"]["optimizer"]
+    project.config["worker"] = {"command": [str(venv / "bin/python"), str(loop), "sgd"]}
+    project.set(train={"shards": 2}).run(work="checkout")
+    project.run(program=venv / "bin/orchestrate", env={"PATH": "/usr/bin:/bin"})
+    assert "site-packages/shardtrain/bin/shardtrain-worker" in project.worker_logs()
+    assert project.outcome() == project.outcome("checkout")
+
+
+def test_the_wheel_takes_only_glibc_from_its_host(venv):
+    (package,) = venv.glob("lib/python*/site-packages/shardtrain")
+    for name in PROGRAMS:
+        assert run_program(venv / "bin" / name, "--version").stdout == run_program(name, "--version").stdout
+        variables = {"LD_LIBRARY_PATH": str(ENVIRONMENT.parent / "lib"), "LD_TRACE_LOADED_OBJECTS": "1"}
+        loaded = dict(re.findall(r"(\S+) => (.*)", run_program(package / "bin" / name, env=variables).stdout))
+        foreign = {library for library, path in loaded.items() if not path.startswith(str(package))}
+        assert "libstdc++.so.6" in loaded
+        assert all(re.match(r"lib(c|m|dl|rt|pthread|resolv)\.so", library) for library in foreign), foreign
+
+
+def test_the_wheel_names_libtorch_when_a_config_needs_it(venv, project):
+    assert "cannot load LibTorch" in project.run(program=venv / "bin/orchestrate", status=2).stderr

@@ -3,6 +3,7 @@
 import importlib.util
 import json
 import os
+import shutil
 import sys
 
 from clusters import write_script
@@ -40,6 +41,28 @@ def test_a_prefix_with_other_files_is_left_alone(tmp_path):
     (tmp_path / "prefix/thesis.tex").touch()
     assert "holds other files" in refusal(tmp_path)
     assert [path.name for path in (tmp_path / "prefix").iterdir()] == ["thesis.tex"]
+
+
+def test_the_installer_makes_the_package_importable_or_says_how_to(tmp_path):
+    run_program(sys.executable, "-m", "venv", "--without-pip", tmp_path / "venv")
+    python = tmp_path / "venv/bin/python"
+    (packages,) = tmp_path.glob("venv/lib/python*/site-packages")
+    folder = tmp_path / "a prefix"
+    (folder / "shardtrain").mkdir(parents=True)
+    (folder / "shardtrain/__init__.py").write_text("print('from the kit')")
+
+    def offer():
+        code = f"from install import *; print(offer_package(Path({str(folder)!r})))"
+        return run_program(python, "-c", code, cwd=ROOT / "scripts/kit").stdout
+
+    assert "PYTHONPATH" not in offer()
+    assert run_program(python, "-c", "import shardtrain").stdout == "from the kit\n"
+
+    advice = f"To import shardtrain, set PYTHONPATH='{folder}'"
+    (packages / "shardtrain.py").touch()
+    assert f"but Python finds {packages}/shardtrain.py. {advice}" in offer()
+    shutil.rmtree(packages)
+    assert f"Cannot write {packages}/shardtrain.pth (No such file or directory). {advice}" in offer()
 
 
 def gpu_check(tmp_path, *arguments, status):
