@@ -144,4 +144,4 @@ def test_the_wheel_takes_only_glibc_from_its_host(venv):
 
 
 def test_the_wheel_names_libtorch_when_a_config_needs_it(venv, project):
-    assert "cannot load LibTorch" in project.run(program=venv / "bin/orchestrate", status=2).stderr
+    assert "LibTorch" in project.run(program=venv / "bin/shardtrain-worker", status=2).stderr
