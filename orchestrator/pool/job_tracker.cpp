@@ -145,7 +145,9 @@ void JobTracker::handle_outcome(Job& job) {
   worker.assign(std::nullopt);
   // After a failure the worker's device may be in any state, so the next attempt gets a new process.
   // A script gets one from its worker, so the job need not queue again.
-  if ((report.failure && report.failure->kind != FailureKind::script) || launch_.worker_lifetime == WorkerLifetime::task) dismiss(job);
+  if ((report.failure && report.failure->kind != FailureKind::script) ||
+      launch_.worker_lifetime == WorkerLifetime::task)
+    dismiss(job);
 }
 
 void JobTracker::handle_job_state(const JobStatus& status) {

@@ -109,7 +109,8 @@ std::vector<std::string> config_seeds() {
   for (const std::string& name : list_names(configs)) seeds.push_back(read_text(configs / name));
   const fs::path examples = fs::path(SHARDTRAIN_SOURCE_DIR) / "examples";
   for (const std::string& name : list_names(examples)) {
-    if (fs::is_directory(examples / name)) seeds.push_back(read_text(examples / name / "config.yaml"));
+    const fs::path config = examples / name / "config.yaml";
+    if (fs::exists(status_of(config))) seeds.push_back(read_text(config));
   }
   return seeds;
 }
