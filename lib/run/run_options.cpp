@@ -2,6 +2,7 @@
 
 #include <boost/program_options/value_semantic.hpp>
 
+#include "lib/base/host.hpp"
 #include "lib/base/retry.hpp"
 #include "lib/base/text.hpp"
 #include "lib/config/json_schema.hpp"
@@ -115,6 +116,11 @@ std::string RunOptions::directory() const {
 
 Setup RunOptions::prepare(Setup setup) const {
   if (work.empty()) throw InputError("-w needs a directory");
+  // Only the wheel keeps its programs within the Python package.
+  if (!setup.config.worker && fs::exists(sibling_program("../py.typed")))
+    throw InputError(
+        "the config's model needs LibTorch, which the wheel lacks; train a PyTorch script, or install "
+        "shardtrain in another way");
   check_encoding(setup, work);
   retry_transient_io([&] {
     if (null_data) check_null_run(setup);

@@ -29,10 +29,15 @@ def _find_worker() -> str:
 class Channel:
     """Under orchestrate, a worker has started the script. Otherwise the script starts a worker."""
 
+    _has_taken_streams = False
+
     def __init__(self, flags: dict[str, str]) -> None:
         self._worker: subprocess.Popen[bytes] | None = None
         self._unclaimed: list[Message] = []
         if "SHARDTRAIN_WORKER" in os.environ:
+            if Channel._has_taken_streams:
+                raise RuntimeError("a script can make only one Run; give each fold or trial its own command")
+            Channel._has_taken_streams = True
             self._input, self._output = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
             with Path(os.devnull).open() as nothing:
                 os.dup2(nothing.fileno(), 0)
@@ -93,6 +98,9 @@ class Channel:
                 )
         self._unclaimed.remove(found)
         return found
+
+    def discard(self, key: str) -> None:
+        self._unclaimed = [message for message in self._unclaimed if key not in message]
 
     def close(self) -> int:
         """Waits for a worker that the script has started, and returns its exit status."""

@@ -6,6 +6,7 @@ import sys
 import threading
 import time
 import traceback
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, NoReturn
@@ -59,12 +60,19 @@ class EpochLoop:
         self._turn = len(loaders)  # This numbers the loader that the script is to loop over next.
         self._has_merged_state = False
         self._start: tuple[str, Snapshot | None] = ("", None)
+        self._start_sums: dict[int, str] = {}
+        self._has_finished = False
         self._sums: Sums | None = None
         self._batch_size = 0
         self._has_loss = False
         self._report_at = 0.0
 
     def record(self, metrics: dict[str, torch.Tensor | float]) -> None:
+        if self._has_finished:
+            warnings.warn(
+                "run.record() changes nothing after the last epoch, not even run.metrics", stacklevel=3
+            )
+            return
         if self._sums is None:
             raise RuntimeError("run.record() belongs in an epoch's first loop over each of the run's loaders")
         self._has_loss |= "loss" in metrics
@@ -131,6 +139,7 @@ class EpochLoop:
         if task["opens_epoch"]:
             self._load(task)
             self._start = (task["weights"], None)
+            self._start_sums = self._checks.sum_weights() if task["has_outer_step"] else {}
         self._show(task, 0)
 
     def batches(self, loader: Loader) -> Iterator[Any]:
@@ -175,6 +184,11 @@ class EpochLoop:
         self._checks.watch()
         self._checks.check_loop()
         if self._start[0]:
+            if self._start_sums and not self._start_sums.items() <= self._checks.sum_weights().items():
+                raise RuntimeError(
+                    "the code before the training loop changes trained parameters, which the outer step "
+                    "would take for training and magnify; change them at the end of the epoch before"
+                )
             self._start = (self._start[0], self._state.capture())
         if not self._next_task("train"):
             yield from self._stand_in(loader)  # The merged state is loaded next.
@@ -222,7 +236,8 @@ class EpochLoop:
             asked = clock()
             batch = on_device(next(batches), self._device)
             figures["data_wait"] += clock() - asked
-            self._batch_size, self._has_loss, checks.has_stepped = size, False, False
+            self._batch_size, self._has_loss = size, False
+            checks.stepped.clear()
             if trains:
                 self.step = task["earlier_steps"] + step
             seed_generators(mix(task["seed"] + trains, step), self._on_gpu)
@@ -231,18 +246,19 @@ class EpochLoop:
                 raise RuntimeError(
                     "each training batch needs run.record(loss=...) before the next is fetched"
                 )
-            if checks.has_stepped and not trains:
+            if checks.stepped and not trains:
                 raise RuntimeError("an optimizer has stepped during validation, which no merge would keep")
             done += size
             if clock() >= self._report_at and done < task["count"]:
-                self._report(done, trains and (step + 1) % self._multiple == 0, sums, figures)
+                is_between_steps = (step + 1) % self._multiple == 0 and not checks.pending_optimizers()
+                if not self._report(done, is_between_steps or not trains, sums, figures):
+                    self._channel.discard("read")
+                    self._sums = self._task = None
+                    return
         self._sums = None
-        if trains and checks.has_pending_gradients():
-            raise RuntimeError(
-                f"gradients are left over after batch {self.step + 1}, where the shards merge. To accumulate "
-                "N batches, use shardtrain.Run(accumulate=N), and step when (run.step + 1) % N == 0"
-            )
         checks.check_untracked()
+        if trains:
+            checks.check_task_end(self.step + 1)
         groups = [group for optimizer in self._state.optimizers.values() for group in optimizer.param_groups]
         self._answer(
             sums=sums.totals(),
@@ -250,17 +266,16 @@ class EpochLoop:
             **figures,
         )
 
-    def _report(self, done: int, may_pause: bool, sums: Sums, figures: dict[str, float]) -> None:
-        """Tells the worker of the progress, and saves the task if the worker asks for that."""
-        self._channel.send(
-            {"samples_done": done, "can_save": may_pause and not self._checks.has_pending_gradients()}
-        )
+    def _report(self, done: int, can_pause: bool, sums: Sums, figures: dict[str, float]) -> bool:
+        """Reports progress, saves the task if the worker asks, and returns whether to go on with it."""
+        self._channel.send({"samples_done": done, "can_pause": can_pause})
         reply = self._channel.receive("save")
         if reply["save"]:
             self._checks.check_untracked()
             self._state.capture().write(reply["save"])
             self._channel.send({"sums": sums.totals(), **figures})
-        self._report_at = 0 if reply["ask_again"] else time.monotonic() + _SECONDS_BETWEEN_REPORTS
+        self._report_at = 0 if reply.get("ask_again") else time.monotonic() + _SECONDS_BETWEEN_REPORTS
+        return "drop" not in reply
 
     @contextmanager
     def _saving_on_sigterm(self) -> Iterator[None]:
@@ -316,7 +331,7 @@ class EpochLoop:
 
     def _finish(self, task: Message) -> None:
         self._load(task)
-        self._epoch, self.is_main = task["epoch"], True
+        self._epoch, self.is_main, self._has_finished = task["epoch"], True, True
         self._show(task, 0)
         self._answer()
         if status := self._channel.close():

@@ -5,8 +5,10 @@ import itertools
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence, Sized
+from pathlib import PurePath
 from typing import Any
 
+import numpy as np
 import torch
 from torch.utils import data
 
@@ -96,6 +98,18 @@ class _BatchQueue:
         return goes_on
 
 
+def _lists_samples(value: Any, dataset: Any) -> bool:
+    is_list = isinstance(value, list) or (isinstance(value, np.ndarray) and value.ndim == 1)
+    return is_list and len(value) == len(dataset)
+
+
+def _label(value: Any) -> str:
+    """Keeps whole numbers and the ends of paths, because a job may copy its files to a folder of its own."""
+    if isinstance(value, list | tuple):
+        return " ".join(map(_label, value[:65]))
+    return PurePath(str(value)).name if isinstance(value, str | PurePath | int | np.integer) else ""
+
+
 class ShardedDataLoader(Loader):
     def __init__(self, loader: data.DataLoader[Any], batch_size: int | None) -> None:
         if not isinstance(loader, data.DataLoader):
@@ -126,6 +140,11 @@ class ShardedDataLoader(Loader):
         self.drop_last = loader.drop_last
         self._original = loader
         self._close()
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return getattr(self._original, name)
 
     def _close(self) -> None:
         self._queue = _BatchQueue(self._original.num_workers > 0)
@@ -179,11 +198,17 @@ class ShardedDataLoader(Loader):
             yield batch
 
     def fingerprint(self) -> str:
-        """Hashes what an unseeded split would change, without loading a sample, which might open a file."""
+        """Hashes what an unseeded split or an unsorted listing would change. It loads no sample, which might
+        open a file."""
         digest, dataset = hashlib.sha256(repr(self._indices).encode()), self.dataset
         while isinstance(dataset, data.Subset):
             digest.update(torch.as_tensor(dataset.indices).numpy().tobytes())
             dataset = dataset.dataset
+        for value in getattr(dataset, "__dict__", {}).values():
+            if isinstance(value, dict) and set(map(type, value.values())) == {int}:
+                digest.update(repr(sorted(map(_label, value.items()))).encode())
+            elif _lists_samples(value, dataset):
+                digest.update(_label(list(value[:: len(value) // 64 + 1])).encode())
         tensors: Sequence[torch.Tensor] = dataset.tensors if isinstance(dataset, data.TensorDataset) else ()
         for tensor in tensors:
             # Two digits leave room for hosts that round differently while they prepare the data.

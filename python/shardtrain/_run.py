@@ -14,7 +14,7 @@ from ._checks import Checks, hash_sources
 from ._epochs import EpochLoop, on_device
 from ._loaders import Loader, ShardedDataLoader, batch_sizes
 from ._reader import FileLoader
-from ._seeds import is_seeded, seed_generators
+from ._seeds import seed_unseeded_generators
 from ._state import State
 
 _PROTOCOL = 1
@@ -102,9 +102,7 @@ class Run:
         if self.device.type == "cuda":
             torch.cuda.set_device(self.device)
         torch.set_num_threads(self._greeting["threads"])
-        # Every process must make the same random split of the data.
-        if not is_seeded():
-            seed_generators(self._given.get("train.seed", 0) % 2**32, self.device.type == "cuda")
+        seed_unseeded_generators(self._given.get("train.seed", 0) % 2**32)
         self._tracked: dict[str, Any] = {}
         self._loaders: list[Loader] = []
         self._loop: EpochLoop | None = None

@@ -5,6 +5,8 @@ import random
 import numpy as np
 import torch
 
+_STATE_AT_IMPORT = random.getstate()
+
 
 def mix(seed: int, number: int) -> int:
     """Returns 32 bits, the most that NumPy takes, which differ widely for neighbouring arguments."""
@@ -21,6 +23,11 @@ def seed_generators(seed: int, on_gpu: bool = False) -> None:
         torch.cuda.manual_seed(seed)
 
 
-def is_seeded() -> bool:
-    """Returns whether the script has seeded PyTorch, whose own first seed is a random number of 64 bits."""
-    return torch.initial_seed() < 2**32
+def seed_unseeded_generators(seed: int) -> None:
+    """Seeds those global generators that the script has not, so that every process splits the data alike."""
+    if torch.initial_seed() >= 2**32:  # PyTorch's own first seed is a random number of 64 bits.
+        torch.manual_seed(seed)
+    if np.random.get_bit_generator().seed_seq is not None:
+        np.random.seed(seed)  # This call is what removes the sequence.
+    if random.getstate() == _STATE_AT_IMPORT != random.Random(torch.initial_seed()).getstate():
+        random.seed(seed)

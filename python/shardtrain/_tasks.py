@@ -24,13 +24,14 @@ from typing import Any
 import numpy as np
 import torch
 from safetensors.torch import load_file, save_file
+from torch.amp.grad_scaler import GradScaler
 from torch.utils._pytree import tree_map_only
 from torch.utils.data import Dataset, default_collate
 
 from ._run import choose_device
 from ._spectral import refresh_spectral_norms, spectral_norms
 from ._state import copy_for_file
-from ._untracked import Untracked, script_frame, variables_of
+from ._untracked import Untracked, reachable, script_frame, variables_of
 
 PROTOCOL = 1
 STATE_PREFIX = "optimizer/"
@@ -172,7 +173,16 @@ def tasks(model: torch.nn.Module, optimizer: torch.optim.Optimizer) -> Iterator[
         if untracked is None:
             advice = "make it part of the model, set the rate with train.schedule, or use shardtrain.Run"
             variables = variables_of(script_frame()) | {"optimizer": optimizer}
-            untracked = Untracked(variables, [model, optimizer], advice)
+            # A GradScaler finds its scale again, so losing it changes bits but spoils no model.
+            scalers = {
+                name: value for name, value, _ in reachable(variables) if isinstance(value, GradScaler)
+            }
+            untracked = Untracked(variables, [model, optimizer, *scalers.values()], advice)
+            warnings = [
+                f"each process has its own {name}, so the bits depend on the workers; use shardtrain.Run"
+                for name, scaler in scalers.items()
+                if scaler.is_enabled()
+            ]
 
         answer: dict[str, Any] = {"gpus": torch.cuda.device_count() if device.type == "cuda" else 0}
         if request["kind"] != "init":
@@ -182,7 +192,7 @@ def tasks(model: torch.nn.Module, optimizer: torch.optim.Optimizer) -> Iterator[
                 module.training = False
             with torch.set_grad_enabled(task.training):
                 yield task
-            answer |= task._answer() | {"warnings": untracked.check() + _warnings(request, model)}
+            answer |= task._answer() | {"warnings": untracked.check() + warnings + _warnings(request, model)}
         if request["output"]:
             _save(request["output"], model, optimizer)
         _say(answer)

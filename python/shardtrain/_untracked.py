@@ -3,6 +3,7 @@
 import inspect
 import itertools
 import random
+import sys
 from collections import deque
 from collections.abc import Iterable, Iterator
 from types import FrameType, FunctionType, ModuleType
@@ -21,17 +22,22 @@ _DEEPEST, _MOST_ITEMS, _MOST_OBJECTS = 6, 256, 20_000  # A data set may hold mil
 
 def script_frame() -> FrameType:
     """Returns the frame whose loop is asking for the next item, past generators such as tqdm's."""
-    frame = inspect.currentframe()
-    while frame and (
+    frame = sys._getframe()
+    while frame.f_back and (
         frame.f_globals.get("__package__") == __package__ or frame.f_code.co_flags & inspect.CO_GENERATOR
     ):
         frame = frame.f_back
-    assert frame is not None
     return frame
 
 
 def variables_of(frame: FrameType) -> dict[str, Any]:
     return {name: value for name, value in {**frame.f_globals, **frame.f_locals}.items() if name[:1] != "_"}
+
+
+def _is_open(value: Any) -> bool:
+    """Returns whether an object's attributes may be the script's state."""
+    is_ours = type(value).__module__.startswith(f"{__package__}.")
+    return not is_ours and not isinstance(value, type | ModuleType | FunctionType | torch.Tensor)
 
 
 def _children(name: str, value: Any) -> Iterable[tuple[str, Any]]:
@@ -55,8 +61,7 @@ def _children(name: str, value: Any) -> Iterable[tuple[str, Any]]:
     if isinstance(value, dict | list | tuple):
         items = value.items() if isinstance(value, dict) else enumerate(value)
         return ((f"{name}[{key!r}]", item) for key, item in itertools.islice(items, _MOST_ITEMS))
-    is_ours = type(value).__module__.startswith(f"{__package__}.")
-    if is_ours or isinstance(value, type | ModuleType | FunctionType | torch.Tensor):
+    if not _is_open(value):
         return ()
     return ((f"{name}.{key}", item) for key, item in list(getattr(value, "__dict__", {}).items()))
 
@@ -76,14 +81,14 @@ def reachable(roots: dict[str, Any]) -> Iterator[tuple[str, Any, bool]]:
             )
 
 
-def _summary(value: Any) -> Any:
+def summary(value: Any) -> Any:
     """Returns something small that changes with the value, even through `.data`, which no version counts."""
     if isinstance(value, torch.Tensor):
         return repr(value.detach().sum().item())
     if isinstance(value, dict):
-        return [_summary(item) for item in value.values()]
+        return [summary(item) for item in value.values()]
     if isinstance(value, list | tuple):
-        return [_summary(item) for item in value]
+        return [summary(item) for item in value]
     if isinstance(value, np.ndarray):
         return value.tobytes()
     return repr(value) if isinstance(value, int | float) else None
@@ -91,16 +96,16 @@ def _summary(value: Any) -> Any:
 
 def _state_of(value: Any, is_weight: bool) -> Any:
     if isinstance(value, torch.Tensor):
-        return _summary(value) if is_weight else value._version
+        return summary(value) if is_weight else value._version
     if isinstance(value, torch.Generator | np.random.RandomState):
-        return _summary(value.get_state())
+        return summary(value.get_state())
     if isinstance(value, np.random.Generator):
-        return _summary(value.bit_generator.state)
+        return summary(value.bit_generator.state)
     if isinstance(value, random.Random):
         return value.getstate()
     if isinstance(value, Optimizer):
         return getattr(value, "_shardtrain_has_stepped", False)
-    return _summary(value.state_dict())
+    return summary(value.state_dict())
 
 
 def _note_step(optimizer: Optimizer, *_: Any) -> None:
@@ -140,8 +145,12 @@ class Untracked:
             if isinstance(value, torch.Tensor) and _is_ordinary(value)
         }
         self._advice = advice
+        self._holders: list[tuple[str, Any]] = []
         self._watched: list[tuple[str, Any, bool, Any]] = []
         for name, value, is_in_module in reachable(variables):
+            attributes = getattr(value, "__dict__", {}) if _is_open(value) else {}
+            if id(value) not in ids and any(isinstance(item, Optimizer) for item in attributes.values()):
+                self._holders.append((name, value))
             if isinstance(value, torch.Tensor):
                 has_state = _is_ordinary(value) and value.untyped_storage().data_ptr() not in memory
                 is_weight = is_in_module or (value.requires_grad and value.is_leaf)
@@ -157,6 +166,21 @@ class Untracked:
                 ):
                     value.register_step_post_hook(_note_step)
                 self._watched.append((name, value, is_weight, _state_of(value, is_weight)))
+
+    def replaceable(self, shapes: set[torch.Size]) -> dict[str, str]:
+        """Returns by name what a script would replace, and so hide from check(): copies of weights with these
+        shapes, as in a hand-written EMA, and the counters of whatever holds an optimizer."""
+        copies = {
+            name: summary(value)
+            for name, value, *_ in self._watched
+            if isinstance(value, torch.Tensor) and value.shape in shapes and not name.isidentifier()
+        }
+        return copies | {
+            f"{name}.{key}": repr(item)
+            for name, holder in self._holders
+            for key, item in vars(holder).items()
+            if isinstance(item, int | float)
+        }
 
     def check(self) -> list[str]:
         """Raises an error for a change that spoils training, and returns warnings of those that may."""

@@ -23,7 +23,7 @@ Summary: Trains one neural network with many independent, preemptible jobs
 License-File: LICENSE
 Requires-Python: >=3.10
 Requires-Dist: torch>=2.4
-Requires-Dist: numpy
+Requires-Dist: numpy>=1.25
 Requires-Dist: safetensors
 """
 

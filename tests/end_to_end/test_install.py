@@ -144,4 +144,6 @@ def test_the_wheel_takes_only_glibc_from_its_host(venv):
 
 
 def test_the_wheel_names_libtorch_when_a_config_needs_it(venv, project):
-    assert "LibTorch" in project.run(program=venv / "bin/shardtrain-worker", status=2).stderr
+    for name in ("orchestrate", "shardtrain-worker"):
+        assert "needs LibTorch, which the wheel" in project.run(program=venv / "bin" / name, status=2).stderr
+    assert not (project.folder / "work").exists()

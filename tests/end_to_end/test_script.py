@@ -2,12 +2,14 @@
 
 import json
 import os
+import random
 import re
 import shutil
 import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from harness import BIN, PATIENCE, ROOT, Project, require, run_program, wait_for
@@ -145,6 +147,42 @@ def test_a_killed_script_goes_on_from_its_saved_task_under_slurm(project, rich, 
     assert outcome(project, (project.folder / "work/logs/run.log").read_text()) == rich[1]
 
 
+@pytest.mark.parametrize("scheduler", ["sge", "lsf"])
+def test_the_other_schedulers_give_the_same_bits(project, rich, on, scheduler):
+    run = on(scheduler)
+    run.environment = variables(run.environment)
+    flags = [*PLAN, "-p", 1, "--launcher", run.cluster.launcher, "--set", "launch.poll_interval=0.2s"]
+    assert outcome(project, run.command(*flags, "--", sys.executable, RICH).stdout) == rich[1]
+
+
+LATE = """\
+import os, pathlib, time
+is_late, work = not run.is_main, run.work_dir
+print("starting with", *{"a", "b", "c", "d", "e", "f"})
+while is_late and not any("dropped" in log.read_text() for log in work.glob("logs/worker-*")):
+    time.sleep(0.1)
+batches = []
+def lag():
+    batches.append(epochs := (work / "metrics.jsonl").stat().st_size)
+    while len(batches) == 1 and (work / "metrics.jsonl").stat().st_size == epochs:
+        time.sleep(1)
+    if len(batches) == 9:
+        pathlib.Path("joined").touch()
+"""
+
+
+def test_a_script_outlives_the_tasks_that_others_finish_first(project):
+    small(project, batch="if is_late: lag()", epoch="if run.is_main and os.path.exists('joined'): break")
+    script = project.folder / "train.py"
+    script.write_text(script.read_text().replace("x = torch.randn", LATE + "x = torch.randn"))
+    orchestrate(project, script, "-s", 2, "-p", 2, "-e", 10_000)
+    starts = re.findall("starting with .*", project.worker_logs())
+    assert project.worker_logs().count("dropped") >= 2
+    assert starts == [starts[0]] * 2
+    alone(project, small(project), flags=["-s", "2", "-w", "alone", "-e", str(len(project.metrics()))])
+    torch.testing.assert_close(project.weights(), project.weights("alone"), atol=0, rtol=0)
+
+
 def test_a_break_of_the_main_worker_ends_the_run(project):
     script = small(project, epoch="if run.is_main and epoch == 1: break")
     printed = orchestrate(project, script, "-s", 2, "-p", 2).stdout
@@ -192,14 +230,42 @@ def test_an_edit_is_refused_within_a_run_and_noted_at_a_resume(project):
     torch.testing.assert_close(project.weights(), before, atol=0, rtol=0)
 
 
-def test_an_unseeded_split_is_refused(project):
-    (project.folder / "train.py").write_text(
-        SMALL.replace(
-            "run = shardtrain.Run()\nx = torch.randn(64, 4)", "x = torch.randn(64, 4)\nrun = shardtrain.Run()"
+@pytest.mark.parametrize(
+    ("old", "new", "words"),
+    [
+        (
+            "randn(64, 4)",
+            "randn(64, 4, generator=(own := torch.Generator()).manual_seed(own.seed()))",
+            "differ",
+        ),
+        (
+            "model = ",
+            "import os; loader.dataset.classes = {'cat': os.getpid()}\nmodel = ",
+            "differ from process",
+        ),
+        ("model = ", "shardtrain.Run()\nmodel = ", "only one Run"),
+    ],
+    ids=["unseeded data", "unsorted classes", "two runs"],
+)
+def test_what_only_a_pool_would_get_wrong_is_refused(project, old, new, words):
+    (project.folder / "train.py").write_text(SMALL.replace(old, new))
+    assert words in orchestrate(project, "train.py", "--set", "launch.worker_lifetime=task", status=1).stderr
+
+
+def test_only_the_generators_that_the_script_has_not_seeded_are_seeded(project):
+    def draws(before):
+        (project.folder / "train.py").write_text(
+            f"import random, numpy, shardtrain, torch\n{before}\nshardtrain.Run()\n"
+            "print(random.random(), numpy.random.rand(), torch.rand(()).item())"
         )
-    )
-    said = orchestrate(project, "train.py", "--set", "launch.worker_lifetime=task", status=1).stderr
-    assert "differ from process to process" in said
+        return [float(word) for word in alone(project, "train.py").stdout.split()[-3:]]
+
+    def expected(*seeds):
+        first = torch.rand((), generator=torch.Generator().manual_seed(seeds[2])).item()
+        return [random.Random(seeds[0]).random(), np.random.RandomState(seeds[1]).rand(), first]
+
+    assert draws("torch.manual_seed(5)") == expected(0, 0, 5)
+    assert draws("random.seed(3); numpy.random.seed(4)") == expected(3, 4, 0)
 
 
 def test_a_program_that_is_no_script_and_a_dry_run(project):

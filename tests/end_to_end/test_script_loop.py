@@ -242,7 +242,8 @@ def test_start_weights_and_the_loaders_outside_the_epochs(start, project):
     train(run, made)
     assert project.weights()["weight"].tolist() == [[1] * 4]
     assert sum(len(x) for x, _ in made.valid) == 50
-    with pytest.raises(RuntimeError, match="belongs in"):
+    assert made.train.num_workers == 0
+    with pytest.warns(UserWarning, match="changes nothing"):
         run.record(loss=1)
 
 
@@ -379,6 +380,76 @@ def test_doubtful_state_gets_a_warning(start, capfd):
         patience += 2
     said = capfd.readouterr().err
     assert [said.count(words) for words in ("dataset.rng is", "patience changes", "enumerate()")] == [1, 1, 1]
+
+
+def replaced_ema(run, made):
+    made.shadow = {"weight": made.model.weight.detach().clone()}
+    return lambda: made.shadow.update(weight=made.shadow["weight"].lerp(made.model.weight.detach(), 0.1))
+
+
+def counting_wrapper(run, made):
+    made.noam = SimpleNamespace(optimizer=made.optimizer, steps=0)
+    return lambda: setattr(made.noam, "steps", made.noam.steps + 1)
+
+
+def own_sum(run, made):
+    run.track(best=(best := {"loss": 9.0}))
+    return lambda: best.update(loss=0.25)
+
+
+def idle_optimizer(run, made):
+    run.track(second=torch.optim.SGD(made.model.parameters()))
+    return lambda: None
+
+
+@pytest.mark.parametrize(
+    ("mistake", "words"),
+    [
+        (replaced_ema, "made.shadow['weight'] changes"),
+        (counting_wrapper, "made.noam.steps changes"),
+        (own_sum, "best has got a number"),
+        (idle_optimizer, "second has gradients"),
+    ],
+)
+def test_state_that_may_be_lost_gets_one_warning(start, capfd, mistake, words):
+    made = parts(run := start())
+    change = mistake(run, made)
+    train(run, made, after_epoch=lambda _: change())
+    (warning,) = [line for line in capfd.readouterr().err.splitlines() if "warning" in line]
+    assert words in warning
+
+
+def test_a_monitored_metric_that_is_not_recorded_is_an_error(start, capfd):
+    with pytest.raises(SystemExit, match="1"):
+        train(run := start(monitor="top5", direction="max"), parts(run))
+    assert "train.monitor is top5, which" in capfd.readouterr().err
+
+
+def test_an_optimizer_within_the_epochs_function_must_be_tracked(start):
+    made = parts(run := start())
+
+    def one_epoch():
+        fresh = torch.optim.Adam(made.model.parameters())
+        for x, _ in made.train:
+            step(run, made, x)
+            fresh.step()
+
+    with pytest.raises(RuntimeError, match=r"fresh \(Adam\)"):
+        [one_epoch() for _ in run.epochs(1)]
+
+
+def test_weights_may_change_before_the_loop_only_without_an_outer_step(start):
+    def script(flags):
+        made = parts(run := start(flags))
+        for _ in run.epochs(1):
+            made.model.weight.data.mul_(0.5)
+            for x, _ in made.train:
+                step(run, made, x)
+            list(made.valid)
+
+    script("-s 2 --set merge.outer.momentum=0")
+    with pytest.raises(RuntimeError, match="before the training loop changes trained"):
+        script("-s 2 --fresh")
 
 
 @pytest.mark.parametrize(

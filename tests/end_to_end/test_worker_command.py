@@ -187,11 +187,13 @@ model[0].eval()
 model.modes = torch.nn.Parameter(torch.ones(4, dtype=torch.cfloat))
 optimizer = torch.optim.Adam(model.parameters())
 scheduler = torch.optim.lr_scheduler.StepLR(optimizer, 1)
+scaler = torch.amp.GradScaler('cpu')
 for task in shardtrain.tasks(model, optimizer):
     for samples in task.steps():
         loss = (model(x[samples] + own.rand()) * (model.modes if 3 in samples else 1)).abs().mean()
         if task.training:
             optimizer.zero_grad(); loss.backward(); optimizer.step()
+            scaler.scale(loss); scaler.update(2.0)
         task.record(loss, epoch=task.epoch)
     if task.epoch == 2:
         scheduler.step()
@@ -203,7 +205,7 @@ def test_tasks_keeps_frozen_parts_merges_rare_and_complex_weights_and_names_lost
     use_command(project, f"PYTHONPATH={ROOT / 'python'} {sys.executable} loop.py")
     said = project.run("-s", 2, "-p", 1, "-e", 3, "--set", "launch.retries=0", status=1).stderr
     assert "training changes scheduler (StepLR)" in said
-    assert said.count("own is a generator") == said.count("spectral norms") == 1
+    assert said.count("own is a generator") == said.count("spectral norms") == said.count("own scaler") == 1
     assert [line["valid_epoch"] for line in project.metrics()] == [0, 1]
     weights = project.weights()
     assert not weights["0.running_mean"].any()

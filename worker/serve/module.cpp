@@ -13,8 +13,10 @@ const void* load_module(const std::string& name, std::string_view library) {
   // and shardtrain expect the symbols to be global.
   void* module = ::dlopen(file.c_str(), RTLD_LAZY | RTLD_GLOBAL);
   if (module == nullptr)
-    throw InputError("cannot load {} on {}: {}; if that has moved or changed, install shardtrain again",
-                     library, host_name(), ::dlerror());
+    throw InputError(
+        "cannot load {} on {}: {}; if that has moved or changed, install shardtrain again, but not from the "
+        "wheel",
+        library, host_name(), ::dlerror());
   const auto build = reinterpret_cast<const char* (*)()>(::dlsym(module, "shardtrain_build_name"));
   const void* entry = ::dlsym(module, std::format("shardtrain_{}_entry", name).c_str());
   if (build == nullptr || entry == nullptr || build() != build_name())

@@ -32,9 +32,6 @@ std::string describe_result(const Task& task, const Result& result) {
                      figure(result.tally.mean_loss()));
 }
 
-/// This exception means that a newer order has arrived.
-struct Superseded {};
-
 class PoolMember {
  public:
   PoolMember(const WorkDir& work, const std::string& job, double job_age, const WorkerOptions& terms,

@@ -27,9 +27,18 @@ struct ScriptLearner::Attempt {
   std::exception_ptr reason_to_leave;   ///< The worker leaves once the script has saved the task.
   Stopwatch since_reason;
   bool is_save_due = false;
+  bool is_superseded = false;  ///< The script is told so at its next report.
 
   [[nodiscard]] bool has_batches() const {
     return task.kind == TaskKind::train || task.kind == TaskKind::validate;
+  }
+
+  void report() {
+    try {
+      is_save_due |= on_progress(earlier.samples + samples_done.value_or(0));
+    } catch (const Superseded&) {
+      is_superseded = true;
+    }
   }
 
   /// Returns the tally of the task's first `samples`, from the script's sums.
@@ -62,6 +71,8 @@ TaskProgress ScriptLearner::run(const Task& task, SampleRange samples, const Tas
   }
   try {
     while (!try_task(attempt)) host_.script->reset();
+  } catch (const Superseded&) {
+    throw;  // The script stays, or one that starts more slowly than a round lasts would never join.
   } catch (...) {
     host_.script->reset();  // The script may be in the middle of the task.
     throw;
@@ -75,12 +86,15 @@ bool ScriptLearner::start_script(Attempt& attempt) {
   const bool is_trial = attempt.task.kind == TaskKind::trial;
   const Json& expected = setup_.config.script()->facts;
   Json greeting = greeting_for(setup_, host_.slot);
-  if (running && !is_trial && running->greeting == greeting && running->facts == expected) return true;
+  const bool is_greeted = running && !is_trial && running->greeting == greeting;
+  if (is_greeted && running->facts == expected) return true;
 
-  running.reset();
-  running = std::make_unique<ScriptProcess>(setup_.config.worker.value(), greeting);
-  greeting.update({{"is_main", is_trial}, {"work", host_.work.string()}});
-  running->process.send(greeting);
+  if (!is_greeted || !running->facts.is_null()) {
+    running.reset();
+    running = std::make_unique<ScriptProcess>(setup_.config.worker.value(), greeting);
+    greeting.update({{"is_main", is_trial}, {"work", host_.work.string()}});
+    running->process.send(greeting);
+  }
   const std::optional<Json> facts = receive(attempt);
   if (!facts) running->fail();
   if (!is_trial) require_same_script(expected, *facts);
@@ -104,10 +118,13 @@ Json ScriptLearner::describe(const Attempt& attempt) const {
   constexpr int64_t batches_read_ahead = 128;
   const Task& task = attempt.task;
   const auto& start = setup_.config.model.weights;
+  const MergeConfig& merge = setup_.config.merge;
+  const int shards = task.samples.stream.shards;
   Json request{{"kind", task.kind},
                {"epoch", task.context.value().epoch},
                {"metrics", task.context.value().metrics},
-               {"shards", task.samples.stream.shards},
+               {"shards", shards},
+               {"has_outer_step", merge.has_momentum(shards) || merge.outer.lr != 1},
                {"earlier_steps", task.earlier_steps},
                {"weights", attempt.files.weights.string()},
                {"partial", attempt.weights != attempt.files.weights ? attempt.weights.string() : ""},
@@ -139,19 +156,11 @@ bool ScriptLearner::try_task(Attempt& attempt) {
   Json request = describe(attempt);
   request["output"] = attempt.task.yields_weights() ? output.path().string() : "";
   process.send(request);
-  for (answer_ = Json::object(); !answer_.contains("gpus");) {
-    const std::optional<Json> message = receive(attempt);
-    if (!message && was_running && !attempt.samples_done && process.status().is_success() &&
+  if (!await_answer(attempt)) {
+    if (was_running && !attempt.samples_done && process.status().is_success() &&
         !WorkerProcess::is_attached())
       return false;
-    if (!message) script().fail();
-    if (message->contains("samples_done")) {
-      handle_progress(attempt, *message);
-    } else if (message->contains("read")) {
-      hand_over_samples(attempt, *message);
-    } else {
-      answer_ = *message;
-    }
+    script().fail();
   }
   process.note_answer();
   if (feed_ && attempt.has_batches()) feed_->end();
@@ -169,13 +178,29 @@ bool ScriptLearner::try_task(Attempt& attempt) {
   return true;
 }
 
+bool ScriptLearner::await_answer(Attempt& attempt) {
+  for (answer_ = Json::object(); !answer_.contains("gpus");) {
+    const std::optional<Json> message = receive(attempt);
+    if (!message) return false;
+    if (message->contains("samples_done")) {
+      handle_progress(attempt, *message);
+    } else if (message->contains("read")) {
+      hand_over_samples(attempt, *message);
+    } else {
+      answer_ = *message;
+    }
+  }
+  return true;
+}
+
 std::optional<Json> ScriptLearner::receive(Attempt& attempt) const {
   const auto while_waiting = [&] {
     if (attempt.reason_to_leave) {
       if (attempt.since_reason.seconds() > seconds_to_stop) std::rethrow_exception(attempt.reason_to_leave);
     } else if (!attempt.samples_done) {
       if (attempt.clock.seconds() < host_.startup_timeout) note_activity();
-      attempt.is_save_due |= attempt.on_progress(attempt.earlier.samples);
+      attempt.report();
+      if (attempt.is_superseded && script().facts.is_null()) throw Superseded();
     } else {
       throw_if_interrupted();
     }
@@ -196,7 +221,7 @@ std::optional<Json> ScriptLearner::receive(Attempt& attempt) const {
 void ScriptLearner::handle_progress(Attempt& attempt, const Json& message) {
   attempt.samples_done = message["samples_done"].get<int64_t>();
   try {
-    attempt.is_save_due |= attempt.on_progress(attempt.earlier.samples + *attempt.samples_done);
+    attempt.report();
   } catch (const Interrupted&) {
     attempt.reason_to_leave = std::current_exception();
   } catch (const Paused&) {
@@ -207,8 +232,13 @@ void ScriptLearner::handle_progress(Attempt& attempt, const Json& message) {
   if (attempt.reason_to_leave && attempt.files.partial.empty())
     std::rethrow_exception(attempt.reason_to_leave);
   const bool wants_save = (attempt.is_save_due || attempt.reason_to_leave) && !attempt.files.partial.empty();
-  if (!wants_save || message["can_save"] == false)
-    return process.send({{"save", ""}, {"ask_again", wants_save}});
+  if (attempt.is_superseded && message["can_pause"] == true) {
+    process.send({{"save", ""}, {"drop", true}});
+    process.note_answer();
+    throw Superseded();
+  }
+  if (!wants_save || message["can_pause"] == false)
+    return process.send({{"save", ""}, {"ask_again", wants_save || attempt.is_superseded}});
 
   const CommandOutput output(attempt.files.partial);
   process.send({{"save", output.path().string()}, {"ask_again", false}});

@@ -34,7 +34,9 @@ class ScriptLearner : public Learner {
 
   /// Returns false if the script had left its loop in an earlier task, and must be started again.
   bool try_task(Attempt& attempt);
-  /// Starts the script unless it is running for this setup, and returns whether it was.
+  /// Serves the script until it answers. Returns false if it ends instead.
+  bool await_answer(Attempt& attempt);
+  /// Starts the script unless it is running for this setup, and returns whether it had reached its loop.
   bool start_script(Attempt& attempt);
   [[nodiscard]] Json describe(const Attempt& attempt) const;
   [[nodiscard]] Json describe_batches(const SampleRange& range) const;

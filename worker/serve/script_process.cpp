@@ -29,10 +29,16 @@ Json describe_columns(const Setup& setup, Split split) {
   return columns;
 }
 
+/// The order of a set of strings, such as class names, would otherwise differ from process to process.
+WorkerConfig with_equal_hashes(WorkerConfig config) {
+  config.command.insert(0, "export PYTHONHASHSEED=${PYTHONHASHSEED-0}\n");
+  return config;
+}
+
 }  // namespace
 
 ScriptProcess::ScriptProcess(const WorkerConfig& config, Json sent_greeting)
-    : process(config), greeting(std::move(sent_greeting)) {}
+    : process(with_equal_hashes(config)), greeting(std::move(sent_greeting)) {}
 
 void ScriptProcess::fail() {
   if (WorkerProcess::is_attached()) throw Error("the script has ended; {}", how_to_resume);
@@ -44,7 +50,10 @@ void ScriptProcess::fail() {
   });
   if (first == lines.end()) first -= std::min<std::ptrdiff_t>(12, std::ssize(lines));
   std::string message = "the script " + status.describe();
-  if (status.is_success()) message += facts.is_null() ? " before it called run.epochs()" : " within an epoch";
+  if (status.is_success())
+    message += facts.is_null()
+                   ? " before it called run.epochs()"
+                   : " within an epoch; only a break out of the loop over run.epochs() ends a run early";
   for (; first != lines.end(); ++first) message += "\n    " + *first;
   // A kill or a broken GPU also repeats exactly, but may well pass in another job.
   const bool may_be_host = status.signal != 0 || message.find("CUDA") != std::string::npos;
@@ -86,7 +95,8 @@ void require_same_script(const Json& expected, const Json& found) {
           path.back());
     if (path.back() == "data_hash")
       throw InputError(
-          "the script's data sets differ from process to process; seed any random split or order");
+          "the script's data sets differ from process to process; seed any random split, and sort any list "
+          "of files or classes");
     throw InputError("the script's {} is {} here, but was {} when the run was started", path.back(),
                      found[path].dump(), expected[path].dump());
   }

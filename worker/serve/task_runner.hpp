@@ -20,6 +20,8 @@ using OnProgress = std::function<bool(int64_t samples_done)>;
 
 /// This exception means that the worker must leave, and that another worker will continue its task.
 struct Paused {};
+/// This exception means that the task is no longer needed, and that the worker stays.
+struct Superseded {};
 
 /// The function takes the arguments of TaskRunner::run().
 using RunTask = std::function<Result(const Task&, const std::vector<SampleRange>&, const std::string&,
