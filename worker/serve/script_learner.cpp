@@ -219,7 +219,8 @@ std::optional<Json> ScriptLearner::receive(Attempt& attempt) const {
 }
 
 void ScriptLearner::handle_progress(Attempt& attempt, const Json& message) {
-  attempt.samples_done = message["samples_done"].get<int64_t>();
+  const auto samples_done = message["samples_done"].get<int64_t>();
+  attempt.samples_done = samples_done;
   try {
     attempt.report();
   } catch (const Interrupted&) {
@@ -244,7 +245,7 @@ void ScriptLearner::handle_progress(Attempt& attempt, const Json& message) {
   process.send({{"save", output.path().string()}, {"ask_again", false}});
   const std::optional<Json> saved = process.receive([] {});
   if (!saved) script().fail();
-  const int64_t done = attempt.earlier.samples + *attempt.samples_done;
+  const int64_t done = attempt.earlier.samples + samples_done;
   const int64_t step = (attempt.task.samples.positions.first + done) / setup_.config.train.batch_size;
   output.publish(attempt.weights, describe_progress(attempt.task, {step, attempt.tally(*saved, done)}));
   attempt.is_save_due = false;
