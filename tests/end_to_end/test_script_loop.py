@@ -434,8 +434,12 @@ def test_an_optimizer_within_the_epochs_function_must_be_tracked(start):
             step(run, made, x)
             fresh.step()
 
+    def script():
+        for _ in run.epochs(1):
+            one_epoch()
+
     with pytest.raises(RuntimeError, match=r"fresh \(Adam\)"):
-        [one_epoch() for _ in run.epochs(1)]
+        script()
 
 
 def test_weights_may_change_before_the_loop_only_without_an_outer_step(start):
