@@ -159,14 +159,19 @@ LATE = """\
 import os, pathlib, time
 is_late, work = not run.is_main, run.work_dir
 print("starting with", *{"a", "b", "c", "d", "e", "f"})
-while is_late and not any("dropped" in log.read_text() for log in work.glob("logs/worker-*")):
+def drops():
+    return sum(log.read_text().count("dropped") for log in work.glob("logs/worker-*"))
+while is_late and not drops():
     time.sleep(0.1)
 batches = []
 def lag():
-    batches.append(epochs := (work / "metrics.jsonl").stat().st_size)
-    while len(batches) == 1 and (work / "metrics.jsonl").stat().st_size == epochs:
+    # The worker hears of a drop a moment after the epoch has ended, so the script lags until it has.
+    size = (work / "metrics.jsonl").stat().st_size
+    while drops() < 2 and (work / "metrics.jsonl").stat().st_size == size:
         time.sleep(1)
-    if len(batches) == 9:
+    if drops() >= 2:
+        batches.append(size)
+    if len(batches) == 8:
         pathlib.Path("joined").touch()
 """
 
