@@ -98,6 +98,7 @@ void serve_pool(const ServeOptions& options, ProcessGroup& group) {
   if (terms.needs_libtorch) torch_backend();
   // Failing before the first task gets the job replaced, which helps where only this node's GPU is broken.
   if (terms.needs_gpu) torch_backend().require_gpu(options.slot);
+  if (!terms.early_script.empty()) leader.start_script({terms.early_script, terms.script_directory});
   serve(work, options.job, options.job_age, terms, std::bind_front(&Leader::run, &leader));
 }
 

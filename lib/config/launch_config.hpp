@@ -53,6 +53,9 @@ struct LaunchConfig : JobConfig {
   int ranks = 0;            ///< The orchestrator sets a job's rank count in MPI modes; it is not a key.
 
   bool runs_command = false;  ///< If true, worker.command checks the device; it is not a key.
+  /// Workers start this PyTorch script, from this directory, before their first task. Neither is a key.
+  std::string early_script;
+  std::string script_directory;
 
   double save_interval = 300;
   double poll_interval = 5;

@@ -24,7 +24,9 @@ WorkerOptions worker_options_for(const LaunchConfig& launch) {
       .rank_timeout = launch.worker_timeout,
       .startup_timeout = launch.startup_timeout,
       .save_interval = launch.seconds_between_saves(),
-      .warning_lead = launch.warn_signal ? launch.warn_signal->seconds : 0};
+      .warning_lead = launch.warn_signal ? launch.warn_signal->seconds : 0,
+      .early_script = launch.early_script,
+      .script_directory = launch.script_directory};
   if (launch.is_batch()) terms.time_limit = launch.time;
   return terms;
 }

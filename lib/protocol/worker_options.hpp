@@ -19,9 +19,12 @@ struct WorkerOptions {
   double startup_timeout = 1800;
   double save_interval = 300;
   std::optional<double> time_limit;
-  double warning_lead = 0;  ///< A warning signal arrives this long before the time limit.
+  double warning_lead = 0;   ///< A warning signal arrives this long before the time limit.
+  std::string early_script;  ///< The worker starts this command at once, unless it is empty.
+  std::string script_directory;
 };
 SHARDTRAIN_RECORD(WorkerOptions, build, has_wakeup_socket, needs_libtorch, needs_gpu, heartbeat, file_grace,
-                  orphan_timeout, rank_timeout, startup_timeout, save_interval, time_limit, warning_lead)
+                  orphan_timeout, rank_timeout, startup_timeout, save_interval, time_limit, warning_lead,
+                  early_script, script_directory)
 
 }  // namespace shardtrain

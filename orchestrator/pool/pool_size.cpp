@@ -31,8 +31,10 @@ std::string describe_pool(const LaunchConfig& launch, int shards, int gpus) {
 }
 
 bool needs_gpu_count(const LaunchConfig& launch) {
-  const bool may_have_gpus =
-      launch.runs_command || (launch.device != "cpu" && std::filesystem::exists("/dev/nvidiactl"));
+  const bool has_driver = std::filesystem::exists("/dev/nvidiactl") ||
+                          (launch.runs_command && std::filesystem::exists("/dev/kfd"));
+  const bool chooses_own_device = launch.runs_command && launch.early_script.empty();
+  const bool may_have_gpus = chooses_own_device || (launch.device != "cpu" && has_driver);
   return launch.is_local() && may_have_gpus;
 }
 

@@ -5,6 +5,9 @@
 
 from ._loaders import Loader
 from ._run import Run
+from ._start import await_greeting
 from ._tasks import PROTOCOL, STATE_PREFIX, Task, tasks
 
 __all__ = ["PROTOCOL", "STATE_PREFIX", "Loader", "Run", "Task", "tasks"]
+
+await_greeting()

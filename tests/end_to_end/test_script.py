@@ -188,6 +188,42 @@ def test_a_script_outlives_the_tasks_that_others_finish_first(project):
     torch.testing.assert_close(project.weights(), project.weights("alone"), atol=0, rtol=0)
 
 
+EARLY = """\
+import pathlib, time
+started, script = pathlib.Path("started"), pathlib.Path(__file__)
+with started.open("a") as file:
+    file.write("x")
+import shardtrain
+try:
+    pathlib.Path("download").mkdir()
+except FileExistsError:
+    assert pathlib.Path("download/complete").exists()
+else:
+    while started.read_text() != "xx":
+        time.sleep(0.1)
+    time.sleep(3)
+    pathlib.Path("download/complete").touch()
+"""
+
+
+def test_scripts_import_during_the_trial_but_go_on_only_after_it(project):
+    script = project.folder / small(project)
+    script.write_text(EARLY + script.read_text())
+    orchestrate(project, script, "-s", 2, "-p", 2, "--set", "launch.device=cpu")
+    assert (project.folder / "started").read_text() == "xx"
+    assert project.retries() == 0
+
+
+def test_a_script_that_is_edited_while_it_waits_starts_again(project):
+    script = project.folder / "train.py"
+    edit = "pathlib.Path(__file__).write_text('print(\"edited\")')"
+    script.write_text(
+        f"import pathlib, select\nselect.select = lambda *_: {edit}\nimport shardtrain\nprint('stale')"
+    )
+    printed = subprocess.check_output([sys.executable, script], env=variables(SHARDTRAIN_AWAIT_GREETING="1"))
+    assert printed == b"edited\n"
+
+
 def test_a_break_of_the_main_worker_ends_the_run(project):
     script = small(project, epoch="if run.is_main and epoch == 1: break")
     printed = orchestrate(project, script, "-s", 2, "-p", 2).stdout

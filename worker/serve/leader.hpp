@@ -21,6 +21,7 @@ class Leader {
   /// `group` must outlive the leader.
   Leader(ProcessGroup& group, const WorkDir& work, RankTerms terms, int slot = 0);
 
+  void start_script(const WorkerConfig& config) { runner_.start_script(config); }
   /// Works like TaskRunner::run(). A failure's message names the rank.
   Result run(const Task& task, const std::vector<SampleRange>& upcoming, const std::string& output,
              const OnProgress& on_progress);

@@ -90,8 +90,12 @@ bool ScriptLearner::start_script(Attempt& attempt) {
   if (is_greeted && running->facts == expected) return true;
 
   if (!is_greeted || !running->facts.is_null()) {
-    running.reset();
-    running = std::make_unique<ScriptProcess>(setup_.config.worker.value(), greeting);
+    if (const WorkerConfig& config = setup_.config.worker.value();
+        !running || !running->is_waiting_as(config)) {
+      running.reset();
+      running = std::make_unique<ScriptProcess>(config);
+    }
+    running->greeting = greeting;
     greeting.update({{"is_main", is_trial}, {"work", host_.work.string()}});
     running->process.send(greeting);
   }

@@ -29,16 +29,16 @@ Json describe_columns(const Setup& setup, Split split) {
   return columns;
 }
 
-/// The order of a set of strings, such as class names, would otherwise differ from process to process.
-WorkerConfig with_equal_hashes(WorkerConfig config) {
-  config.command.insert(0, "export PYTHONHASHSEED=${PYTHONHASHSEED-0}\n");
+/// Without a hash seed, the order of a set of strings, such as class names, would differ between processes.
+WorkerConfig with_script_variables(WorkerConfig config) {
+  config.command.insert(0, "export PYTHONHASHSEED=${PYTHONHASHSEED-0} SHARDTRAIN_AWAIT_GREETING=1\n");
   return config;
 }
 
 }  // namespace
 
-ScriptProcess::ScriptProcess(const WorkerConfig& config, Json sent_greeting)
-    : process(with_equal_hashes(config)), greeting(std::move(sent_greeting)) {}
+ScriptProcess::ScriptProcess(const WorkerConfig& started)
+    : config(started), process(with_script_variables(started)) {}
 
 void ScriptProcess::fail() {
   if (WorkerProcess::is_attached()) throw Error("the script has ended; {}", how_to_resume);

@@ -5,16 +5,21 @@
 
 namespace shardtrain {
 
-/// A running PyTorch script that has been greeted. A script may take minutes to start, so the process
-/// outlives the change of setup that follows its trial.
+/// A running PyTorch script, which waits in `import shardtrain` until it is greeted. A script may take
+/// minutes to start, so the process outlives the change of setup that follows its trial.
 struct ScriptProcess {
-  ScriptProcess(const WorkerConfig& config, Json sent_greeting);
+  explicit ScriptProcess(const WorkerConfig& started);
 
+  /// Returns whether the script is that of `wanted`, and has not been greeted yet.
+  [[nodiscard]] bool is_waiting_as(const WorkerConfig& wanted) const {
+    return greeting.is_null() && config.command == wanted.command && config.directory == wanted.directory;
+  }
   /// Throws the error for a script that has ended unexpectedly, with its traceback.
   [[noreturn]] void fail();
   /// Returns what the script has printed since the last call.
   std::string take_printed();
 
+  WorkerConfig config;
   WorkerProcess process;
   Json greeting;
   Json facts;  ///< The value is null until the script has reached run.epochs().

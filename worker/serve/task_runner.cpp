@@ -70,6 +70,10 @@ TaskRunner::TaskRunner(WorkDir work, int slot, ProcessGroup& group, double start
 
 TaskRunner::~TaskRunner() = default;
 
+void TaskRunner::start_script(const WorkerConfig& config) {
+  script_ = std::make_unique<ScriptProcess>(config);
+}
+
 Result TaskRunner::run(const Task& task, const std::vector<SampleRange>& upcoming, const std::string& output,
                        const OnProgress& on_progress) {
   if (task.merge) return run_merge(work_, task, output, on_progress);
@@ -92,6 +96,7 @@ Learner& TaskRunner::learner_for(const Task& task, const OnProgress& on_progress
   learner_.reset();
   Setup setup = read_setup(work_, task.setup);
   const bool is_script = setup.config.script() != nullptr;
+  if (!is_script) script_.reset();
   if (setup.config.worker && !is_script)
     return *(learner_ = std::make_unique<CommandLearner>(std::move(setup), slot_));
 

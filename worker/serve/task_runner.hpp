@@ -13,6 +13,7 @@ class ProcessGroup;
 class Learner;
 struct ScriptProcess;
 struct TaskFiles;
+struct WorkerConfig;
 
 /// Receives a task's count of finished samples after each batch, and returns whether to save a partial result
 /// now. The callback may throw to leave the task. Interrupted and Paused cause a partial result to be saved.
@@ -36,6 +37,8 @@ class TaskRunner {
   TaskRunner& operator=(const TaskRunner&) = delete;
   ~TaskRunner();
 
+  /// Starts a PyTorch script before its first task, so that its imports overlap the wait for that task.
+  void start_script(const WorkerConfig& config);
   /// Runs a task, or this rank's part of a joint task. Writes any weights to `output` unless it is empty.
   /// `output` is absolute, or relative to the work directory.
   Result run(const Task& task, const std::vector<SampleRange>& upcoming, const std::string& output,

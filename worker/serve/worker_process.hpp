@@ -44,7 +44,7 @@ class WorkerProcess {
   std::optional<ChildProcess> child_;
   std::optional<ExitStatus> status_;
   std::deque<std::string> last_lines_;
-  bool is_busy_ = false;
+  bool is_busy_ = true;
 };
 
 }  // namespace shardtrain
