@@ -17,6 +17,7 @@ dependencies:
   # cuda: cuda-libraries-dev=12.9
   # cuda: cuda-nvtx-dev=12.9
   - libboost-devel=1.91
+  - eigen=5.0
   - hdf5=2.2=nompi*
   - openmpi=5.0
   - libdeflate=1.26

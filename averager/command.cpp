@@ -67,6 +67,8 @@ void check(const MergeRequest& request) {
   if (request.outer.momentum != 0.0 && request.outer_state_out.empty()) {
     throw InputError("--momentum needs --outer-state, the file that carries it from one merge to the next");
   }
+  if (request.outer.orthogonalize == true && request.outer_state_out.empty())
+    throw InputError("--orthogonalize needs --outer-state, the file that remembers the earlier steps");
   if (request.start.empty() && (request.outer.lr != 1 || !request.outer_state_out.empty())) {
     throw InputError("an outer step needs --start, the weights that the inputs were trained from");
   }
@@ -109,6 +111,7 @@ void averager_command(const Arguments& arguments) {
   std::string outer_state;
   std::string selection = Selection::usual;
   bool drops_optimizer_state = false;
+  bool orthogonalizes = false;
   bool as_json = false;
   bool shows_progress = false;
   po::options_description options("Options", 110);
@@ -122,6 +125,7 @@ void averager_command(const Arguments& arguments) {
        "write the new outer state here, and leave the old one")
       ("momentum", po::value(&momentum)->value_name("M"), "a number or auto (default: auto with an outer state, else 0)")
       ("lr", po::value(&request.outer.lr)->value_name("RATE"), "the outer step's rate (default: 1)")
+      ("orthogonalize", po::bool_switch(&orthogonalizes), "even out the singular values of the outer step")
       ("shards", po::value(&request.shards)->value_name("N"),
        "bounds auto momentum, or divides text weights (default: the number of inputs)")
       ("select", po::value(&selection)->value_name("RULE"),
@@ -148,6 +152,7 @@ void averager_command(const Arguments& arguments) {
     throw InputError("--select is for text weights, but the inputs are safetensors");
 
   request.samples = parse_samples(samples, request.inputs.size());
+  request.outer.orthogonalize = orthogonalizes;
   request.keeps_optimizer_state = !drops_optimizer_state;
   // Only a state that is updated in place may be missing: a mistyped name must not silently reset momentum.
   if (!request.outer_state_out.empty() || path_exists(outer_state)) request.outer_state_in = outer_state;

@@ -1,9 +1,11 @@
 #!/usr/bin/env python3
-"""Prints test accuracy on Fashion-MNIST against shard count and merge interval.
+"""Prints the final accuracy or error of a training in bench/studies.py, against shards and merge settings.
 
-A column is an interval, `epoch`, or `sync`: one shard with the batches of all. Settings may follow it:
+A column is a merge interval, or `sync`: one shard with the batches of all. Settings may follow it, or these
+words: `mean` for the plain mean, `momentum` for the outer step that is not orthogonalized, and `x2` for twice
+the learning rate. Without such a factor, `sync` takes the power of 2 that is best for the first seed.
 
-    scripts/python bench/accuracy.py mlp --shards 8 --columns epoch 15 "15 train.optimizer.lr=6e-3"
+    scripts/python bench/accuracy.py mlp --shards 8 32 --columns auto "15 mean" "15 train.epochs=3" sync
 """
 
 import argparse
@@ -11,55 +13,92 @@ import os
 import statistics
 import subprocess
 import tempfile
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
-from measuring import read_metrics
-from workloads import ROOT, WORKLOADS, Workload
+import yaml
+from measuring import BUILD, read_metrics
+from studies import STUDIES
+from workloads import ROOT
 
-EPOCHS = {"mlp": 10, "cnn": 5}
+RULES = {"mean": "merge.outer.momentum=0", "momentum": "merge.outer.orthogonalize=false"}
 
 
-def accuracy(workload: Workload, shards: int, column: str, seed: int) -> float:
-    interval, *settings = column.split()
-    plan = [f"train.shards={shards}", f"merge.every={interval}"]
+def config_of(study: str) -> Path:
+    return STUDIES[study].config(ROOT / "data/accuracy" / study)
+
+
+@cache
+def final_figure(study: str, shards: int, column: str, seed: int) -> float:
+    train = yaml.safe_load(config_of(study).read_text())["train"]
+    interval, *words = column.split()
+    settings = [f"train.shards={shards}", f"merge.every={interval}"]
     if interval == "sync":
-        plan = ["train.shards=1", "merge.every=epoch", f"train.batch_size={shards * workload.batch_size}"]
-    with tempfile.TemporaryDirectory() as folder:
-        _, *arguments = workload.command(Path(folder), *plan, f"train.seed={seed}", *settings)
+        settings = ["train.shards=1", f"train.batch_size={shards * train['batch_size']}"]
+    for word in [f"train.seed={seed}", *words]:
+        if word.startswith("x"):
+            settings.append(f"train.optimizer.lr={float(word[1:]) * float(train['optimizer']['lr'])}")
+        else:
+            settings.append(RULES.get(word, word))
+    # Thousands of tasks each save a file, which takes less time in memory.
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
         # A worker alone gives the bits of any pool, and leaves the other cores to other runs.
+        command = [BUILD / "bin/shardtrain-worker", "-c", config_of(study), "-w", folder]
         done = subprocess.run(
-            [ROOT / "build/bin/shardtrain-worker", *arguments], capture_output=True, text=True
+            [*command, *(f"--set={item}" for item in settings)], capture_output=True, text=True
         )
         if done.returncode != 0:
             raise SystemExit(done.stderr)
-        return 100 * read_metrics(Path(folder))[-1]["valid_accuracy"]
+        return read_metrics(Path(folder))[-1][STUDIES[study].metric]
+
+
+def best_factor(score: Callable[[float], float]) -> float:
+    """Doubles or halves a factor for as long as that raises its score."""
+    factor = 2.0
+    while (better := max(factor, factor * 2, factor / 2, key=score)) != factor:
+        factor = better
+    return factor
+
+
+def tuned(study: str, shards: int, column: str) -> str:
+    if not column.startswith("sync") or " x" in column:
+        return column
+    sign = 1 if STUDIES[study].metric == "valid_accuracy" else -1
+    return f"{column} x{best_factor(lambda factor: sign * final_figure(study, shards, f'{column} x{factor:g}', 0)):g}"
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("workload", choices=EPOCHS)
-    parser.add_argument("--shards", type=int, nargs="+", default=[2, 4, 8, 16, 32])
-    parser.add_argument("--columns", nargs="+", default=["epoch", "15", "sync train.optimizer.lr=6e-3"])
+    parser.add_argument("study", choices=STUDIES)
+    parser.add_argument("--shards", type=int, nargs="+")
+    parser.add_argument("--columns", nargs="+", default=["auto", "auto momentum", "sync"])
     parser.add_argument("--seeds", type=int, default=3, help="how many to average")
+    parser.add_argument("--jobs", type=int, default=os.process_cpu_count(), help="how many runs at once")
     arguments = parser.parse_args()
-    workload = replace(WORKLOADS[arguments.workload], epochs=EPOCHS[arguments.workload])
+    study = arguments.study
+    config_of(study)
 
-    print("| Shards |", " | ".join(arguments.columns), "|\n|" + "---|" * (len(arguments.columns) + 1))
-    with ThreadPoolExecutor(os.process_cpu_count()) as pool:
-        table = {
-            shards: [
-                [pool.submit(accuracy, workload, shards, column, seed) for seed in range(arguments.seeds)]
-                for column in arguments.columns
-            ]
-            for shards in arguments.shards
-        }
-        for shards, row in table.items():
-            means = (statistics.mean(run.result() for run in cell) for cell in row)
-            print(f"| {shards} |", " | ".join(f"{mean:.2f}" for mean in means), "|", flush=True)
+    cells = [
+        (shards, column)
+        for shards in arguments.shards or [STUDIES[study].shards]
+        for column in arguments.columns
+    ]
+    with ThreadPoolExecutor(arguments.jobs) as pool:
+        cells = list(pool.map(lambda cell: (cell[0], tuned(study, *cell)), cells))
+        runs = [
+            [pool.submit(final_figure, study, *cell, seed) for seed in range(arguments.seeds)]
+            for cell in cells
+        ]
+        for (shards, column), seeds in zip(cells, runs, strict=True):
+            figures = [run.result() for run in seeds]
+            each = ", ".join(f"{figure:.4f}" for figure in figures)
+            print(
+                f"{study} on {shards} shards, {column}: {statistics.mean(figures):.4f} ({each})", flush=True
+            )
 
 
 if __name__ == "__main__":

@@ -23,6 +23,7 @@ requirements:
   host:
     - libtorch ==2.14.1 cpu*
     - libboost-devel 1.91.*
+    - eigen 5.0.*
     - hdf5 2.2.* nompi*
     - openmpi 5.0.*
     - libdeflate 1.26.*

@@ -13,8 +13,6 @@ namespace {
 
 using Role = MergeSource::Role;
 
-constexpr int64_t slice_elements = 16 << 10;
-
 /// Raises the open-file limit as far as `wanted` files need, and returns how many may stay open.
 int64_t make_room_for_files(std::size_t wanted) {
   constexpr int64_t reserve = 32;
@@ -58,10 +56,8 @@ MergePlan::MergePlan(MergeRequest request, fs::path base)
 }
 
 void MergePlan::add_tensor(const TensorEntry& tensor, MergeRule rule) {
-  const int64_t elements = element_count(tensor.shape);
-  for (int64_t first = 0; first < elements; first += slice_elements)
-    slices_.push_back(
-        {tensors_.size(), tensor.type, rule, first, std::min(slice_elements, elements - first)});
+  std::ranges::copy(cut_into_slices(tensors_.size(), tensor, rule, request_.outer.orthogonalize == true),
+                    std::back_inserter(slices_));
   tensors_.push_back(tensor);
   rules_.push_back(rule);
 }
@@ -163,7 +159,7 @@ MergedSlice MergePlan::merge(const Slice& slice, Workspace& room, const OnRead& 
   room.merge.add(group);
   const double squared_drift = room.merge.squared_drift();
   const std::span velocity = std::span(room.velocity).first(velocity_bytes(slice));
-  if (!start.empty()) room.merge.apply_outer_step(step_, start, velocity);
+  if (!start.empty()) room.merge.apply_outer_step(step_, start, velocity, slice.columns);
   return {room.merge.finish(), velocity, squared_drift};
 }
 

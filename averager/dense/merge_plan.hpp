@@ -24,7 +24,7 @@ struct MergeOutput {
   void publish() const;
 };
 
-/// A merge request whose files agree with each other, cut into slices that fit a CPU's cache. Every process
+/// A merge request whose files agree with each other, cut into slices. Every process
 /// computes the same slices.
 class MergePlan {
  public:

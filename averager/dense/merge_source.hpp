@@ -5,19 +5,10 @@
 #include <span>
 #include <vector>
 
-#include "averager/dense/rules.hpp"
+#include "averager/dense/slices.hpp"
 #include "lib/weights/checksum.hpp"
 
 namespace shardtrain {
-
-/// A range of consecutive elements of the output's tensor number `tensor`.
-struct Slice {
-  std::size_t tensor;
-  ElementType type;
-  MergeRule rule;
-  int64_t first;
-  int64_t count;
-};
 
 /// A file that a merge reads slice by slice, and verifies as it reads.
 class MergeSource {

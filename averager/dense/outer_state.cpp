@@ -34,7 +34,9 @@ OuterState::OuterState(const fs::path& file, std::vector<TensorEntry> parameters
 }
 
 OuterStep OuterState::next_step(const OuterConfig& config) {
-  return {config.lr, config.momentum.value_or(automatic_momentum(merges_++, shards_))};
+  const int64_t earlier = merges_++;
+  return {config.lr, config.momentum.value_or(automatic_momentum(earlier, shards_)),
+          config.orthogonalize == true, earlier};
 }
 
 void OuterState::read(const TensorEntry& parameter, int64_t first, std::span<std::byte> velocity) const {

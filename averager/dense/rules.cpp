@@ -8,6 +8,7 @@
 #include <cstring>
 #include <numeric>
 
+#include "averager/dense/orthogonal_step.hpp"
 #include "lib/base/cpu_dispatch.hpp"
 #include "lib/base/error.hpp"
 #include "lib/base/text.hpp"
@@ -227,8 +228,39 @@ double SliceMerge::squared_drift() const {
   return std::isfinite(drift) ? std::max(drift, 0.0) : 0;  // a parameter may be a mask of infinities
 }
 
+template <class T>
+void SliceMerge::apply_orthogonal_step(const OuterStep& step, const std::byte* start,
+                                       std::span<std::byte> velocity, int64_t columns) {
+  using Velocity = std::conditional_t<std::is_same_v<T, double>, double, float>;
+  const Sums sums{sums_.size(), sums_.data(), differs_.data(), total_weight_};
+  Block block{.change = std::vector<double>(sums.size),
+              .velocity = std::vector<double>(sums.size),
+              .columns = columns,
+              .squared_drift = squared_drift()};
+  for (std::size_t i = 0; i < sums.size; ++i) {
+    const double change = static_cast<double>(load<T>(start, i)) - sums.mean<T>(values_.data(), i);
+    block.change[i] = std::isfinite(change) ? change : 0;
+    if (velocity.empty()) continue;
+    block.velocity[i] = load<Velocity>(velocity.data(), i);
+    store(velocity.data(), i, static_cast<Velocity>(step.momentum * block.velocity[i] + block.change[i]));
+  }
+  const std::vector<double> moves = orthogonal_step(block, step.earlier_merges);
+  // An element without a finite change gets the mean, so that a NaN neither spreads nor hides.
+  store_mean<T>(sums, values_.data());
+  for (std::size_t i = 0; i < sums.size; ++i) {
+    if (block.change[i] != 0)
+      store(values_.data(), i, static_cast<T>(static_cast<double>(load<T>(start, i)) - step.lr * moves[i]));
+  }
+}
+
 void SliceMerge::apply_outer_step(const OuterStep& step, std::span<const std::byte> start,
-                                  std::span<std::byte> velocity) {
+                                  std::span<std::byte> velocity, int64_t columns) {
+  if (step.orthogonalizes) {
+    visit_floating(type_,
+                   [&]<class T>(T) { apply_orthogonal_step<T>(step, start.data(), velocity, columns); });
+    sums_.clear();
+    return;
+  }
   const Sums sums{sums_.size(), sums_.data(), differs_.data(), total_weight_};
   visit_floating(type_, [&]<class T>(T) {
     if (is_plain_mean(step)) {

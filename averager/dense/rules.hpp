@@ -9,8 +9,8 @@
 
 #include "lib/weights/safetensors.hpp"
 
-// This file holds the arithmetic of a merge. Each output element depends only on the same element of the
-// inputs, so a merge can be cut into slices anywhere without changing a bit.
+// This file holds the arithmetic of a merge. Each output slice depends only on the same slice of the inputs,
+// so the slices can be merged anywhere and in any order without changing a bit.
 namespace shardtrain {
 
 enum class MergeRule : std::uint8_t {
@@ -41,6 +41,8 @@ double automatic_momentum(int64_t merge, int shards);
 struct OuterStep {
   double lr = 1;
   double momentum = 0;
+  bool orthogonalizes = false;
+  int64_t earlier_merges = 0;
 };
 
 /// Returns the type in which a parameter's outer velocity is stored.
@@ -67,14 +69,18 @@ class SliceMerge {
   /// Returns the weighted mean of the inputs' squared distances from their mean, or 0 if the tensor is not a
   /// parameter. Must be called before apply_outer_step().
   [[nodiscard]] double squared_drift() const;
-  /// Applies the outer step from `start` towards the mean, and updates `velocity` unless it is empty.
+  /// Applies the outer step from `start` towards the mean, and updates `velocity` unless it is empty. An
+  /// orthogonalized step sees the slice as rows of `columns` elements.
   void apply_outer_step(const OuterStep& step, std::span<const std::byte> start,
-                        std::span<std::byte> velocity);
+                        std::span<std::byte> velocity, int64_t columns);
   /// Returns the merged values. An element that is the same in every input keeps its bits.
   std::span<const std::byte> finish();
 
  private:
   [[nodiscard]] bool takes_mean() const { return rule_ == MergeRule::parameter || rule_ == MergeRule::mean; }
+  template <class T>
+  void apply_orthogonal_step(const OuterStep& step, const std::byte* start, std::span<std::byte> velocity,
+                             int64_t columns);
 
   ElementType type_;
   MergeRule rule_;

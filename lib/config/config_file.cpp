@@ -15,6 +15,12 @@ bool runs_python(const std::string& command) {
   return fs::path(command.substr(0, command.find(' '))).filename().string().starts_with("python");
 }
 
+void complete_merge(Json& merge, bool is_script) {
+  merge["is_every_automatic"] = merge.contains("every") ? merge["every"].is_null() : is_script;
+  if (merge["every"] == "epoch") merge["every"] = nullptr;
+  merge["outer"].emplace("orthogonalize", nullptr);
+}
+
 }  // namespace
 
 ConfigFile::ConfigFile(const fs::path& path, const std::vector<Override>& overrides, bool is_script)
@@ -34,6 +40,7 @@ ConfigFile::ConfigFile(const fs::path& path, const std::vector<Override>& overri
   }
   complete_splits(settings["data"]);
   if (settings.contains("launch")) complete_orchestrator_job(settings["launch"]);
+  complete_merge(settings["merge"], is_script);
   config_ = Config::from(settings);
   if (is_script || lacks_data) complete_script(!path.empty(), !lacks_data);
   check_combinations(*this);

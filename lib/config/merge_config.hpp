@@ -15,8 +15,13 @@ enum class OptimizerStateRule : std::uint8_t { average, keep, reset };
 struct OuterConfig {
   double lr = 1;
   std::optional<double> momentum;
+  /// No value means `auto`. A stored record that lacks the field is of a release that never orthogonalized.
+  std::optional<bool> orthogonalize = false;
 };
-SHARDTRAIN_RECORD(OuterConfig, lr, momentum)
+SHARDTRAIN_RECORD(OuterConfig, lr, momentum, orthogonalize)
+
+/// Up to this many shards, `auto` neither orthogonalizes nor merges within an epoch.
+constexpr int few_shards = 4;
 
 struct MergeWarmup {
   int64_t every = 0;
@@ -31,6 +36,7 @@ struct MergeConfig {
   std::string bad_shards = "stop";
   std::optional<MergeWarmup> warmup;
   std::optional<int64_t> split_above;  ///< The unit is MiB.
+  bool is_every_automatic = false;     ///< If true, Setup::choose_merge_interval() sets `every`.
 
   [[nodiscard]] std::optional<int64_t> interval_in(int epoch) const {
     return warmup && epoch < warmup->epochs ? warmup->every : every;
@@ -38,11 +44,16 @@ struct MergeConfig {
 
   [[nodiscard]] bool skips_bad_shards() const { return bad_shards == "skip"; }
   [[nodiscard]] bool uses_mpi() const { return mode != MergeMode::files; }
-  [[nodiscard]] bool has_momentum(int shards) const {
-    return mode != MergeMode::mpi_gradients && outer.momentum.value_or(shards - 1) > 0;
+  [[nodiscard]] bool has_outer_state(int shards) const {
+    return (mode != MergeMode::mpi_gradients && outer.momentum.value_or(shards - 1) > 0) ||
+           orthogonalizes(shards);
+  }
+  [[nodiscard]] bool orthogonalizes(int shards) const {
+    return mode != MergeMode::mpi_gradients &&
+           outer.orthogonalize.value_or(shards > few_shards && !outer.momentum);
   }
   [[nodiscard]] OuterConfig outer_for(int shards) const {
-    return {outer.lr, has_momentum(shards) ? outer.momentum : 0.0};
+    return {outer.lr, has_outer_state(shards) ? outer.momentum : 0.0, orthogonalizes(shards)};
   }
   /// Returns whether all shards have one optimizer state, which is stored with the weights.
   [[nodiscard]] bool shares_optimizer_state() const {

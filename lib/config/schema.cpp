@@ -163,12 +163,14 @@ Rule train_section() {
 Rule merge_section() {
   return mapping({
       {"mode", choice({"files", "mpi_weights", "mpi_gradients"})},
-      {"every", word_or("epoch", Json(), integer(1, billion))},
+      {"every", auto_or(word_or("epoch", "epoch", integer(1, billion)))},
       {"warmup", mapping({required("every", integer(1, billion)), {"epochs", integer(1, 1'000'000)}})},
       {"optimizer_state", choice({"average", "keep", "reset"})},
       {"split_above", auto_or(word_or("never", int64_t{1} << 40, mebibytes()))},
       {"bad_shards", choice({"stop", "skip"})},
-      {"outer", mapping({{"lr", positive()}, {"momentum", auto_or(proper_fraction())}})},
+      {"outer", mapping({{"lr", positive()},
+                         {"momentum", auto_or(proper_fraction())},
+                         {"orthogonalize", auto_or(boolean())}})},
   });
 }
 

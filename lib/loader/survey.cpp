@@ -82,6 +82,7 @@ Setup survey(const ConfigFile& file) {
     setup.valid = index_split(file, with_names_of_training(*data.valid, setup), "data.valid");
   }
   check_model_fit(file, setup);
+  setup.choose_merge_interval();
   if (setup.config.worker && (setup.config.script() == nullptr || setup.train.columns.empty())) return setup;
   check_buffers(file, setup);
   if (const auto& mebibytes = setup.config.launch.memory) {

@@ -1,8 +1,10 @@
 #include "lib/plan/setup.hpp"
 
 #include <algorithm>
+#include <cmath>
 
 #include "lib/plan/augmentation.hpp"
+#include "lib/plan/shard_plan.hpp"
 
 namespace shardtrain {
 
@@ -63,6 +65,21 @@ int64_t Setup::samples_per_epoch() const {
 
 bool Setup::awaits_script() const { return config.script() != nullptr && config.script()->facts.is_null(); }
 
+std::optional<int64_t> Setup::automatic_merge_interval() const {
+  const TrainConfig& plan = config.train;
+  if (plan.shards <= few_shards || awaits_script()) return std::nullopt;
+  const int64_t steps = Batches(Stream{.shards = plan.shards}.size(*this), plan.batch_size).count();
+  const double longest = std::sqrt(static_cast<double>(steps) * plan.epochs / plan.shards);
+  const int64_t multiple = plan.batch_multiple.value_or(1);
+  const int64_t merges = divide_up(steps, std::max<int64_t>(1, static_cast<int64_t>(longest)));
+  if (merges <= 1) return std::nullopt;
+  return divide_up(steps, merges * multiple) * multiple;
+}
+
+void Setup::choose_merge_interval() {
+  if (config.merge.is_every_automatic) config.merge.every = automatic_merge_interval();
+}
+
 void Setup::adopt_script_facts(const Json& facts) {
   Json settings = config.as_json();
   for (const auto& [key, value] : facts.at("settings").items()) {
@@ -76,20 +93,24 @@ void Setup::adopt_script_facts(const Json& facts) {
   if (config.merge.every) config.merge.every = divide_up(*config.merge.every, multiple) * multiple;
   if (auto& warmup = config.merge.warmup) warmup->every = divide_up(warmup->every, multiple) * multiple;
 
-  if (config.script()->has_config_data) return;
-  config.data.train.samples = facts.at("train_samples").get<int64_t>();
-  train = {.files = {{.samples = *config.data.train.samples}}};
-  config.data.valid.reset();
-  valid = {};
-  if (const int64_t samples = facts.at("valid_samples"); samples > 0) {
-    config.data.valid = SplitConfig{.samples = samples};
-    valid.files = {{.samples = samples}};
+  if (!config.script()->has_config_data) {
+    config.data.train.samples = facts.at("train_samples").get<int64_t>();
+    train = {.files = {{.samples = *config.data.train.samples}}};
+    config.data.valid.reset();
+    valid = {};
+    if (const int64_t samples = facts.at("valid_samples"); samples > 0) {
+      config.data.valid = SplitConfig{.samples = samples};
+      valid.files = {{.samples = samples}};
+    }
   }
+  choose_merge_interval();
 }
 
 void Setup::keep_choices_of(const Setup& before) {
   if (awaits_script() && before.config.script() != nullptr) adopt_script_facts(before.config.script()->facts);
   if (!config.launch.threads) config.launch.threads = before.config.launch.threads;
+  if (!config.merge.outer.orthogonalize)
+    config.merge.outer.orthogonalize = before.config.merge.outer.orthogonalize;
   statistics = before.statistics;
   // If spare_bytes grew with launch.memory, an interrupted round's results would belong to another setup.
   spare_bytes = std::min(spare_bytes, before.spare_bytes);

@@ -51,6 +51,11 @@ struct Setup {
   /// Returns whether the sample counts and the plan are placeholders, as they are until a script's trial.
   [[nodiscard]] bool awaits_script() const;
 
+  /// Returns the batches between merges that `merge.every: auto` means, or nothing for once an epoch.
+  [[nodiscard]] std::optional<int64_t> automatic_merge_interval() const;
+
+  /// Sets `merge.every` if it is `auto`.
+  void choose_merge_interval();
   /// Takes the sample counts and the settings that the user has left open from what a script says of itself.
   void adopt_script_facts(const Json& facts);
   /// Copies from `before` the choices that are made only once in a run.

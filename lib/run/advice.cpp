@@ -53,21 +53,23 @@ std::optional<std::string> find_leaked_target(const Setup& setup) {
 
 }  // namespace
 
-/// docs/choosing.md has the measurements behind these numbers.
 std::optional<std::string> doubt_merge_interval(const Setup& setup) {
   constexpr int many_shards = 8;
-  constexpr int64_t enough_merges = 8;
-  constexpr int64_t shortest_interval = 15;
+  constexpr int64_t long_round = 30;
   const int shards = setup.config.train.shards;
   const int64_t steps = steps_per_epoch(setup, shards);
   const MergeConfig& merge = setup.config.merge;
   const bool merges_once = merges_per_epoch(setup) == 1 && merge.interval_in(0).value_or(steps) >= steps;
-  if (shards < many_shards || merge.mode == MergeMode::mpi_gradients || !merges_once ||
-      steps < 2 * shortest_interval)
+  const std::optional<int64_t> interval = setup.automatic_merge_interval();
+  if (shards < many_shards || merge.mode == MergeMode::mpi_gradients || !merges_once || steps < long_round ||
+      !interval || merge.is_every_automatic)
     return std::nullopt;
   return std::format(
       "{} that merge only once an epoch drift apart, which costs accuracy; try --set merge.every={}",
-      counted(shards, "shard"), std::max(shortest_interval, divide_up(steps, enough_merges)));
+      counted(shards, "shard"),
+      // The plain outer step is unstable at short intervals.
+      merge.orthogonalizes(shards) ? std::format("auto, which merges every {} batches", *interval)
+                                   : std::to_string(std::max(long_round / 2, *interval)));
 }
 
 std::vector<std::string> advice_on(const ConfigFile& config, const Setup& setup) {

@@ -32,6 +32,9 @@ Json identity(const Setup& setup) {
     if (settings.contains(file) && settings[file].is_string())
       settings[file] = fs::path(settings[file].get<std::string>()).filename().string();
   }
+  settings["merge"].erase("is_every_automatic");  // The interval itself is compared.
+  settings["merge"]["outer"]["orthogonalize"] =
+      setup.config.merge.outer.orthogonalize ? Json(setup.config.merge.outer.orthogonalize) : Json("auto");
   settings["the model file's checksum"] = setup.model_checksum;
   if (const ScriptConfig* script = setup.config.script()) {
     settings["worker"].erase("script");

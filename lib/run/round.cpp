@@ -144,7 +144,7 @@ std::vector<Task> Round::training_tasks() const {
 
   JointTerms& joint = tasks.front().joint.emplace();
   joint.seconds = config.launch.seconds_between_saves();
-  if (config.merge.has_momentum(start_.shards)) joint.outer_state = previous_.outer_state;
+  if (config.merge.has_outer_state(start_.shards)) joint.outer_state = previous_.outer_state;
   for (int shard = 0; shard < start_.shards && !config.merge.shares_optimizer_state(); ++shard)
     joint.shard_states.push_back(optimizer_state_of(shard));
   return tasks;
@@ -185,7 +185,7 @@ std::vector<std::string> Round::accept_results(const std::vector<Result>& traine
 
 std::string Round::merged_outer_state() const {
   if (is_joint()) return trained_.front().training().outer_state;
-  return setup_->config.merge.has_momentum(start_.shards) ? WorkDir::outer_state(number(), claim_) : "";
+  return setup_->config.merge.has_outer_state(start_.shards) ? WorkDir::outer_state(number(), claim_) : "";
 }
 
 std::string Round::merged_weights() const {
@@ -200,7 +200,7 @@ std::optional<MergeRequest> Round::merge_request() const {
                        .outer = merge.outer_for(start_.shards),
                        .shards = start_.shards,
                        .start = previous_.weights,
-                       .outer_state_in = merge.has_momentum(start_.shards) ? previous_.outer_state : "",
+                       .outer_state_in = merge.has_outer_state(start_.shards) ? previous_.outer_state : "",
                        .outer_state_out = merged_outer_state()};
   for (const Result& result : trained_) {
     request.inputs.push_back(result.weights);

@@ -151,6 +151,10 @@ void Run::resume() {
       setup_.statistics.resize(setup_.inputs());
     }
     store_setup();  // This restores the file, if the setup has not changed.
+    if (auto& rule = setup_.config.merge.outer.orthogonalize; setup_name_ != last_.setup && !rule) {
+      rule = false;  // The run may have begun in a release without this key.
+      store_setup();
+    }
     if (setup_name_ != last_.setup)
       throw Error("{}; the command that last ran here, unchanged, restores it", error.what());
     log_warning(std::format("{}; restored it", error.what()));

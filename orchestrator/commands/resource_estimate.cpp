@@ -61,7 +61,7 @@ ResourceEstimate estimate_resources(const Setup& setup) {
   const double kept =
       !merge.shares_optimizer_state() && merge.optimizer_state == OptimizerStateRule::keep ? state : 0;
   const double result = kept + (merge.uses_mpi() ? 0 : merged);  // Each shard writes this many bytes.
-  const double outer = merge.has_momentum(config.train.shards) ? parameters : 0;
+  const double outer = merge.has_outer_state(config.train.shards) ? parameters : 0;
   const auto shards = static_cast<double>(std::min<int64_t>(config.train.shards, setup.train.samples()));
   const double round = shards * result + merged + outer;
   const double exchange =

@@ -238,9 +238,9 @@ std::string starter_config(const std::vector<std::string>& files, const std::str
   const int64_t samples =
       std::ssize(files) *
       rows_of(*std::ranges::find(contents, input.config.dataset.front(), &DatasetSummary::name), axis);
-  return std::format("data:\n  train: {}\n{}  inputs: [{}]\n  targets: [{}]\n{}", as_yaml(files),
-                     describe_validation(contents, input, target, samples), as_yaml(input.config),
-                     as_yaml(target.config), model);
+  return std::format("data:\n  train: {}\n{}  inputs: [{}]\n  targets: [{}]\n{}merge:\n  every: auto\n",
+                     as_yaml(files), describe_validation(contents, input, target, samples),
+                     as_yaml(input.config), as_yaml(target.config), model);
 }
 
 }  // namespace shardtrain

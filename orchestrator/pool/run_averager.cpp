@@ -26,6 +26,7 @@ MergeSummary run_averager(const WorkDir& work, const MergeRequest& request, doub
   add("--outer-state", request.outer_state_in);
   add("--outer-state-out", request.outer_state_out);
   command.words.insert(command.words.end(), {"--json", "--progress"});
+  if (request.outer.orthogonalize == true) command.words.emplace_back("--orthogonalize");
   if (!request.keeps_optimizer_state) command.words.emplace_back("--drop-optimizer-state");
   command.words.insert(command.words.end(), request.inputs.begin(), request.inputs.end());
 

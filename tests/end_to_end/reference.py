@@ -95,6 +95,39 @@ def weighted_mean(tensors, weights):
     )
 
 
+def blocks_of(tensor):
+    if tensor.dim() < 2 or tensor[0].numel() > 2**20:
+        return tensor.reshape(1, -1).split(2**14, 1)
+    columns = tensor[0].numel()
+    rows = 2**14 // columns if columns <= 64 else min(64, 2**20 // columns)
+    return tensor.flatten(1).tensor_split(math.ceil(len(tensor) / rows))
+
+
+def newton_schulz(matrix):
+    if len(matrix) > len(matrix.T):
+        return newton_schulz(matrix.T).T
+    x = matrix / matrix.norm()
+    for _ in range(5):
+        gram = x @ x.T
+        x = 3.4445 * x + (-4.775 * gram + 2.0315 * gram @ gram) @ x
+    return x
+
+
+def orthogonalized_step(start, shards, samples, velocity, earlier_merges):
+    """The rule of docs/merging.md, in 64 bits. `velocity` is that before the round."""
+    moves = [start.double() - shard for shard in shards]
+    change, squares = weighted_mean(moves, samples), weighted_mean([move**2 for move in moves], samples)
+    steps = []
+    for d, v, square in zip(*map(blocks_of, (change, velocity + 0 * change, squares)), strict=True):
+        u = newton_schulz(d) * (d != 0) if min(d.shape) > 1 else d
+        agreement = float((u * v).sum() / (u * d).sum()) if d.any() else 0
+        ramp = (earlier_merges + 1) / (earlier_merges + 2)
+        gain = max(1, ramp * min(7, agreement * max(1, math.sqrt(min(d.shape)) / 3)))
+        share = min(agreement, 1)
+        steps.append(d.lerp(gain * square.sum().sqrt() * u / u.norm(), share) if share > 0 else d)
+    return torch.cat([step.flatten() for step in steps]).view_as(start)
+
+
 class ShardedTraining:
     """Shards in file order, merged by the formula of docs/merging.md."""
 
@@ -139,9 +172,12 @@ class ShardedTraining:
             values = [model[name] for model in models]
             merged = weighted_mean(values, samples) if start.is_floating_point() else max(values)
             if name in parameters:
-                change = start - merged
-                self.velocity[name] = momentum * self.velocity.get(name, 0) + change
-                merged = start - outer.get("lr", 1) * (change + momentum * self.velocity[name])
+                change, before = start - merged, self.velocity.get(name, 0)
+                self.velocity[name] = momentum * before + change
+                step = change + momentum * self.velocity[name]
+                if outer.get("orthogonalize", self.shards > 4 and "momentum" not in outer):
+                    step = orthogonalized_step(start, values, samples, before, self.merges)
+                merged = start - outer.get("lr", 1) * step
             start.copy_(merged)
         self.merges += 1
 

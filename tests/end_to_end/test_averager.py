@@ -134,6 +134,7 @@ def test_files_that_disagree_are_refused_by_name(average, tmp_path, other, expec
         (["--momentum", "1.5"], "found '1.5'"),
         (["--momentum", "0.5", "--start", "in-0"], "needs --outer-state"),
         (["--outer-state", "state"], "needs --start"),
+        (["--orthogonalize", "--start", "in-0"], "--orthogonalize needs --outer-state"),
         (["--start", "in-0", "--outer-state", "./in-1"], "in-1 cannot be both weights and the outer state"),
         (["--start", "in-0", "--outer-state", "other"], "other is not an outer state"),
         (["--buffer", "*.running_mean"], "matches no tensor"),

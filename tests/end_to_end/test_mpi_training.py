@@ -89,6 +89,8 @@ def test_batch_norm_statistics_are_averaged_at_the_commit(project):
         (3, {"outer": {"momentum": 0}}, []),
         (1, {"every": 3}, []),
         (2, {"warmup": {"every": 2, "epochs": 2}}, []),
+        (5, {"every": "auto"}, []),
+        (3, {"every": 2, "outer": {"orthogonalize": True, "momentum": 0}}, AT_EVERY_MERGE),
     ],
 )
 def test_merging_weights_over_mpi_gives_the_bits_of_files_mode(project, ranks, merge, arguments):

@@ -26,3 +26,16 @@ def test_a_released_work_directory_resumes_within_its_epoch(tmp_path):
         rtol=0,
         atol=1e-5,
     )
+
+
+def test_a_released_run_keeps_its_outer_step_on_many_shards(tmp_path):
+    def resumed(name, *settings):
+        folder = shutil.copytree(RELEASED, tmp_path / name)
+        for epochs in (4, 5):
+            run_program("orchestrate", "-c", "config.yaml", "-s", 5, "-e", epochs, *settings, cwd=folder)
+        return (folder / "work/model.safetensors").read_bytes()
+
+    plain, orthogonalized = (
+        resumed(value, "--set", f"merge.outer.orthogonalize={value}") for value in ("false", "true")
+    )
+    assert resumed("unstated") == plain != orthogonalized

@@ -224,6 +224,16 @@ def test_a_script_that_is_edited_while_it_waits_starts_again(project):
     assert printed == b"edited\n"
 
 
+def test_a_script_on_many_shards_merges_within_its_epochs_by_default(project):
+    flags = ["-s", "5", "--set", "launch.threads=1", "--set", "launch.device=cpu"]
+    done = orchestrate(project, small(project), *flags, "-p", "2")
+    assert "2 merges an epoch" in done.stdout
+    by_default = project.model_bytes()
+    stated = ["--fresh", "--set", "merge.every=1", "--set", "merge.outer.orthogonalize=true"]
+    alone(project, "train.py", flags=[*flags, *stated])
+    assert project.model_bytes() == by_default
+
+
 def test_a_break_of_the_main_worker_ends_the_run(project):
     script = small(project, epoch="if run.is_main and epoch == 1: break")
     printed = orchestrate(project, script, "-s", 2, "-p", 2).stdout

@@ -85,6 +85,14 @@ def test_parts_give_the_averagers_bits_and_leave_no_files(project, unsplit):
     assert re.match(f"{PART}: done", run_program("shardtrain-worker", "--task", task).stdout)
 
 
+def test_parts_of_an_orthogonalized_merge_give_the_averagers_bits(project):
+    make_large(project).set(train={"epochs": 2}, merge={"outer": {"orthogonalize": True}})
+    project.run("--set", "merge.split_above=never", work="unsplit")
+    assert project.run().stderr == ""
+    assert parts_done(project) > 0
+    assert all_bytes(project) == all_bytes(project, "unsplit")
+
+
 @pytest.mark.parametrize("arguments", ["-p 1", "--set merge.split_above=12M", "--set merge.split_above=auto"])
 def test_one_worker_or_a_small_merge_leaves_it_to_the_averager(project, arguments):
     assert make_large(project).run("-e", 2, *arguments.split()).stderr == ""
@@ -98,8 +106,10 @@ def test_workers_that_live_for_one_task_change_no_bit(project):
     assert all_bytes(project) == all_bytes(project, "alone")
 
 
-def test_the_workers_of_a_command_merge_too(project):
-    make_large(project).run("-e", 1, "--set", "merge.every=epoch", program="shardtrain-worker", work="first")
+@pytest.mark.parametrize("orthogonalize", [False, True])
+def test_the_workers_of_a_command_merge_too(project, orthogonalize):
+    make_large(project).set(merge={"outer": {"orthogonalize": orthogonalize}})
+    project.run("-e", 1, "--set", "merge.every=epoch", program="shardtrain-worker", work="first")
     script = project.folder / "scale.py"
     script.write_text(
         """import json, sys

@@ -155,7 +155,31 @@ def test_tab_completes_in_a_real_bash(project, typed, completed):
 )
 def test_many_shards_that_merge_once_an_epoch_get_a_warning(project, arguments, warns):
     project.write("train.h5", images(2000))
-    assert ("try --set merge.every=15" in project.run("--dry-run", *arguments.split()).stderr) == warns
+    advice = "try --set merge.every=auto, which merges every 2 batches"
+    assert (advice in project.run("--dry-run", *arguments.split()).stderr) == warns
+
+
+def test_the_warning_spares_a_plain_outer_step_the_short_intervals(project):
+    project.write("train.h5", images(2000))
+    done = project.set(merge={"outer": {"momentum": 0.9}}).run("--dry-run", "-s", 8)
+    assert "try --set merge.every=15" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("shards", "epochs", "plan"),
+    [
+        (4, 10, "63 batches of 8; 1 merge an epoch"),
+        (5, 10, "50 batches of 8; 5 merges an epoch"),
+        (5, 40, "50 batches of 8; 3 merges an epoch"),
+        (5, 250, "50 batches of 8; 1 merge an epoch"),
+        (50, 1, "5 batches of 8; 5 merges an epoch"),
+    ],
+)
+def test_the_automatic_interval_follows_the_shards_and_the_steps(project, shards, epochs, plan):
+    project.write("train.h5", images(2000))
+    done = project.set(merge={"every": "auto"}).run("--dry-run", "-s", shards, "-e", epochs)
+    assert plan in done.stdout
+    assert done.stderr == ""
 
 
 def test_a_warm_up_merges_often_and_then_stops(project):

@@ -74,6 +74,29 @@ def test_uneven_shards_equal_the_merge_formula(project, merge, train):
     assert_same_weights(project.weights(), expected.model)
 
 
+@pytest.mark.parametrize(
+    ("shards", "outer"),
+    [
+        (4, {}),
+        (5, {}),
+        (5, {"lr": 0.7}),
+        (5, {"momentum": 0.5}),
+        (5, {"orthogonalize": False}),
+        (2, {"orthogonalize": True, "momentum": 0}),
+        (1, {"orthogonalize": True}),
+    ],
+    ids=str,
+)
+def test_more_than_four_shards_take_the_orthogonalized_step_unless_told_otherwise(project, shards, outer):
+    merge = {"every": 2, "outer": outer}
+    project.set(data={"shuffle": False}, merge=merge, train={"optimizer": SGD}).run("-s", shards)
+
+    expected = ShardedTraining(seeded(small_cnn), project.config["train"], merge, **project.train)
+    expected.run_epoch(0, shards)
+    expected.run_epoch(1, shards)
+    assert_same_weights(project.weights(), expected.model, tolerance=1e-4)
+
+
 def test_a_changed_shard_count_resets_outer_momentum(project):
     project.set(data={"shuffle": False}, merge={"every": 2})
     project.run("-s", 3, "-e", 1)

@@ -128,7 +128,7 @@ Json ScriptLearner::describe(const Attempt& attempt) const {
                {"epoch", task.context.value().epoch},
                {"metrics", task.context.value().metrics},
                {"shards", shards},
-               {"has_outer_step", merge.has_momentum(shards) || merge.outer.lr != 1},
+               {"has_outer_step", merge.has_outer_state(shards) || merge.outer.lr != 1},
                {"earlier_steps", task.earlier_steps},
                {"weights", attempt.files.weights.string()},
                {"partial", attempt.weights != attempt.files.weights ? attempt.weights.string() : ""},

@@ -132,7 +132,7 @@ TaskFiles TaskRunner::name_files(const MergeConfig& merge, const Task& task, con
     return files;
   }
   auto& training = std::get<TrainingResult>(result.details);
-  if (merge.has_momentum(group_->size())) training.outer_state = WorkDir::attempt_outer_state(output);
+  if (merge.has_outer_state(group_->size())) training.outer_state = WorkDir::attempt_outer_state(output);
   files.outer_state_output = path(training.outer_state);
   if (!merge.shares_optimizer_state() && merge.optimizer_state == OptimizerStateRule::keep)
     files.optimizer_state_output =

@@ -66,6 +66,8 @@ std::vector<TableRow> list_settings(const Config& config) {
                                  : std::array{"momentum", "dampening", "nesterov"})
     settings["train"]["optimizer"].erase(foreign);
   if (!config.merge.every) settings["merge"]["every"] = "epoch";
+  settings["merge"].erase("is_every_automatic");
+  settings["merge"]["outer"]["orthogonalize"] = config.merge.orthogonalizes(config.train.shards);
   if (!config.merge.outer.momentum) settings["merge"]["outer"]["momentum"] = "auto";
 
   std::vector<TableRow> rows;

@@ -45,7 +45,8 @@ TEST_CASE("a merge can be cut anywhere without changing a bit") {
         for (const Floats& input : inputs)
           merge.add(std::as_bytes(std::span(input).subspan(first, count)), weight += 7);
         merge.apply_outer_step({0.7, 0.9}, std::as_bytes(std::span(start).subspan(first, count)),
-                               std::as_writable_bytes(std::span(velocity).subspan(first, count)));
+                               std::as_writable_bytes(std::span(velocity).subspan(first, count)),
+                               std::ssize(start));
         std::ranges::copy(merge.finish(), std::back_inserter(merged));
       }
       std::ranges::copy(std::as_bytes(std::span(velocity)), std::back_inserter(merged));

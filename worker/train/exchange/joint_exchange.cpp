@@ -93,7 +93,7 @@ class WeightExchange : public JointExchange {
         optimizer_(&optimizer),
         merge_(group,
                config_.shares_optimizer_state() ? joined(model.state(), optimizer.state()) : model.state(),
-               model.buffer_names()) {}
+               model.buffer_names(), config_.orthogonalizes(group.size())) {}
 
   void begin(const Task& task, const TaskFiles& files) override {
     JointExchange::begin(task, files);

@@ -1,14 +1,28 @@
 #include "worker/train/exchange/rank_merge.hpp"
 
 #include <ATen/core/grad_mode.h>
+#include <ATen/ops/cat.h>
 
 #include <algorithm>
+#include <cfenv>
+#include <numeric>
 
 namespace shardtrain {
 namespace {
 
-std::span<std::byte> within(std::span<std::byte> slice, Range bytes) {
-  return slice.subspan(bytes.first, bytes.size());
+int64_t bytes_of(const Slice& slice) { return slice.count * size_of(slice.type); }
+
+/// Deals the slices to the ranks in order, about as many bytes to each.
+std::vector<std::vector<Slice>> deal(const std::vector<Slice>& slices, int ranks) {
+  int64_t total = 0;
+  for (const Slice& slice : slices) total += bytes_of(slice);
+  std::vector<std::vector<Slice>> parts(ranks);
+  int64_t dealt = 0;
+  for (const Slice& slice : slices) {
+    parts[(dealt + bytes_of(slice) / 2) * ranks / total].push_back(slice);
+    dealt += bytes_of(slice);
+  }
+  return parts;
 }
 
 LentBuffer<std::byte> allocate_buffer(std::size_t size) {
@@ -18,58 +32,78 @@ LentBuffer<std::byte> allocate_buffer(std::size_t size) {
 
 }  // namespace
 
-RankMerge::RankMerge(ProcessGroup& group, NamedTensors tensors, std::set<std::string> buffers)
-    : group_(&group), tensors_(widest_first(std::move(tensors))) {
-  constexpr int64_t widest_element = 8;
-  int64_t bytes = 0;
-  for (const NamedTensor& named : tensors_) bytes += entry_for(named).bytes();
-  slice_bytes_ = divide_up(bytes, group.size() * widest_element) * widest_element;
-  whole_ = allocate_buffer(slice_bytes_ * group.size());
-  dealt_ = allocate_buffer(whole_.values.size());
-
+RankMerge::RankMerge(ProcessGroup& group, NamedTensors tensors, std::set<std::string> buffers,
+                     bool orthogonalizes)
+    : group_(&group), tensors_(widest_first(std::move(tensors))), packed_(tensors_.size()) {
   const RuleChooser chooser(std::move(buffers));
-  int64_t offset = 0;
-  for (const NamedTensor& named : tensors_) {
-    const TensorEntry tensor = entry_for(named);
+  std::vector<Slice> slices;
+  for (std::size_t i = 0; i < tensors_.size(); ++i) {
+    const TensorEntry tensor = entry_for(tensors_[i]);
     const MergeRule rule = chooser.rule_for(tensor);
     if (rule == MergeRule::parameter) parameters_.push_back(tensor);
-    packed_.push_back(at::from_blob(whole_.values.data() + offset, tensor.shape, named.tensor.scalar_type()));
-    add_pieces(tensor, rule, offset - group.rank() * slice_bytes_);
-    offset += tensor.bytes();
+    std::ranges::copy(cut_into_slices(i, tensor, rule, orthogonalizes), std::back_inserter(slices));
+  }
+
+  constexpr int64_t widest_element = 8;
+  const std::vector<std::vector<Slice>> parts = deal(slices, group.size());
+  for (const std::vector<Slice>& dealt : parts) {
+    const int64_t bytes =
+        std::transform_reduce(dealt.begin(), dealt.end(), int64_t{0}, std::plus(), bytes_of);
+    part_bytes_ = std::max(part_bytes_, divide_up(bytes, widest_element) * widest_element);
+  }
+  whole_ = allocate_buffer(part_bytes_ * group.size());
+  dealt_ = allocate_buffer(whole_.values.size());
+
+  for (int rank = 0; rank < group.size(); ++rank) {
+    int64_t offset = 0;
+    for (const Slice& slice : parts[rank]) {
+      std::byte* first = part(whole_, rank).data() + offset;
+      std::vector<at::Tensor>& views = packed_[slice.tensor];
+      const int64_t earlier = offset > 0 && slice.first > 0 ? views.back().numel() : 0;
+      if (earlier > 0) views.pop_back();  // The slice continues this view.
+      views.push_back(at::from_blob(first - earlier * size_of(slice.type), {earlier + slice.count},
+                                    tensors_[slice.tensor].tensor.scalar_type()));
+      if (rank == group.rank()) pieces_.push_back({slice, offset});
+      offset += bytes_of(slice);
+    }
   }
 }
 
-/// `offset` is where the tensor begins, from the start of this rank's slice.
-void RankMerge::add_pieces(const TensorEntry& tensor, MergeRule rule, int64_t offset) {
-  constexpr int64_t piece_elements = 16 << 10;  // The sums of one piece fit in the cache.
-  const int64_t size = size_of(tensor.type);
-  const int64_t last = std::min(element_count(tensor.shape), (slice_bytes_ - offset) / size);
-  for (int64_t first = std::max<int64_t>(0, -offset / size); first < last; first += piece_elements) {
-    const Range elements{first, std::min(last, first + piece_elements)};
-    pieces_.push_back(
-        {tensor, rule, elements, {offset + elements.first * size, offset + elements.last * size}});
-  }
-}
-
-std::span<std::byte> RankMerge::slice(const LentBuffer<std::byte>& slices, int rank) const {
-  return slices.values.subspan(rank * slice_bytes_, slice_bytes_);
+std::span<std::byte> RankMerge::part(const LentBuffer<std::byte>& parts, int rank) const {
+  return parts.values.subspan(rank * part_bytes_, part_bytes_);
 }
 
 void RankMerge::pack() {
-  for (std::size_t i = 0; i < tensors_.size(); ++i) packed_[i].copy_(tensors_[i].tensor.detach());
+  for (std::size_t i = 0; i < tensors_.size(); ++i) {
+    const at::Tensor flat = tensors_[i].tensor.detach().flatten();
+    for (int64_t first = 0; const at::Tensor& view : packed_[i]) {
+      view.copy_(flat.narrow(0, first, view.numel()));
+      first += view.numel();
+    }
+  }
+}
+
+void RankMerge::unpack() {
+  const at::NoGradGuard no_gradients;
+  for (std::size_t i = 0; i < tensors_.size(); ++i) {
+    const std::vector<at::Tensor>& views = packed_[i];
+    const at::Tensor& tensor = tensors_[i].tensor;
+    if (!views.empty())
+      tensor.copy_((views.size() == 1 ? views.front() : at::cat(views)).view(tensor.sizes()));
+  }
 }
 
 void RankMerge::begin_outer_steps(const fs::path& outer_state, const MergeConfig& config) {
-  const bool has_momentum = config.has_momentum(group_->size());
+  const bool has_outer_state = config.has_outer_state(group_->size());
   outer_ = config.outer_for(group_->size());
   const OuterState& state = outer_state_.emplace(outer_state, parameters_, group_->size(), "the model");
-  for (Piece& piece : pieces_) {
-    if (piece.rule != MergeRule::parameter || !has_momentum) continue;
-    piece.velocity.resize(piece.elements.size() * size_of(velocity_type(piece.tensor.type)));
-    state.read(piece.tensor, piece.elements.first, piece.velocity);
+  for (auto& [slice, offset, velocity] : pieces_) {
+    if (slice.rule != MergeRule::parameter || !has_outer_state) continue;
+    velocity.resize(slice.count * size_of(velocity_type(slice.type)));
+    state.read(entry_for(tensors_[slice.tensor]), slice.first, velocity);
   }
   pack();
-  const std::span own = slice(whole_, group_->rank());
+  const std::span own = part(whole_, group_->rank());
   start_.assign(own.begin(), own.end());
 }
 
@@ -78,26 +112,30 @@ double RankMerge::merge(const std::vector<int64_t>& samples) {
   pack();
   group_->deal_slices(whole_, dealt_);
 
-  const std::span own = slice(whole_, group_->rank());
+  const std::span own = part(whole_, group_->rank());
   const std::optional<OuterStep> step =
       outer_state_ ? std::optional(outer_state_->next_step(outer_)) : std::nullopt;
   double squared_drift = 0;
-  for (Piece& piece : pieces_) {
-    SliceMerge merge(piece.tensor.type, piece.rule);
+  // Training flushes denormal numbers to zero, which the averager does not.
+  std::fenv_t training{};
+  std::fegetenv(&training);
+  std::fesetenv(FE_DFL_ENV);
+  for (auto& [slice, offset, velocity] : pieces_) {
+    const auto within = [&](std::span<std::byte> bytes) { return bytes.subspan(offset, bytes_of(slice)); };
+    SliceMerge merge(slice.type, slice.rule);
     for (int rank = 0; rank < group_->size(); ++rank) {
-      if (samples[rank] > 0)
-        merge.add(within(slice(dealt_, rank), piece.bytes), static_cast<double>(samples[rank]));
+      if (samples[rank] > 0) merge.add(within(part(dealt_, rank)), static_cast<double>(samples[rank]));
     }
     squared_drift += merge.squared_drift();
-    if (step && piece.rule == MergeRule::parameter)
-      merge.apply_outer_step(*step, within(start_, piece.bytes), piece.velocity);
-    std::ranges::copy(merge.finish(), within(own, piece.bytes).begin());
+    if (step && slice.rule == MergeRule::parameter)
+      merge.apply_outer_step(*step, within(start_), velocity, slice.columns);
+    std::ranges::copy(merge.finish(), within(own).begin());
   }
+  std::fesetenv(&training);
   if (step) start_.assign(own.begin(), own.end());
 
   group_->share_slices(whole_);
-  const at::NoGradGuard no_gradients;
-  for (std::size_t i = 0; i < tensors_.size(); ++i) tensors_[i].tensor.copy_(packed_[i]);
+  unpack();
   return squared_drift;
 }
 
@@ -107,7 +145,7 @@ void RankMerge::save_outer_state(const fs::path& path) {
     velocities.append(reinterpret_cast<const char*>(piece.velocity.data()), piece.velocity.size());
   if (group_->rank() != 0) return group_->collect(velocities, {});
 
-  // In rank order, the slices hold the parameters from first to last.
+  // In rank order, the parts hold the parameters from first to last.
   const std::unique_ptr<WeightsWriter> file = outer_state_.value().begin_file(path);
   group_->collect(velocities, [&](std::string_view bytes) { file->append(std::as_bytes(std::span(bytes))); });
   file->publish();

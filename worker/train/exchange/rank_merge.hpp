@@ -5,52 +5,53 @@
 #include <vector>
 
 #include "averager/dense/outer_state.hpp"
-#include "lib/base/range.hpp"
+#include "averager/dense/slices.hpp"
 #include "worker/device/tensor_io.hpp"
 #include "worker/serve/process_group.hpp"
 
 namespace shardtrain {
 
-/// Performs the averager's merge as an allreduce. Each rank merges one slice of all ranks' tensors, in shard
-/// order and with the averager's code, and shares it. So the result equals a merge of files bit for bit.
+/// Performs the averager's merge as an allreduce. Each rank merges its part of the averager's slices, in
+/// shard order and with the averager's code, and shares it. So the result equals a merge of files bit for
+/// bit.
 class RankMerge {
  public:
   /// Merges into `tensors`, of which `buffers` take no outer step.
-  RankMerge(ProcessGroup& group, NamedTensors tensors, std::set<std::string> buffers);
+  RankMerge(ProcessGroup& group, NamedTensors tensors, std::set<std::string> buffers,
+            bool orthogonalizes = false);
 
   /// Makes later merges take the outer step. The first step starts from the tensors' current values.
   void begin_outer_steps(const fs::path& outer_state, const MergeConfig& config);
-  /// `samples` has each rank's weight. Returns the squared drift within this rank's slice.
+  /// `samples` has each rank's weight. Returns the squared drift within this rank's part.
   double merge(const std::vector<int64_t>& samples);
   /// All ranks must call this, and rank 0 writes the file.
   void save_outer_state(const fs::path& path);
 
  private:
-  /// Some consecutive elements of a tensor, within this rank's slice.
+  /// A slice that this rank merges.
   struct Piece {
-    TensorEntry tensor;
-    MergeRule rule;
-    Range elements;
-    Range bytes;  ///< The range counts from the start of the slice.
+    Slice slice;
+    int64_t offset;  ///< The bytes count from the start of this rank's part.
     std::vector<std::byte> velocity;
   };
 
-  void add_pieces(const TensorEntry& tensor, MergeRule rule, int64_t offset);
   void pack();
-  [[nodiscard]] std::span<std::byte> slice(const LentBuffer<std::byte>& slices, int rank) const;
+  void unpack();
+  [[nodiscard]] std::span<std::byte> part(const LentBuffer<std::byte>& parts, int rank) const;
 
   ProcessGroup* group_;
   NamedTensors tensors_;
-  std::vector<at::Tensor> packed_;  ///< These tensors are views of whole_.
+  /// Each tensor has a flat view of whole_ for each rank that merges some of it.
+  std::vector<std::vector<at::Tensor>> packed_;
   std::vector<TensorEntry> parameters_;
-  int64_t slice_bytes_ = 0;
+  int64_t part_bytes_ = 0;
   std::vector<Piece> pieces_;
   LentBuffer<std::byte> whole_;
   LentBuffer<std::byte> dealt_;
 
   std::optional<OuterState> outer_state_;
   OuterConfig outer_;
-  std::vector<std::byte> start_;  ///< This holds this rank's slice as of the last merge.
+  std::vector<std::byte> start_;  ///< This holds this rank's part as of the last merge.
 };
 
 }  // namespace shardtrain
