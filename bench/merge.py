@@ -3,9 +3,9 @@
 
 It should take at most 1.25 times as long, in under 300 MB. The inputs have 100 MB and a checksum each, and
 are read both from the page cache and from the disk. 160 of them need 16 GB of disk, and as much memory to
-stay cached.
+stay cached. An orthogonalized step should take at most 0.1 s of a core for each million parameters.
 
-    scripts/build && scripts/python bench/merge.py [--files 160]
+    scripts/build && scripts/python bench/merge.py [--files 160] [--rows 1000]
 """
 
 import argparse
@@ -34,10 +34,10 @@ class Usage:
     megabytes_from_disk: float
 
 
-def write_inputs(averager: Path, folder: Path, count: int) -> list[str]:
-    size = 4 * ELEMENTS
+def write_inputs(averager: Path, folder: Path, count: int, rows: int) -> list[str]:
+    size, shape = 4 * ELEMENTS, [rows, ELEMENTS // rows]
     header: dict[str, object] = {
-        f"{n}.weight": {"dtype": "F32", "shape": [ELEMENTS], "data_offsets": [n * size, (n + 1) * size]}
+        f"{n}.weight": {"dtype": "F32", "shape": shape, "data_offsets": [n * size, (n + 1) * size]}
         for n in range(TENSORS)
     }
     # Leaving this tensor out makes the averager write a header of its own, with a checksum.
@@ -111,18 +111,22 @@ def main() -> None:
     parser.add_argument("--folder", type=Path, default=ROOT / "work", help="on the file system to measure")
     parser.add_argument("--files", type=int, default=16)
     parser.add_argument("--repeats", type=int, default=5)
+    parser.add_argument("--rows", type=int, default=1000, help=f"of each tensor; must divide {ELEMENTS}")
     given = parser.parse_args()
 
     merge = [str(given.averager.resolve()), "-o", "out"]
+    outer_step = ["--start", "shard-0.safetensors", "--outer-state", "outer", "--orthogonalize"]
     sides = {
         "read and write": ["sh", "-c", READ_AND_WRITE, "sh"],
         "merge": merge,
         "on one core": ["taskset", "-c", str(min(os.sched_getaffinity(0))), *merge],
+        "orthogonalized": [*merge, *outer_step],
     }
     with tempfile.TemporaryDirectory(dir=given.folder) as name:
         folder = Path(name)
-        inputs = write_inputs(given.averager.resolve(), folder, given.files)
-        print(f"the merge's peak memory: {peak_megabytes([*merge, *inputs], folder):.0f} MB")
+        inputs = write_inputs(given.averager.resolve(), folder, given.files, given.rows)
+        for side in ("merge", "orthogonalized"):
+            print(f"{side}: {peak_megabytes([*sides[side], *inputs], folder):.0f} MB of memory at most")
         for is_cold in (False, True):
             compare(sides, folder, inputs, is_cold, given.repeats)
 

@@ -19,4 +19,4 @@ train:
   schedule: cosine
 
 merge:
-  every: 15
+  every: auto

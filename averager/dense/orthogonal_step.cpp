@@ -39,7 +39,7 @@ std::vector<double> orthogonal_step(const Block& block, int64_t earlier_merges) 
   if (!(agreement > 0)) return block.change;
 
   // A step that is spread over more directions can be longer before it overshoots in any.
-  const double spread = std::max(1.0, std::sqrt(static_cast<double>(rank)) / 3);
+  const double spread = std::max(1.0, static_cast<double>(rank) / 24);
   const auto merges = static_cast<double>(earlier_merges + 1);
   const double gain = std::max(1.0, merges / (merges + 1) * std::min(agreement * spread, highest_gain));
   const double scale =

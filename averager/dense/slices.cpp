@@ -10,7 +10,7 @@ std::vector<Slice> cut_into_slices(std::size_t number, const TensorEntry& tensor
                                    bool orthogonalizes) {
   constexpr int64_t cached_elements = 16 << 10;  // The sums of this many fit a CPU's cache.
   constexpr int64_t block_rows = 64;          // The cost of each element grows with a block's shorter side.
-  constexpr int64_t most_elements = 1 << 20;  // This bounds the memory.
+  constexpr int64_t most_elements = 1 << 18;  // An MPI rank holds a slice of every rank at once.
 
   std::vector<Slice> slices;
   const int64_t elements = element_count(tensor.shape);

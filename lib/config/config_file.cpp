@@ -11,10 +11,6 @@
 namespace shardtrain {
 namespace {
 
-bool runs_python(const std::string& command) {
-  return fs::path(command.substr(0, command.find(' '))).filename().string().starts_with("python");
-}
-
 void complete_merge(Json& merge, bool is_script) {
   merge["is_every_automatic"] = merge.contains("every") ? merge["every"].is_null() : is_script;
   if (merge["every"] == "epoch") merge["every"] = nullptr;
@@ -53,12 +49,6 @@ ConfigFile::ConfigFile(const fs::path& path, const std::vector<Override>& overri
   }
 
   LaunchConfig& launch = config_.launch;
-  launch.runs_command = config_.worker.has_value();
-  // Another program than Python may prepare data before it imports the package, which the trial does alone.
-  if (is_script && runs_python(config_.worker.value().command)) {
-    launch.early_script = config_.worker.value().command;
-    launch.script_directory = config_.worker.value().directory;
-  }
   // A job that has asked for a GPU must not quietly train without one.
   if (launch.device == "auto" && (launch.gpus > 0 || launch.has_gpu_in_scheduler_args()))
     launch.device = "cuda";

@@ -69,9 +69,12 @@ std::optional<int64_t> Setup::automatic_merge_interval() const {
   const TrainConfig& plan = config.train;
   if (plan.shards <= few_shards || awaits_script()) return std::nullopt;
   const int64_t steps = Batches(Stream{.shards = plan.shards}.size(*this), plan.batch_size).count();
-  const double longest = std::sqrt(static_cast<double>(steps) * plan.epochs / plan.shards);
+  const auto longest =
+      static_cast<int64_t>(std::sqrt(static_cast<double>(steps) * plan.epochs / plan.shards));
+  // Nesterov's step is unstable at short intervals.
+  const int64_t shortest = config.merge.orthogonalizes(plan.shards) ? 1 : 15;
   const int64_t multiple = plan.batch_multiple.value_or(1);
-  const int64_t merges = divide_up(steps, std::max<int64_t>(1, static_cast<int64_t>(longest)));
+  const int64_t merges = std::min(divide_up(steps, std::max(shortest, longest)), steps / shortest);
   if (merges <= 1) return std::nullopt;
   return divide_up(steps, merges * multiple) * multiple;
 }
@@ -109,8 +112,10 @@ void Setup::adopt_script_facts(const Json& facts) {
 void Setup::keep_choices_of(const Setup& before) {
   if (awaits_script() && before.config.script() != nullptr) adopt_script_facts(before.config.script()->facts);
   if (!config.launch.threads) config.launch.threads = before.config.launch.threads;
-  if (!config.merge.outer.orthogonalize)
-    config.merge.outer.orthogonalize = before.config.merge.outer.orthogonalize;
+  if (auto& rule = config.merge.outer.orthogonalize;
+      !rule && before.config.merge.outer.orthogonalize == false)
+    rule = false;
+  choose_merge_interval();
   statistics = before.statistics;
   // If spare_bytes grew with launch.memory, an interrupted round's results would belong to another setup.
   spare_bytes = std::min(spare_bytes, before.spare_bytes);

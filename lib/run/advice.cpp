@@ -56,20 +56,23 @@ std::optional<std::string> find_leaked_target(const Setup& setup) {
 std::optional<std::string> doubt_merge_interval(const Setup& setup) {
   constexpr int many_shards = 8;
   constexpr int64_t long_round = 30;
+  constexpr int64_t short_round = 4;
+  constexpr double stable_momentum = 0.5;
   const int shards = setup.config.train.shards;
   const int64_t steps = steps_per_epoch(setup, shards);
   const MergeConfig& merge = setup.config.merge;
   const bool merges_once = merges_per_epoch(setup) == 1 && merge.interval_in(0).value_or(steps) >= steps;
-  const std::optional<int64_t> interval = setup.automatic_merge_interval();
-  if (shards < many_shards || merge.mode == MergeMode::mpi_gradients || !merges_once || steps < long_round ||
-      !interval || merge.is_every_automatic)
-    return std::nullopt;
-  return std::format(
-      "{} that merge only once an epoch drift apart, which costs accuracy; try --set merge.every={}",
-      counted(shards, "shard"),
-      // The plain outer step is unstable at short intervals.
-      merge.orthogonalizes(shards) ? std::format("auto, which merges every {} batches", *interval)
-                                   : std::to_string(std::max(long_round / 2, *interval)));
+  if (shards < many_shards || merge.mode == MergeMode::mpi_gradients) return std::nullopt;
+  if (merges_once && steps >= long_round && setup.automatic_merge_interval()) {
+    return std::format(
+        "{} that merge only once an epoch drift apart, which costs accuracy; try --set merge.every=auto",
+        counted(shards, "shard"));
+  }
+  if (merge.every && *merge.every <= short_round && !merge.orthogonalizes(shards) &&
+      merge.outer.momentum.value_or(1) > stable_momentum) {
+    return "outer momentum is unstable when merges are so frequent; try --set merge.outer.orthogonalize=true";
+  }
+  return std::nullopt;
 }
 
 std::vector<std::string> advice_on(const ConfigFile& config, const Setup& setup) {

@@ -153,6 +153,7 @@ void Run::resume() {
     store_setup();  // This restores the file, if the setup has not changed.
     if (auto& rule = setup_.config.merge.outer.orthogonalize; setup_name_ != last_.setup && !rule) {
       rule = false;  // The run may have begun in a release without this key.
+      setup_.choose_merge_interval();
       store_setup();
     }
     if (setup_name_ != last_.setup)

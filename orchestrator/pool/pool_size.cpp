@@ -8,10 +8,24 @@
 #include "lib/base/text.hpp"
 
 namespace shardtrain {
+namespace {
+
+bool runs_python(const std::string& command) {
+  const std::filesystem::path program = command.substr(0, command.find(' '));
+  return program.filename().string().starts_with("python");
+}
+
+}  // namespace
 
 LaunchConfig launch_for(const Config& config, int shards) {
   LaunchConfig launch = config.launch;
   launch.ranks = config.merge.uses_mpi() ? shards : 0;
+  launch.runs_command = config.worker.has_value();
+  // Another program than Python may prepare data before it imports the package, which the trial does alone.
+  if (config.script() != nullptr && runs_python(config.worker.value().command)) {
+    launch.early_script = config.worker.value().command;
+    launch.script_directory = config.worker.value().directory;
+  }
   return launch;
 }
 

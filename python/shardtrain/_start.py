@@ -15,10 +15,10 @@ def await_greeting() -> None:
     if not os.environ.pop("SHARDTRAIN_AWAIT_GREETING", None):
         return
     sources = hash_sources()
-    importlib.import_module(
-        "torch._dynamo"
-    )  # The first optimizer imports it, which takes as long as PyTorch.
+    # The first optimizer imports this, which takes as long as PyTorch.
+    importlib.import_module("torch._dynamo")
     gc.freeze()  # The collector would walk through these modules, which takes a second at the exit alone.
     select.select([0], [], [])
-    if hash_sources() != sources:  # The run would take the code in memory for the edited files.
+    # The run would take the code in memory for the edited files.
+    if not sources.items() <= hash_sources().items():
         os.execv(sys.executable, sys.orig_argv)

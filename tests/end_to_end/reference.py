@@ -96,10 +96,10 @@ def weighted_mean(tensors, weights):
 
 
 def blocks_of(tensor):
-    if tensor.dim() < 2 or tensor[0].numel() > 2**20:
+    if tensor.dim() < 2 or tensor[0].numel() > 2**18:
         return tensor.reshape(1, -1).split(2**14, 1)
     columns = tensor[0].numel()
-    rows = 2**14 // columns if columns <= 64 else min(64, 2**20 // columns)
+    rows = 2**14 // columns if columns <= 64 else min(64, 2**18 // columns)
     return tensor.flatten(1).tensor_split(math.ceil(len(tensor) / rows))
 
 
@@ -122,7 +122,7 @@ def orthogonalized_step(start, shards, samples, velocity, earlier_merges):
         u = newton_schulz(d) * (d != 0) if min(d.shape) > 1 else d
         agreement = float((u * v).sum() / (u * d).sum()) if d.any() else 0
         ramp = (earlier_merges + 1) / (earlier_merges + 2)
-        gain = max(1, ramp * min(7, agreement * max(1, math.sqrt(min(d.shape)) / 3)))
+        gain = max(1, ramp * min(7, agreement * max(1, min(d.shape) / 24)))
         share = min(agreement, 1)
         steps.append(d.lerp(gain * square.sum().sqrt() * u / u.norm(), share) if share > 0 else d)
     return torch.cat([step.flatten() for step in steps]).view_as(start)

@@ -15,6 +15,7 @@ import numpy as np
 import pytest
 import yaml
 from harness import ROOT, run_program
+from test_script import SMALL
 
 ENVIRONMENT = Path(sys.executable).parent
 PROGRAMS = ["orchestrate", "shardtrain-worker", "shardtrain-averager"]
@@ -130,6 +131,14 @@ def test_the_wheel_trains_a_python_loop_to_the_same_bits(venv, project):
     project.run(program=venv / "bin/orchestrate", env={"PATH": "/usr/bin:/bin"})
     assert "site-packages/shardtrain/bin/shardtrain-worker" in project.worker_logs()
     assert project.outcome() == project.outcome("checkout")
+
+
+def test_the_wheel_trains_and_resumes_a_script(venv, project):
+    (project.folder / "train.py").write_text(SMALL)
+    for epochs in (1, 2):
+        command = ["-e", epochs, "--", venv / "bin/python", "train.py"]
+        run_program(venv / "bin/orchestrate", *command, cwd=project.folder, env={"PATH": "/usr/bin:/bin"})
+        assert len(project.metrics()) == epochs
 
 
 def test_the_wheel_takes_only_glibc_from_its_host(venv):

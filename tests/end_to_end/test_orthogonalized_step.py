@@ -44,8 +44,8 @@ def test_every_shape_follows_the_formula(merge, dtype, tolerance):
         (5, 3, 2, 2),
         (150, 70),
         (40_000, 3),
-        (5, 300_000),
-        (2, 2**20 + 1),
+        (5, 70_000),
+        (2, 2**18 + 1),
     ]
     start = {
         str(shape): torch.zeros(shape, dtype=dtype)

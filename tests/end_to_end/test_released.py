@@ -39,3 +39,5 @@ def test_a_released_run_keeps_its_outer_step_on_many_shards(tmp_path):
         resumed(value, "--set", f"merge.outer.orthogonalize={value}") for value in ("false", "true")
     )
     assert resumed("unstated") == plain != orthogonalized
+    # The released step would be unstable at the orthogonalized step's interval.
+    assert resumed("auto", "--set", "merge.every=auto") == resumed("epoch", "--set", "merge.every=epoch")

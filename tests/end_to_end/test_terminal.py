@@ -155,14 +155,16 @@ def test_tab_completes_in_a_real_bash(project, typed, completed):
 )
 def test_many_shards_that_merge_once_an_epoch_get_a_warning(project, arguments, warns):
     project.write("train.h5", images(2000))
-    advice = "try --set merge.every=auto, which merges every 2 batches"
+    advice = "try --set merge.every=auto"
     assert (advice in project.run("--dry-run", *arguments.split()).stderr) == warns
 
 
-def test_the_warning_spares_a_plain_outer_step_the_short_intervals(project):
+@pytest.mark.parametrize("outer", [{"momentum": 0.9}, {"orthogonalize": False}], ids=str)
+def test_nesterovs_step_gets_no_short_interval_without_a_warning(project, outer):
     project.write("train.h5", images(2000))
-    done = project.set(merge={"outer": {"momentum": 0.9}}).run("--dry-run", "-s", 8)
-    assert "try --set merge.every=15" in done.stderr
+    done = project.set(merge={"every": "auto", "outer": outer}).run("--dry-run", "-s", 8)
+    assert ("32 batches of 8; 2 merges an epoch" in done.stdout, done.stderr) == (True, "")
+    assert "momentum is unstable" in project.run("--dry-run", "-s", 8, "--set", "merge.every=4").stderr
 
 
 @pytest.mark.parametrize(
