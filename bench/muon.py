@@ -52,8 +52,9 @@ def main() -> None:
     for batch in batches:
         model.zero_grad()
         torch.autograd.backward(nn.functional.cross_entropy(model(x[batch]), y[batch]))
-        for each in [*optimizers, *schedules]:
-            each.step()
+        for optimizer, schedule in zip(optimizers, schedules, strict=True):
+            optimizer.step()
+            schedule.step()
 
     with torch.no_grad():
         scores = model.eval()(valid_x)

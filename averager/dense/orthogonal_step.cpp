@@ -35,15 +35,17 @@ std::vector<double> orthogonal_step(const Block& block, int64_t earlier_merges) 
 
   const int64_t rank = std::min(block.columns, std::ssize(block.change) / block.columns);
   std::vector<double> direction = rank > 1 ? orthogonalized(block, std::sqrt(squared_change)) : block.change;
-  const double agreement = dot(direction, block.velocity) / dot(direction, block.change);
+  const double along_change = dot(direction, block.change);
+  const double agreement = dot(direction, block.velocity) / along_change;
   if (!(agreement > 0)) return block.change;
 
-  // A step that is spread over more directions can be longer before it overshoots in any.
-  const double spread = std::max(1.0, static_cast<double>(rank) / 24);
+  // The more the direction turns away from the change, the longer the step can be before it overshoots.
+  const double norm = std::sqrt(dot(direction, direction));
+  const double cosine = along_change / norm / std::sqrt(squared_change);
+  const double spread = std::max(1.0, std::min(static_cast<double>(rank) / 32, 1 / cosine));
   const auto merges = static_cast<double>(earlier_merges + 1);
-  const double gain = std::max(1.0, merges / (merges + 1) * std::min(agreement * spread, highest_gain));
-  const double scale =
-      gain * std::sqrt(squared_change + block.squared_drift) / std::sqrt(dot(direction, direction));
+  const double gain = merges / (merges + 1) * std::min(agreement * spread * spread, highest_gain);
+  const double scale = std::max(1.0, gain) * std::sqrt(squared_change + block.squared_drift) / norm;
   const double share = std::min(agreement, 1.0);
   std::ranges::transform(block.change, direction, direction.begin(), [=](double change, double towards) {
     return (1 - share) * change + share * scale * towards;

@@ -122,7 +122,8 @@ def orthogonalized_step(start, shards, samples, velocity, earlier_merges):
         u = newton_schulz(d) * (d != 0) if min(d.shape) > 1 else d
         agreement = float((u * v).sum() / (u * d).sum()) if d.any() else 0
         ramp = (earlier_merges + 1) / (earlier_merges + 2)
-        gain = max(1, ramp * min(7, agreement * max(1, min(d.shape) / 24)))
+        spread = max(1, min(min(d.shape) / 32, u.norm() * d.norm() / (u * d).sum()))
+        gain = max(1, ramp * min(7, agreement * spread**2))
         share = min(agreement, 1)
         steps.append(d.lerp(gain * square.sum().sqrt() * u / u.norm(), share) if share > 0 else d)
     return torch.cat([step.flatten() for step in steps]).view_as(start)

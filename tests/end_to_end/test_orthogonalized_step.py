@@ -111,15 +111,25 @@ def test_a_nan_of_one_shard_neither_spreads_nor_hides(merge):
     assert (~merge(start, shards)["w"].isfinite()).nonzero().tolist() == [[3, 4]]
 
 
-@pytest.mark.parametrize(("rate", "highest_ratio"), [(3e-4, 0.7), (3e-2, 1.02)])
-def test_it_beats_the_mean_when_shards_lag_and_matches_it_when_they_converge(project, rate, highest_ratio):
+@pytest.mark.parametrize(
+    ("rate", "every", "highest_ratio"), [(3e-4, 32, 0.7), (3e-2, 32, 1.02), (1e-2, 8, 1.02)]
+)
+def test_it_beats_the_mean_when_shards_lag_and_matches_it_when_they_converge(
+    project, rate, every, highest_ratio
+):
     rng = np.random.default_rng(0)
-    x = rng.standard_normal((4500, 64), np.float32)
+    x = rng.standard_normal((16_500, 64), np.float32)
     y = x @ rng.standard_normal((64, 64), np.float32) / 8 + rng.standard_normal(x.shape, np.float32) / 2
     project.write("train.h5", {"x": x[500:], "y": y[500:]})
     project.write("valid.h5", {"x": x[:500], "y": y[:500]})
-    train = {"shards": 8, "epochs": 10, "loss": "mse", "optimizer": {"name": "adam", "lr": rate}}
-    project.set(model={"layers": [{"linear": 64}]}, train=train, merge={"every": 32})
+    train = {
+        "shards": 8,
+        "epochs": 10,
+        "batch_size": 32,
+        "loss": "mse",
+        "optimizer": {"name": "adam", "lr": rate},
+    }
+    project.set(model={"layers": [{"linear": 64}]}, train=train, merge={"every": every})
     project.run(program="shardtrain-worker")
     project.run("--set", "merge.outer.momentum=0", program="shardtrain-worker", work="mean")
     assert project.metrics()[-1]["valid_loss"] < highest_ratio * project.metrics("mean")[-1]["valid_loss"]
