@@ -42,7 +42,10 @@ EarlySums follow_arrivals(const fs::path& list, MergeRequest& request,
     }
     if (early.folded_inputs == request.inputs.size()) continue;
     early.open_inputs(request, /*base=*/{});
-    early.fold(request, on_progress);
+    early.fold(request, [&] {
+      on_progress();
+      return true;
+    });
     waited.restart();
   }
 }

@@ -1,5 +1,7 @@
 #include "averager/dense/early_sums.hpp"
 
+#include <algorithm>
+
 #include "lib/base/host.hpp"
 
 namespace shardtrain {
@@ -11,46 +13,51 @@ void EarlySums::open_inputs(const MergeRequest& request, const fs::path& base) {
   files.add(paths, std::span(request.samples).subspan(known), request);
 }
 
-void EarlySums::fold(const MergeRequest& request, const std::function<void()>& on_progress, int64_t memory) {
-  // An element has a sum, a flag, its first value and its base.
-  const auto bytes_for = [](const Slice& slice) { return slice.count * (8 + 1 + 2 * size_of(slice.type)); };
-  SliceSum::Buffers buffers;
-  std::vector<Slice> rest;
+void EarlySums::fold(const MergeRequest& request, const std::function<bool()>& goes_on, int part, int parts) {
+  std::vector<Slice> slices;
   for (std::size_t number = 0; number < files.tensors().size(); ++number) {
     const auto& [entry, rule, base, is_changed] = files.tensors()[number];
     if (!is_changed) continue;
-    for (const Slice& slice : cut_into_slices(number, entry, rule, request.outer.orthogonalize == true)) {
-      auto sum = sums.find({number, slice.first});
-      if (sum == sums.end()) {
-        if (held_bytes + bytes_for(slice) > memory) {
-          rest.push_back(slice);
-          continue;
-        }
-        sum = sums.try_emplace({number, slice.first}).first;
-        sum->second.reset(slice);
-        held_bytes += bytes_for(slice);
-      }
-      sum->second.catch_up(files, slice, buffers, [&](std::size_t source, int64_t offset, auto bytes) {
-        files.sources()[source].verify(offset, bytes);
-      });
-      on_progress();
-    }
+    std::ranges::copy(cut_into_slices(number, entry, rule, request.outer.orthogonalize == true),
+                      std::back_inserter(slices));
   }
-  for (; folded_inputs < files.inputs().size(); ++folded_inputs)
-    read_ahead(files.inputs()[folded_inputs], rest, on_progress);
+  const bool is_file_due = files.inputs().size() >= inputs_in_file + inputs_per_file_pass;
+  const Range own = even_part(std::ssize(slices), parts, part);
+  SliceSum sum;
+  SliceSum::Buffers buffers;
+  std::vector<Slice> rest;
+  for (const Slice& slice : std::span(slices).subspan(own.first, own.size())) {
+    const StoredSums::Place place = sums.place_of(slice);
+    if (place == StoredSums::Place::none || (place == StoredSums::Place::file && !is_file_due)) {
+      rest.push_back(slice);
+      continue;
+    }
+    sums.take(slice, sum);
+    sum.catch_up(files, slice, buffers, [&](std::size_t source, int64_t offset, auto bytes) {
+      files.sources()[source].verify(offset, bytes);
+    });
+    sums.put(slice, sum);
+    if (!goes_on()) return;
+  }
+  if (is_file_due) inputs_in_file = files.inputs().size();
+  if (rest.empty()) cached_bytes = 0;
+  for (const MergeInputs::Input& input : std::span(files.inputs()).subspan(folded_inputs)) {
+    if (!read_ahead(input, rest, goes_on)) break;
+  }
+  folded_inputs = files.inputs().size();
 }
 
-void EarlySums::read_ahead(const MergeInputs::Input& input, const std::vector<Slice>& slices,
-                           const std::function<void()>& on_progress) {
+bool EarlySums::read_ahead(const MergeInputs::Input& input, const std::vector<Slice>& slices,
+                           const std::function<bool()>& goes_on) {
   // What the page cache cannot keep would be read twice.
   const auto most_bytes = static_cast<int64_t>(host_memory() / 4);
-  for (const Slice& slice : slices) {
+  return std::ranges::all_of(slices, [&](const Slice& slice) {
     const Range bytes = stored_bytes(input, slice);
     cached_bytes += bytes.size();
-    if (cached_bytes > most_bytes) return;
+    if (cached_bytes > most_bytes) return false;
     files.sources()[input.source].read_ahead(bytes);
-    on_progress();
-  }
+    return goes_on();
+  });
 }
 
 }  // namespace shardtrain

@@ -60,9 +60,9 @@ double append_part(const MergePlan& plan, std::span<const Slice> slices, const T
 }  // namespace
 
 void merge_part(const MergePart& part, const fs::path& base, const fs::path& output,
-                const std::function<void()>& after_slice) {
+                const std::function<void()>& after_slice, EarlySums early) {
   check(part);
-  MergePlan plan(part.request, base);
+  MergePlan plan(part.request, base, std::move(early));
   const std::span<const Slice> slices = slices_of(plan, part.count, part.number);
   std::optional<WeightsWriter> file;
   if (!output.empty())

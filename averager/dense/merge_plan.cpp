@@ -102,11 +102,7 @@ int64_t MergePlan::velocity_bytes(const Slice& slice) const {
 
 MergedSlice MergePlan::merge(const Slice& slice, Workspace& room, const OnRead& on_read) {
   SliceSum& sum = room.sum;
-  if (const auto early = early_sums_.find({slice.tensor, slice.first}); early != early_sums_.end()) {
-    sum = std::move(early->second);
-  } else {
-    sum.reset(slice);
-  }
+  early_sums_.take(slice, sum);
   sum.catch_up(files_, slice, room.buffers, on_read);
   const double squared_drift = sum.merge.squared_drift();
 

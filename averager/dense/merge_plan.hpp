@@ -62,7 +62,7 @@ class MergePlan {
   MergeRequest request_;
   fs::path base_;
   MergeInputs files_;
-  std::map<SliceKey, SliceSum> early_sums_;
+  StoredSums early_sums_;
   std::vector<Tensor> tensors_;
   std::vector<Slice> slices_;
   std::optional<OuterState> outer_state_;

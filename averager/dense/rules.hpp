@@ -76,6 +76,12 @@ class SliceMerge {
                         std::span<std::byte> velocity, int64_t columns);
   /// Returns the merged values. An element that is the same in every input keeps its bits.
   std::span<const std::byte> finish();
+  /// Visits the vectors, so that the caller can keep their contents elsewhere for a while.
+  void for_each_array(const auto& visit) {
+    visit(values_);
+    visit(sums_);
+    visit(differs_);
+  }
 
  private:
   [[nodiscard]] bool takes_mean() const { return rule_ == MergeRule::parameter || rule_ == MergeRule::mean; }

@@ -22,6 +22,10 @@ struct SliceSum {
   void reset(const Slice& slice);
   /// Adds the inputs that have not been added yet.
   void catch_up(const MergeInputs& files, const Slice& slice, Buffers& buffers, const OnRead& on_read);
+  void for_each_array(const auto& visit) {
+    merge.for_each_array(visit);
+    visit(base);
+  }
 
   SliceMerge merge{ElementType::f32, MergeRule::mean};
   std::size_t inputs = 0;

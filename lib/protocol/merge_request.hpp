@@ -22,9 +22,24 @@ struct MergeRequest {
   std::string outer_state_out;
   bool ends_epoch = false;           ///< The output will be validated and exported.
   bool refers_to_unchanged = false;  ///< The output may be a packed file.
+
+  [[nodiscard]] MergeRequest with_first_inputs(std::size_t count) const;
+  /// Returns whether this request only adds inputs to the earlier one, or that has none.
+  [[nodiscard]] bool extends(const MergeRequest& earlier) const;
 };
 SHARDTRAIN_RECORD(MergeRequest, inputs, samples, output, keeps_optimizer_state, buffer_patterns, outer,
                   shards, start, outer_state_in, outer_state_out, ends_epoch, refers_to_unchanged)
+
+inline MergeRequest MergeRequest::with_first_inputs(std::size_t count) const {
+  MergeRequest first = *this;
+  first.inputs.resize(count);
+  first.samples.resize(count);
+  return first;
+}
+
+inline bool MergeRequest::extends(const MergeRequest& earlier) const {
+  return earlier.inputs.empty() || Json(with_first_inputs(earlier.inputs.size())) == Json(earlier);
+}
 
 struct MergeSummary {
   int64_t tensors = 0;

@@ -70,8 +70,10 @@ std::string Task::describe() const {
 std::string Task::id() const {
   Json fields = *this;
   // Stored results carry ids that were made without these fields.
+  fields.erase("early_part");
   if (!script) fields.erase("script");
-  if (!context) fields.erase("context");
+  // A training task gives the same result whether or not it was begun ahead.
+  if (!context || kind == TaskKind::train) fields.erase("context");
   return fingerprint(fields.dump());
 }
 

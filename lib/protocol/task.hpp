@@ -42,10 +42,11 @@ SHARDTRAIN_RECORD(Script, file, description)
 
 /// This tells worker.command where the run stands.
 struct TaskContext {
-  int epoch = 0;  ///< Validation needs this, as its stream is always that of epoch 0.
-  Json metrics;   ///< A script sees these as `run.metrics`.
+  int epoch = 0;          ///< Validation needs this, as its stream is always that of epoch 0.
+  Json metrics;           ///< A script sees these as `run.metrics`.
+  bool is_ahead = false;  ///< Validation is still running, so a script that reads `metrics` returns the task.
 };
-SHARDTRAIN_RECORD(TaskContext, epoch, metrics)
+SHARDTRAIN_RECORD(TaskContext, epoch, metrics, is_ahead)
 
 /// A task holds the arguments of a pure function. Paths are relative to the work directory.
 struct Task {
@@ -62,6 +63,7 @@ struct Task {
   std::optional<MergePart> merge;
   std::optional<Script> script;
   std::optional<TaskContext> context;
+  std::optional<int> early_part;  ///< The worker is to sum this part of the round's merge while it trains.
 
   [[nodiscard]] int shard() const { return samples.stream.shard; }
   [[nodiscard]] bool yields_weights() const {
@@ -79,7 +81,7 @@ struct Task {
   [[nodiscard]] std::string id() const;
 };
 SHARDTRAIN_RECORD(Task, kind, round, setup, samples, earlier_steps, weights, optimizer_state, joint,
-                  can_pause, merge, script, context)
+                  can_pause, merge, script, context, early_part)
 
 /// Throws an InputError if the file holds no readable task.
 Task read_task(const fs::path& file);

@@ -224,13 +224,13 @@ std::vector<Task> Round::validation_tasks() const {
   return tasks;
 }
 
-std::optional<Round> Round::certain_successor() const {
+std::optional<Round> Round::likely_successor() const {
   const TrainConfig& train = setup_->config.train;
   const bool may_stop = train.early_stopping && previous_.last_gain &&
                         previous_.last_gain->validations_since + 1 >= train.early_stopping->patience;
-  if (may_stop || end_.epoch >= train.epochs || is_joint() || setup_->config.script() != nullptr)
-    return std::nullopt;
-  return Round(*setup_, setup_name_, commit({}, 0, 0), claim_);
+  Commit next = commit({}, 0, 0);
+  if (may_stop || end_.epoch >= train.epochs || next.stopped_within > 0 || is_joint()) return std::nullopt;
+  return Round(*setup_, setup_name_, std::move(next), claim_);
 }
 
 Json Round::metrics(const std::vector<Result>& validated) const {
@@ -247,6 +247,16 @@ std::optional<Task> Round::epoch_end_task(const std::vector<Result>& validated) 
               .earlier_steps = end_.earlier_steps,
               .weights = merged_weights(),
               .context = TaskContext{start_.epoch, metrics(validated)}};
+}
+
+std::optional<Task> Round::early_epoch_end_task() const {
+  std::optional<Task> task = epoch_end_task({});
+  // Only the script can know that no file of its main worker feeds the next epoch.
+  if (!task || start_.shards == 1 || !setup_->config.script()->facts.value("trains_ahead", false))
+    return std::nullopt;
+  task->samples.stream.shard = 1;  // Its files need other names than the main worker's.
+  task->context.value().is_ahead = true;
+  return task;
 }
 
 std::vector<std::string> Round::shard_states() const {

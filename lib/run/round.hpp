@@ -35,10 +35,13 @@ class Round {
   void accept_merge(const MergeSummary& summary) { squared_drift_ = summary.squared_drift; }
   /// Returns no tasks unless the round ends an epoch and there is validation data.
   [[nodiscard]] std::vector<Task> validation_tasks() const;
-  /// Returns the next round, unless validation or a script's code may still change or prevent it.
-  [[nodiscard]] std::optional<Round> certain_successor() const;
+  /// Returns the next round as it is without validation, unless there is none or early stopping may prevent
+  /// it.
+  [[nodiscard]] std::optional<Round> likely_successor() const;
   /// Returns nothing unless the round ends an epoch of a script.
   [[nodiscard]] std::optional<Task> epoch_end_task(const std::vector<Result>& validated) const;
+  /// Returns the epoch's end for a worker other than the main one, which need not wait for validation.
+  [[nodiscard]] std::optional<Task> early_epoch_end_task() const;
   void accept_epoch_end(const Result& result) { epoch_end_ = result; }
   [[nodiscard]] Commit commit(const std::vector<Result>& validated, double seconds, int retries) const;
 

@@ -309,6 +309,7 @@ void Run::store_tasks(const std::vector<Task>& tasks) const {
   const fs::path directory = work_ / WorkDir::round(tasks.front().round);
   if (make_directory(directory)) sync_to_disk(directory.parent_path());
   for_each_overlapped(tasks.size(), [&](std::size_t i) {
+    if (tasks[i].context && tasks[i].context->is_ahead) return;  // It is stored once it has the metrics.
     write_json(work_ / WorkDir::task(tasks[i]), tasks[i], Durability::cached);
   });
 }

@@ -70,6 +70,9 @@ class Run {
   void show_warnings(const std::vector<Result>& results);
 
   [[nodiscard]] Round next_round() const { return {setup_, setup_name_, last_, claim_.number()}; }
+  /// Returns whether each end of a script's epoch has so far come out the same in all workers.
+  [[nodiscard]] bool are_epoch_ends_alike() const { return are_epoch_ends_alike_; }
+  void note_unlike_epoch_ends() { are_epoch_ends_alike_ = false; }
   /// Leaves the tasks on disk, for `shardtrain-worker --task`.
   void store_tasks(const std::vector<Task>& tasks) const;
   /// Returns the next round's training results that are on disk. Their weights may be missing.
@@ -115,6 +118,7 @@ class Run {
   std::string published_best_;
   bool must_check_data_ = false;
   bool is_disposable_ = false;
+  bool are_epoch_ends_alike_ = true;
   std::vector<SetupChange> changes_;  ///< These changes are not recorded yet.
   std::vector<std::string> resume_notes_;
   std::set<std::string> shown_warnings_;

@@ -4,6 +4,7 @@
 #include <map>
 
 #include "lib/base/log.hpp"
+#include "lib/base/retry.hpp"
 #include "lib/weights/packed_file.hpp"
 
 namespace shardtrain {
@@ -83,13 +84,15 @@ class RoundRunner {
     if (const auto request = round.merge_request()) round.accept_merge(executor_->merge(*request));
     merged_ = round.merged_files();
     const std::vector<Task> validation = round.validation_tasks();
-    if (const std::optional<Round> next = validation.empty() ? std::nullopt : round.certain_successor())
-      executor_->expect_tasks(next->training_tasks(), next->reads_after(TaskKind::train));
+    early_end_.reset();
+    executor_->expect_tasks({});
+    if (!validation.empty()) look_ahead(round);
     const std::vector<Result> validated = executor_->run(validation, round.reads_after(TaskKind::validate));
     std::vector<Result> ended;
     if (const std::optional<Task> task = round.epoch_end_task(validated)) {
       ended = executor_->run({*task}, round.reads_after(TaskKind::validate));
       merged_.push_back(ended.front().weights);
+      if (confirms_early_end(ended.front())) ended.front().weights = early_end_.value().weights;
       round.accept_epoch_end(ended.front());
     }
     run_->commit(round.commit(validated, clock_.seconds(), executor_->take_retries()));
@@ -110,9 +113,48 @@ class RoundRunner {
   }
 
  private:
+  /// Lets workers begin the next round during validation. A script's next round starts from the state that
+  /// its epoch's end leaves, so one worker runs that code early.
+  void look_ahead(const Round& round) {
+    if (!round.likely_successor()) return;
+    if (run_->setup().config.script() == nullptr) return expect_successor_of(round);
+    const std::optional<Task> end = round.early_epoch_end_task();
+    if (!end || !run_->are_epoch_ends_alike()) return;
+    executor_->expect_tasks({.tasks = {*end},
+                             .later = round.reads_after(TaskKind::validate),
+                             .on_result = [this, guess = round](const Result& result) mutable {
+                               guess.accept_epoch_end(early_end_.emplace(result));
+                               expect_successor_of(guess);
+                             }});
+  }
+
+  void expect_successor_of(const Round& round) {
+    const std::optional<Round> next = round.likely_successor();
+    if (!next) return;
+    std::vector<Task> tasks = next->training_tasks();
+    for (Task& task : tasks) {
+      if (task.context) task.context->is_ahead = true;
+    }
+    executor_->expect_tasks({std::move(tasks), next->reads_after(TaskKind::train)});
+  }
+
+  /// Returns whether the main worker has left the same state, so that what was begun ahead counts.
+  bool confirms_early_end(const Result& ended) {
+    const WorkDir& work = run_->work();
+    if (!early_end_ || find_damage(work, {early_end_->weights}, /*grace=*/0)) return false;
+    const auto hash_of = [&](const Result& end) {
+      return retry_transient_io([&] { return PackedFile(work / end.weights).id().header_hash; });
+    };
+    if (hash_of(*early_end_) == hash_of(ended)) return true;
+    log_info("the main worker changes tracked state at an epoch's end, so workers now wait for that");
+    run_->note_unlike_epoch_ends();
+    return false;
+  }
+
   Run* run_;
   Executor* executor_;
   Stopwatch clock_;
+  std::optional<Result> early_end_;
   Results results_;
   std::vector<std::string> merged_;
 };

@@ -1,10 +1,17 @@
 #pragma once
 
+#include <functional>
 #include <vector>
 
 #include "lib/run/run.hpp"
 
 namespace shardtrain {
+
+struct ExpectedTasks {
+  std::vector<Task> tasks;
+  std::vector<SampleRange> later;                ///< The tasks after these will read this.
+  std::function<void(const Result&)> on_result;  ///< The function may be empty, and may expect other tasks.
+};
 
 /// Does a round's work: with a pool of workers and the averager program, or within one process.
 class Executor {
@@ -18,8 +25,8 @@ class Executor {
   virtual std::vector<Result> run(const std::vector<Task>& tasks, std::vector<SampleRange> later) = 0;
   /// Says that this request, which has no inputs yet, will probably merge the results of the next run().
   virtual void expect_merge(const MergeRequest& /*request*/) {}
-  /// Says which tasks will follow those of the next run(), so that workers can begin them instead of waiting.
-  virtual void expect_tasks(const std::vector<Task>& /*tasks*/, const std::vector<SampleRange>& /*later*/) {}
+  /// Replaces the tasks that workers may begin ahead, instead of waiting for validation or an epoch's end.
+  virtual void expect_tasks(const ExpectedTasks& /*expected*/) {}
   /// Returns whether this is such a task. The next run() then delivers its result, even if that is stored.
   [[nodiscard]] virtual bool has_begun(const std::string& /*task_id*/) const { return false; }
   virtual MergeSummary merge(const MergeRequest& request) = 0;

@@ -146,7 +146,11 @@ void JobTracker::handle_outcome(Job& job) {
   if (timer_ != nullptr && report.result) timer_->finish_task(report.job, task.kind, *report.result);
   if (timer_ != nullptr && report.has_handed_over) timer_->pause_task(report.job);
   worker.assign({});
-  if (report.failure) {
+  if (report.failure && report.failure->kind == FailureKind::script && task.context &&
+      task.context->is_ahead) {
+    events_.hand_overs.push_back(
+        {report.task_id, 0});  // Being ahead may be the cause. Any other shows again.
+  } else if (report.failure) {
     events_.failed_attempts.push_back({report.task_id, report.job, report.host, *report.failure});
   } else {
     worker.unwritten = {task, report.task_id, report.order, report.result, report.samples_done};
@@ -312,9 +316,16 @@ void JobTracker::dismiss(Job& job) {
   }
 }
 
-void JobTracker::dismiss_workers() {
+bool JobTracker::dismiss_if_older(const std::string& worker_name, int64_t round) {
+  Job& job = job_of(worker_name);
+  const bool is_older = job.worker.value().first_round.value_or(round) < round;
+  if (is_older) dismiss(job);
+  return is_older;
+}
+
+void JobTracker::dismiss_older_workers(int64_t round) {
   for (auto& [name, job] : jobs_) {
-    if (job.worker) dismiss(job);
+    if (job.worker) dismiss_if_older(job.worker->name, round);
   }
 }
 

@@ -83,8 +83,11 @@ class JobTracker {
   void blame(const std::string& host);
   /// Submits or dismisses jobs to have `size` of them, but submits only while fewer than `needed` will stay.
   void keep_size(int size, int needed);
-  /// Dismisses the current workers. Jobs that have not started keep their place in the queue.
-  void dismiss_workers();
+  void dismiss(const std::string& worker_name) { dismiss(job_of(worker_name)); }
+  /// Dismisses the worker if it has had a task before this round, and returns whether it has.
+  bool dismiss_if_older(const std::string& worker_name, int64_t round);
+  /// Does the same with all workers. Jobs that have not started keep their place in the queue.
+  void dismiss_older_workers(int64_t round);
   /// Ends all jobs, giving workers a moment to leave by themselves.
   void shut_down();
   void leave_jobs() {
@@ -119,6 +122,7 @@ class JobTracker {
     std::string task_id;
     int64_t samples_before = 0;  ///< Other workers have trained this many samples of the task.
     std::optional<int64_t> stop_at;
+    std::optional<int64_t> first_round;
     std::optional<Outcome> unwritten;
     bool is_recalled = false;  ///< The flag stays set until the worker acknowledges the recall.
     // The next durations are in seconds, as counted by watch_.
@@ -129,6 +133,7 @@ class JobTracker {
 
     void assign(const Order& order) {
       task = order.task;
+      if (task && !first_round) first_round = task->round;
       task_age = 0;
       task_id = task ? task->id() : "";
       samples_before = order.samples_done;

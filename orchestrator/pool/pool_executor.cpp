@@ -48,9 +48,9 @@ std::vector<Result> PoolExecutor::run(const std::vector<Task>& tasks, std::vecto
   return pool_.run(tasks, std::move(later));
 }
 
-void PoolExecutor::expect_tasks(const std::vector<Task>& tasks, const std::vector<SampleRange>& later) {
-  run_->store_tasks(tasks);
-  pool_.expect(tasks, later);
+void PoolExecutor::expect_tasks(const ExpectedTasks& expected) {
+  run_->store_tasks(expected.tasks);
+  pool_.expect(expected);
 }
 
 void PoolExecutor::accept(const Task& task, const Result& result) {
@@ -58,14 +58,30 @@ void PoolExecutor::accept(const Task& task, const Result& result) {
     unmerged_[result.shard] = result;
 }
 
+int PoolExecutor::count_workers() const {
+  return static_cast<int>(
+      std::ranges::count_if(pool_.jobs().workers(), [](const auto& worker) { return !worker.name.empty(); }));
+}
+
+/// The workers must know their parts before any result shows its size, so the last merge stands in.
+void PoolExecutor::expect_merge(const MergeRequest& request) {
+  expected_merge_ = request;
+  const int workers = count_workers();
+  const Config& config = run_->setup().config;
+  const int parts = count_merge_parts(config, last_merge_bytes_, workers);
+  const bool have_more_tasks =
+      workers < request.shards && config.launch.worker_lifetime != WorkerLifetime::task;
+  early_parts_ = parts > 1 && have_more_tasks ? parts : 0;
+}
+
 void PoolExecutor::merge_early() {
   if (!expected_merge_ || !unmerged_.contains(next_shard_)) return;
+  if (early_parts_ > 0) return announce_results();
   if (!early_) {
     MergeRequest whole = *expected_merge_;
     whole.inputs.assign(whole.shards, unmerged_.at(next_shard_).weights);
     const Config& config = run_->setup().config;
-    const auto workers = static_cast<int>(std::ranges::count_if(
-        pool_.jobs().workers(), [](const auto& worker) { return !worker.name.empty(); }));
+    const int workers = count_workers();
     if (workers >= whole.shards ||
         count_merge_parts(config, bytes_to_merge(run_->work(), whole), workers) > 1)
       return expected_merge_.reset();
@@ -77,12 +93,24 @@ void PoolExecutor::merge_early() {
   }
 }
 
+void PoolExecutor::announce_results() {
+  if (!since_announced_.lap(/*interval=*/0.5)) return;
+  MergeRequest& request = expected_merge_.value();
+  for (; const auto next = unmerged_.extract(next_shard_); ++next_shard_) {
+    request.inputs.push_back(next.mapped().weights);
+    request.samples.push_back(next.mapped().tally.samples);
+  }
+  run_->store_tasks({merge_tasks(request, run_->last_commit().round + 1, early_parts_).front()});
+}
+
 MergeSummary PoolExecutor::merge(const MergeRequest& request) {
   const Config& config = run_->setup().config;
   expected_merge_.reset();
   const auto waiting = std::ranges::count(pool_.jobs().workers(), "", &TaskQueue::Worker::task_id);
-  const int parts =
-      count_merge_parts(config, bytes_to_merge(run_->work(), request), static_cast<int>(waiting));
+  last_merge_bytes_ = bytes_to_merge(run_->work(), request);
+  int parts = count_merge_parts(config, last_merge_bytes_, static_cast<int>(waiting));
+  // Other cuts would waste the early sums, which pays only if many workers have joined.
+  if (const int early = std::exchange(early_parts_, 0); parts > 1 && parts < 2 * early) parts = early;
   const std::optional<MergeSummary> joined = parts > 1 ? merge_in_parts(request, parts) : std::nullopt;
   return joined ? *joined
                 : run_averager(run_->work(), request, config.launch.worker_timeout, std::move(early_));

@@ -24,8 +24,9 @@ void train_rounds(Run& run, const LaunchConfig& launch, PoolExecutor& executor) 
     pool.resize(pool_size(launch, run.next_round().start().shards, gpus));
     run_round(run, executor);
     if (run.last_commit().ends_epoch() && launch.worker_lifetime == WorkerLifetime::epoch)
-      pool.jobs().dismiss_workers();
+      pool.jobs().dismiss_older_workers(run.last_commit().round + 1);
   }
+  pool.dismiss_workers_ahead();
   if (run.setup().config.script() != nullptr) pool.resize(1);
   finish_script(run, executor);
   pool.jobs().shut_down();

@@ -39,17 +39,10 @@ Command command_for(const WorkDir& work, const MergeRequest& request) {
   return command;
 }
 
-MergeRequest with_first_inputs(MergeRequest request, std::size_t count) {
-  request.inputs.resize(count);
-  request.samples.resize(count);
-  return request;
-}
-
 }  // namespace
 
-EarlyAverager::EarlyAverager(const WorkDir& work, MergeRequest request, double timeout)
-    : request_(with_first_inputs(std::move(request), 0)),
-      command_(command_for(work, request_), Seconds(timeout)) {}
+EarlyAverager::EarlyAverager(const WorkDir& work, const MergeRequest& request, double timeout)
+    : request_(request.with_first_inputs(0)), command_(command_for(work, request_), Seconds(timeout)) {}
 
 void EarlyAverager::add(const std::string& input, int64_t samples) {
   request_.inputs.push_back(input);
@@ -58,7 +51,7 @@ void EarlyAverager::add(const std::string& input, int64_t samples) {
 }
 
 std::optional<CommandOutcome> EarlyAverager::finish(const MergeRequest& request) {
-  if (Json(with_first_inputs(request, request_.inputs.size())) != Json(request_)) return std::nullopt;
+  if (!request.extends(request_)) return std::nullopt;
   for (std::size_t i = request_.inputs.size(); i < request.inputs.size(); ++i)
     add(request.inputs[i], request.samples[i]);
   command_.add_input("\n");

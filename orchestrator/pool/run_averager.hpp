@@ -10,7 +10,7 @@ namespace shardtrain {
 class EarlyAverager {
  public:
   /// The inputs of `request` are ignored.
-  EarlyAverager(const WorkDir& work, MergeRequest request, double timeout);
+  EarlyAverager(const WorkDir& work, const MergeRequest& request, double timeout);
 
   void add(const std::string& input, int64_t samples);
   /// Completes the merge, or returns nothing unless `request` only adds inputs to those so far.

@@ -17,6 +17,7 @@ void TaskQueue::reset(const std::vector<Task>& tasks, std::vector<SampleRange> l
     std::erase_if(late_rounds_, [&](const auto& entry) { return !late_now_.contains(entry.first); });
     for (const std::string& worker : late_now_) ++late_rounds_[worker];
   }
+  if (!tasks.empty() && tasks.front().kind == TaskKind::train) gone_ahead_.clear();
   late_now_.clear();
   entries_.clear();
   positions_.clear();
@@ -27,6 +28,7 @@ void TaskQueue::reset(const std::vector<Task>& tasks, std::vector<SampleRange> l
 }
 
 void TaskQueue::add_ahead(const std::vector<Task>& tasks, std::vector<SampleRange> later) {
+  if (tasks.empty()) return;
   for (const Task& task : tasks) {
     positions_[task.id()] = entries_.size();
     entries_.push_back({task});
@@ -64,20 +66,19 @@ std::vector<TaskQueue::Assignment> TaskQueue::assign(const std::vector<Worker>& 
   std::vector<const Worker*> idle = find_idle_workers(workers);
   std::ranges::stable_sort(idle, std::greater(), &Worker::pace);
   std::vector<Assignment> assignments;
-  auto waiting = std::ranges::count_if(
-      entries_, [](const Entry& entry) { return entry.state == State::waiting && entry.samples_done == 0; });
-  // Owners choose first, so that nobody takes a shard from a worker that is ready for it.
-  for (const bool takes_any : {false, true}) {
-    std::erase_if(idle, [&](const Worker* worker) {
-      Entry* entry = waiting > 0 ? choose_for(*worker, workers, takes_any) : nullptr;
-      if (entry == nullptr) return false;
-      --waiting;
-      entry->state = State::running;
-      if (!entry->task.merge) owners_[entry->task.shard()] = worker->name;
-      assignments.push_back({worker->name, entry->task});
-      return true;
-    });
-  }
+  const std::span due = std::span(entries_).first(awaited_);
+  // A script that has gone ahead must be started again to go back, so its worker is the last choice.
+  std::vector<const Worker*> ahead;
+  std::erase_if(idle, [&](const Worker* worker) {
+    const bool is_past = !due.empty() && due.front().task.context && gone_ahead_.contains(worker->name);
+    if (is_past) ahead.push_back(worker);
+    return is_past;
+  });
+  assign_whole(due, workers, idle, assignments);
+  idle.insert(idle.end(), ahead.begin(), ahead.end());
+  if (!ahead.empty()) assign_whole(due, workers, idle, assignments);
+  if (std::ranges::count(due, State::waiting, &Entry::state) == 0)
+    assign_whole(std::span(entries_).subspan(awaited_), workers, idle, assignments);
   assign_rests(workers, idle, assignments);
   std::erase_if(idle, [](const Worker* worker) { return worker->is_writing; });  // It may be the straggler.
   if (!idle.empty()) {
@@ -94,8 +95,28 @@ std::vector<TaskQueue::Assignment> TaskQueue::assign(const std::vector<Worker>& 
   return assignments;
 }
 
-TaskQueue::Entry* TaskQueue::choose_for(const Worker& worker, const std::vector<Worker>& workers,
-                                        bool takes_any) {
+void TaskQueue::assign_whole(std::span<Entry> entries, const std::vector<Worker>& workers,
+                             std::vector<const Worker*>& idle, std::vector<Assignment>& assignments) {
+  auto waiting = std::ranges::count_if(
+      entries, [](const Entry& entry) { return entry.state == State::waiting && entry.samples_done == 0; });
+  // Owners choose first, so that nobody takes a shard from a worker that is ready for it.
+  for (const bool takes_any : {false, true}) {
+    std::erase_if(idle, [&](const Worker* worker) {
+      Entry* entry = waiting > 0 ? choose_for(*worker, entries, workers, takes_any) : nullptr;
+      if (entry == nullptr) return false;
+      --waiting;
+      entry->state = State::running;
+      if (!entry->task.merge && entry->task.kind != TaskKind::epoch_end)
+        owners_[entry->task.shard()] = worker->name;
+      if (std::cmp_greater_equal(entry - entries_.data(), awaited_)) gone_ahead_.insert(worker->name);
+      assignments.push_back({worker->name, entry->task});
+      return true;
+    });
+  }
+}
+
+TaskQueue::Entry* TaskQueue::choose_for(const Worker& worker, std::span<Entry> entries,
+                                        const std::vector<Worker>& workers, bool takes_any) {
   const auto suits = [&](const Entry& entry) {
     const auto has_failed_it = [&](const Worker& other) {
       return other.name.empty() || std::ranges::count(entry.failed_hosts, other.host) > 0;
@@ -104,22 +125,22 @@ TaskQueue::Entry* TaskQueue::choose_for(const Worker& worker, const std::vector<
            (!has_failed_it(worker) || std::ranges::all_of(workers, has_failed_it));
   };
   const std::string& wanted_owner = takes_any ? nobody : worker.name;
-  const auto first = std::ranges::find_if(entries_, [&](const Entry& entry) {
-    return suits(entry) && owner(entry.task.shard()) == wanted_owner;
-  });
-  if (first != entries_.end()) return &*first;
-  return takes_any ? take_over(worker, workers, suits) : nullptr;
+  const auto first = std::ranges::find_if(
+      entries, [&](const Entry& entry) { return suits(entry) && owner(entry.task) == wanted_owner; });
+  if (first != entries.end()) return &*first;
+  return takes_any ? take_over(worker, entries, workers, suits) : nullptr;
 }
 
 /// Moving a shard wastes its prefetched buffers, so it stays with an owner that is late only by chance.
-TaskQueue::Entry* TaskQueue::take_over(const Worker& taker, const std::vector<Worker>& workers,
+TaskQueue::Entry* TaskQueue::take_over(const Worker& taker, std::span<Entry> entries,
+                                       const std::vector<Worker>& workers,
                                        const std::function<bool(const Entry&)>& suits) {
   constexpr double longest_wait_seconds = 1;
   constexpr int most_late_rounds = 16;
   const auto takers_shards = std::ranges::count(owners_, taker.name);
   std::set<std::string> awaited;
   // The search runs backwards, to take the task that its owner would have reached last.
-  for (Entry& entry : std::views::reverse(entries_)) {
+  for (Entry& entry : std::views::reverse(entries)) {
     if (!suits(entry)) continue;
     const bool reads_ahead = entry.task.kind == TaskKind::train || entry.task.kind == TaskKind::validate;
     if (!reads_ahead || !entry.failed_hosts.empty()) return &entry;
@@ -191,7 +212,19 @@ int64_t TaskQueue::samples_done(const std::vector<Worker>& workers) const {
   return samples;
 }
 
-void TaskQueue::forget(const std::string& worker) { std::ranges::replace(owners_, worker, nobody); }
+std::optional<int> TaskQueue::part_of(const std::string& worker, int parts) {
+  part_owners_.resize(parts);
+  auto part = std::ranges::find(part_owners_, worker);
+  if (part == part_owners_.end()) part = std::ranges::find(part_owners_, nobody);
+  if (part == part_owners_.end()) return std::nullopt;
+  *part = worker;
+  return static_cast<int>(part - part_owners_.begin());
+}
+
+void TaskQueue::forget(const std::string& worker) {
+  std::ranges::replace(owners_, worker, nobody);
+  std::ranges::replace(part_owners_, worker, nobody);
+}
 
 const Task* TaskQueue::find_unfinished(const std::string& task_id) const {
   const auto position = positions_.find(task_id);
@@ -207,6 +240,11 @@ std::vector<Result> TaskQueue::results() const {
 
 const std::string& TaskQueue::owner(int shard) const {
   return shard < std::ssize(owners_) ? owners_[shard] : nobody;
+}
+
+const std::string& TaskQueue::owner(const Task& task) const {
+  const int shard = task.shard();
+  return task.merge && shard < std::ssize(part_owners_) ? part_owners_[shard] : owner(shard);
 }
 
 TaskQueue::Entry* TaskQueue::first_waiting_of(const std::string& owner_name) {

@@ -3,6 +3,7 @@
 #include <functional>
 #include <map>
 #include <set>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -37,9 +38,11 @@ class TaskQueue {
 
   /// Replaces the tasks. `later` is what the tasks after them will read.
   void reset(const std::vector<Task>& tasks, std::vector<SampleRange> later);
-  /// Adds tasks of the next round. They keep workers busy, but do not count as unfinished.
+  /// Adds tasks that are not due yet. They go to workers once no other task waits, and do not count as
+  /// unfinished.
   void add_ahead(const std::vector<Task>& tasks, std::vector<SampleRange> later);
   [[nodiscard]] bool is_ahead(const std::string& task_id) const;
+  [[nodiscard]] bool has_gone_ahead(const std::string& worker) const { return gone_ahead_.contains(worker); }
 
   /// Gives idle workers the unfinished tasks that none of `workers` has, which includes the tasks of lost
   /// workers. Workers that are still idle run backup copies of stragglers' tasks.
@@ -57,7 +60,9 @@ class TaskQueue {
   [[nodiscard]] const std::vector<std::string>& failed_hosts(const std::string& task_id) const {
     return entries_[positions_.at(task_id)].failed_hosts;
   }
-  /// Frees the shards of a worker that is gone.
+  /// Returns the part of a split merge that the worker keeps from round to round, if one of `parts` is free.
+  std::optional<int> part_of(const std::string& worker, int parts);
+  /// Frees the shards and the part of a worker that is gone.
   void forget(const std::string& worker);
 
   /// Returns null unless the task is in the queue and still lacks a result.
@@ -95,16 +100,21 @@ class TaskQueue {
   };
 
   [[nodiscard]] const std::string& owner(int shard) const;
+  [[nodiscard]] const std::string& owner(const Task& task) const;
   Entry* first_waiting_of(const std::string& owner_name);
   /// Notes which tasks are running, and returns the idle workers.
   std::vector<const Worker*> find_idle_workers(const std::vector<Worker>& workers);
-  Entry* choose_for(const Worker& worker, const std::vector<Worker>& workers, bool takes_any);
+  /// Gives idle workers those of `entries` that have not been begun.
+  void assign_whole(std::span<Entry> entries, const std::vector<Worker>& workers,
+                    std::vector<const Worker*>& idle, std::vector<Assignment>& assignments);
+  Entry* choose_for(const Worker& worker, std::span<Entry> entries, const std::vector<Worker>& workers,
+                    bool takes_any);
   /// Gives the rests of split tasks to the fastest idle workers, unless a busy one would finish them sooner.
   void assign_rests(const std::vector<Worker>& workers, std::vector<const Worker*>& idle,
                     std::vector<Assignment>& assignments);
   /// Returns the seconds until the worker is idle, or nothing if its pace is not known.
   [[nodiscard]] std::optional<double> seconds_left(const Worker& worker) const;
-  Entry* take_over(const Worker& taker, const std::vector<Worker>& workers,
+  Entry* take_over(const Worker& taker, std::span<Entry> entries, const std::vector<Worker>& workers,
                    const std::function<bool(const Entry&)>& suits);
   [[nodiscard]] std::vector<const Task*> stragglers(const std::vector<Worker>& workers) const;
   [[nodiscard]] std::vector<SampleRange> upcoming_for(const std::string& worker);
@@ -112,10 +122,12 @@ class TaskQueue {
   std::vector<Entry> entries_;
   std::map<std::string, std::size_t> positions_;  ///< Each task id maps to its index in entries_.
   std::vector<SampleRange> later_;
-  std::vector<std::string> owners_;         ///< Each shard has its worker's name, or "" for none.
+  std::vector<std::string> owners_;  ///< Each shard has its worker's name, or "" for none.
+  std::vector<std::string> part_owners_;
   std::map<std::string, int> late_rounds_;  ///< Each worker has made others wait this many rounds in a row.
   std::set<std::string> late_now_;
-  std::size_t awaited_ = 0;  ///< The entries after this many are ahead.
+  std::set<std::string> gone_ahead_;  ///< These workers have had a task that is still not due.
+  std::size_t awaited_ = 0;           ///< The entries after this many are ahead.
   int unfinished_ = 0;
   int64_t finished_samples_ = 0;
 };

@@ -19,14 +19,12 @@ std::vector<Result> WorkerPool::run(const std::vector<Task>& tasks, std::vector<
   if (tasks.empty()) return {};
   const TaskKind kind = tasks.front().kind;
   queue_.reset(tasks, std::move(later));
+  if (kind != TaskKind::validate && kind != TaskKind::epoch_end) expected_ = {};
+  queue_.add_ahead(expected_.tasks, expected_.later);
   script_errors_.clear();
   handle_events(std::exchange(ahead_, {}));
   for (accept_arrivals(); queue_.unfinished() > 0; accept_arrivals()) {
     hand_out_tasks(kind);
-    if (!expected_.empty() && !has_backlog()) {
-      queue_.add_ahead(std::exchange(expected_, {}), std::move(after_expected_));
-      hand_out_tasks(kind);
-    }
     jobs_.keep_size(size_, launch_.worker_lifetime == WorkerLifetime::task ? queue_.jobs_needed() : size_);
     client_->on_poll(kind, queue_.samples_done(jobs_.workers()));
     handle_events(jobs_.poll_events());
@@ -36,20 +34,25 @@ std::vector<Result> WorkerPool::run(const std::vector<Task>& tasks, std::vector<
     arrivals_.clear();
     recall_needless_workers();
   }
-  if (has_backlog() && kind == TaskKind::validate) hand_out_tasks(kind);
-  expected_.clear();
+  // The last worker of a script must stay behind, to end the epoch.
+  if (has_backlog() && kind == TaskKind::validate && !expected_.tasks.front().context) hand_out_tasks(kind);
   return queue_.results();
 }
 
-void WorkerPool::expect(std::vector<Task> tasks, std::vector<SampleRange> later) {
-  if (launch_.worker_lifetime == WorkerLifetime::epoch) return;
-  expected_ = std::move(tasks);
-  after_expected_ = std::move(later);
+void WorkerPool::expect(ExpectedTasks expected) {
+  expected_ = std::move(expected);
+  queue_.add_ahead(expected_.tasks, expected_.later);
+}
+
+void WorkerPool::dismiss_workers_ahead() {
+  for (const TaskQueue::Worker& worker : jobs_.workers()) {
+    if (queue_.has_gone_ahead(worker.name)) jobs_.dismiss(worker.name);
+  }
 }
 
 void WorkerPool::abandon_tasks() {
   queue_.reset({}, {});
-  expected_.clear();
+  expected_ = {};
   ahead_ = {};
   arrivals_.clear();
   recall_needless_workers();
@@ -66,18 +69,32 @@ void WorkerPool::recall_needless_workers() {
   }
 }
 
+bool WorkerPool::put_off(const std::string& task_id) {
+  return queue_.is_ahead(task_id) && queue_.complete({.task_id = task_id});
+}
+
 void WorkerPool::handle_events(const JobTracker::Events& events) {
-  // An expected task that has ended counts as complete here, so that nobody gets it again.
-  const auto is_put_off = [&](const std::string& task_id) {
-    return queue_.is_ahead(task_id) && queue_.complete({.task_id = task_id});
-  };
-  for (const JobResult& result : events.results)
-    is_put_off(result.result.task_id) ? ahead_.results.push_back(result) : arrivals_.push_back({result});
-  for (const auto& [task_id, samples_done] : events.hand_overs) queue_.note_hand_over(task_id, samples_done);
+  for (const JobResult& result : events.results) {
+    if (!put_off(result.result.task_id)) {
+      arrivals_.push_back({result});
+      continue;
+    }
+    ahead_.results.push_back(result);
+    if (const auto on_result = std::exchange(expected_.on_result, {})) on_result(result.result);
+  }
+  for (const auto& [task_id, samples_done] : events.hand_overs) {
+    if (!put_off(task_id)) {
+      queue_.note_hand_over(task_id, samples_done);
+      continue;
+    }
+    ahead_.hand_overs.push_back({task_id, samples_done});
+    // A script that returns one task for want of validation's results would return them all.
+    for (const Task& task : expected_.tasks) put_off(task.id());
+  }
   for (const std::string& worker : events.departures) queue_.forget(worker);
   for (const LostTask& lost : events.lost_tasks) client_->on_lost_task(lost);
   for (const FailedAttempt& attempt : events.failed_attempts)
-    is_put_off(attempt.task_id) ? ahead_.failed_attempts.push_back(attempt) : handle_failure(attempt);
+    put_off(attempt.task_id) ? ahead_.failed_attempts.push_back(attempt) : handle_failure(attempt);
 }
 
 bool WorkerPool::try_to_accept(Arrival& arrival, double seconds_watched) {
@@ -122,6 +139,10 @@ void WorkerPool::hand_out_tasks(TaskKind kind) {
   }
   std::map<std::string, Order> orders;
   for (auto& [worker, task, upcoming, is_backup, samples_done] : queue_.assign(workers)) {
+    if (launch_.worker_lifetime == WorkerLifetime::epoch && task.kind == TaskKind::train &&
+        kind != TaskKind::train && jobs_.dismiss_if_older(worker, task.round))
+      continue;
+    if (const int parts = client_->early_parts()) task.early_part = queue_.part_of(worker, parts);
     if (is_backup) jobs_.log_change(task.describe() + " is slow, so an idle worker runs it too");
     if (launch_.worker_lifetime == WorkerLifetime::task) upcoming.clear();
     // A line for each task would swell the log of a large run.

@@ -1,5 +1,6 @@
 #pragma once
 
+#include "lib/run/run_round.hpp"
 #include "orchestrator/pool/job_tracker.hpp"
 
 namespace shardtrain {
@@ -16,6 +17,8 @@ class PoolClient {
   virtual void on_poll(TaskKind kind, int64_t samples_done) = 0;
   /// Throws an InputError if the result is unfit, which fails its attempt.
   virtual void accept(const Task& /*task*/, const Result& /*result*/) {}
+  /// Returns into how many parts the workers should sum the results that arrive, or 0.
+  [[nodiscard]] virtual int early_parts() const { return 0; }
   virtual void on_lost_task(const LostTask& lost) = 0;
   virtual void on_retry(const Task& task, const FailedAttempt& attempt, int failures) = 0;
   /// Throws the error for a task that will not be retried.
@@ -33,14 +36,17 @@ class WorkerPool {
   void resize(int jobs);
   /// Returns the results in the order of the tasks. `later` is what the tasks after these will read.
   std::vector<Result> run(const std::vector<Task>& tasks, std::vector<SampleRange> later);
-  /// Has the next run() give these tasks to workers that it leaves idle. What becomes of them shows only in
-  /// the run() after that, which must be given the same tasks.
-  void expect(std::vector<Task> tasks, std::vector<SampleRange> later);
+  /// Gives these tasks to workers that validation or an epoch's end leaves idle. What becomes of them shows
+  /// in the next run() of another kind, if that is given the same tasks.
+  void expect(ExpectedTasks expected);
   [[nodiscard]] bool is_ahead(const std::string& task_id) const { return queue_.is_ahead(task_id); }
+  /// Dismisses the workers that have begun a round which will not take place.
+  void dismiss_workers_ahead();
   /// Drops the unfinished tasks, and ignores any later results or failures of them.
   void abandon_tasks();
 
   JobTracker& jobs() { return jobs_; }
+  [[nodiscard]] const JobTracker& jobs() const { return jobs_; }
 
  private:
   struct Arrival : JobResult {
@@ -49,6 +55,8 @@ class WorkerPool {
   };
 
   void handle_events(const JobTracker::Events& events);
+  /// Returns whether the task is ahead. It then counts as complete, so that nobody gets it again.
+  bool put_off(const std::string& task_id);
   /// Completes the task if the result's weights are visible here, and returns whether the wait is over.
   bool try_to_accept(Arrival& arrival, double seconds_watched);
   void accept_arrivals();
@@ -66,8 +74,7 @@ class WorkerPool {
   JobTracker jobs_;
   TaskQueue queue_;
   std::vector<Arrival> arrivals_;
-  std::vector<Task> expected_;
-  std::vector<SampleRange> after_expected_;
+  ExpectedTasks expected_;
   JobTracker::Events ahead_;  ///< The events of expected tasks wait here for their own run().
   Stopwatch since_plan_;
   std::map<std::string, std::string> script_errors_;  ///< Each task's id maps to its last error.

@@ -53,7 +53,9 @@ class EpochLoop:
         self._seed: int = settings["train.seed"]
         self._multiple: int = settings["train.batch_multiple"] or 1
         self.is_main = False
-        self.metrics: dict[str, Any] = {}
+        self._metrics: dict[str, Any] | None = {}  # They are None while validation is still running.
+        self._trains_on_metrics = False
+        self._thread = (os.getpid(), threading.get_ident())
         self.step = 0
         self._task: Message | None = None
         self._epoch = -1
@@ -66,6 +68,21 @@ class EpochLoop:
         self._batch_size = 0
         self._has_loss = False
         self._report_at = 0.0
+
+    @property
+    def metrics(self) -> dict[str, Any]:
+        """A script that has gone ahead of validation waits here for a task that has the results."""
+        is_in_loop = self._sums is not None
+        self._trains_on_metrics |= is_in_loop and self._turn == 0
+        while self._metrics is None:
+            if self._thread != (os.getpid(), threading.get_ident()):
+                raise RuntimeError("only the thread of the loop over run.epochs() may read run.metrics")
+            returned = self._return_task()
+            if is_in_loop or self._peek()["epoch"] < returned["epoch"] + (returned["kind"] == "epoch_end"):
+                sys.stdout.flush()
+                os._exit(0)  # The script could catch what _restart() raises, and go on without its task.
+            self._show_metrics(self._peek())
+        return self._metrics
 
     def record(self, metrics: dict[str, torch.Tensor | float]) -> None:
         if self._has_finished:
@@ -95,9 +112,16 @@ class EpochLoop:
         self._finish(task)
 
     def _peek(self) -> Message:
-        if self._task is None:
+        while self._task is None:
             self._task = self._channel.receive("kind")
+            if self._task["is_ahead"] and self._trains_on_metrics:
+                self._return_task()
         return self._task
+
+    def _return_task(self) -> Message:
+        task, self._task = self._peek(), None
+        self._channel.send({"needs_metrics": True})
+        return task
 
     def _answer(self, **fields: Any) -> None:
         if output := self._peek()["output"]:
@@ -116,8 +140,16 @@ class EpochLoop:
 
     def _show(self, task: Message, place: int) -> None:
         """Sets what the script's code outside the loaders' loops sees."""
-        self.metrics, self.step = dict(task["metrics"] or {}), task["earlier_steps"]
+        self._show_metrics(task)
+        self.step = task["earlier_steps"]
         seed_generators(mix(mix(self._seed, self._epoch), place), self._on_gpu)
+
+    def _show_metrics(self, task: Message) -> None:
+        metrics = task["metrics"] or {}
+        if 0 < self._turn < len(self._loaders):
+            self._metrics = {name: value for name, value in metrics.items() if name.startswith("train_")}
+        else:
+            self._metrics = None if task["is_ahead"] else dict(metrics)
 
     def _run_trial(self, task: Message) -> None:
         if task["weights"] and (ignored := self._load(task)):
@@ -160,7 +192,7 @@ class EpochLoop:
             (task["epoch"], _KINDS.index(task["kind"]) if task["kind"] in _KINDS else -1),
             (self._epoch, _KINDS.index(kind)),
         )
-        if place < here or task["kind"] == "trial":
+        if place < here or task["kind"] == "trial" or place == (self._epoch, _KINDS.index("finish")):
             self._restart()
         return task if place == here else None
 
@@ -176,9 +208,7 @@ class EpochLoop:
             else:  # The task's schedulers and the like have been through this code already.
                 self._state.restore_modules(Snapshot.read(task["weights"]), is_merged=False)
         self._show(task, self._turn)
-        self.is_main = goes_on
-        if self._turn < len(self._loaders):
-            self.metrics = {name: value for name, value in self.metrics.items() if name.startswith("train_")}
+        self.is_main = goes_on and not task["is_ahead"]
 
     def _train(self, loader: Loader) -> Iterator[Any]:
         self._checks.watch()
@@ -204,7 +234,7 @@ class EpochLoop:
                 self._state.restore(snapshot, is_merged=False)
             else:
                 self._restart()
-            self.metrics = dict(task["metrics"] or {})
+            self._show_metrics(task)
             with self._saving_on_sigterm():
                 yield from self._run_task(task, loader, started)
         self._start = ("", None)
@@ -308,6 +338,7 @@ class EpochLoop:
             loader._end_epoch()
         if self.is_main:
             self._checks.check_epoch_end(self.metrics)
+        if self._peek()["epoch"] == self._epoch:
             self._answer(stops=stops)
         elif stops:
             self._restart()

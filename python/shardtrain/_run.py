@@ -17,7 +17,7 @@ from ._reader import FileLoader
 from ._seeds import seed_unseeded_generators
 from ._state import State
 
-_PROTOCOL = 1
+_PROTOCOL = 2
 _BUILT_IN_METRICS = ("loss", "accuracy", "mae", "dice", "recall")
 
 
@@ -55,6 +55,8 @@ class Run:
         steps_per_epoch: An epoch has this many batches per shard, instead of one pass over the data.
         monitor: This recorded validation metric decides the best epoch and early stopping.
         direction: This says whether less or more of `monitor` is better.
+        train_ahead: Idle workers begin the next epoch during validation, so that epoch must not read files
+            that the main worker writes after the loops.
         config: `python train.py` reads this config. Under orchestrate, -c names it.
         work_dir: `python train.py` keeps its run here. Under orchestrate, -w names it.
     """
@@ -66,6 +68,7 @@ class Run:
         steps_per_epoch: int | None = None,
         monitor: str = "loss",
         direction: Literal["min", "max"] | None = None,
+        train_ahead: bool = False,
         config: str | os.PathLike[str] | None = None,
         work_dir: str | os.PathLike[str] = "work",
     ) -> None:
@@ -79,6 +82,7 @@ class Run:
                 f"cannot tell whether more of {monitor} is better; expected direction 'min' or 'max'"
             )
         self._accumulate = _count("accumulate", accumulate)
+        self._trains_ahead = bool(train_ahead)
         self._settings: dict[str, Any] = {
             "train.steps_per_epoch": None
             if steps_per_epoch is None
@@ -233,6 +237,7 @@ class Run:
                 "train_samples": self._loaders[0].samples,
                 "valid_samples": sum(loader.samples for loader in self._loaders[1:]),
                 "reads_config_data": not wrapped,
+                "trains_ahead": self._trains_ahead,
                 "data_hash": "".join(loader.fingerprint() for loader in wrapped),
                 "sources": hash_sources(),
             }

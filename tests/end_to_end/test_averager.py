@@ -3,6 +3,7 @@
 import json
 import os
 import resource
+import subprocess
 from pathlib import Path
 
 import psutil
@@ -100,6 +101,36 @@ def test_a_model_too_large_to_sum_early_is_read_from_the_disk_as_its_inputs_arri
             arrivals.write("2 in-1\n\n")
     assert averager.wait(PATIENCE) == 0
     assert torch.equal(load_file("early")["w"], whole["w"])
+
+
+@pytest.mark.parametrize("is_damaged", [False, True])
+def test_sums_that_exceed_the_memory_wait_in_a_temporary_file(average, tmp_path, is_damaged):
+    average([{"w": torch.rand(25_000_000)} for _ in range(3)])
+    names, samples = [f"in-{number % 3}" for number in range(10)], range(1, 11)
+    run_program("shardtrain-averager", "-o", "whole", "--samples", ",".join(map(str, samples)), *names)
+    require(
+        subprocess.check_output(["stat", "-fc%T", tmp_path], text=True) != "tmpfs\n",
+        "a temporary directory on a disk",
+    )
+    (tmp_path / "scratch").mkdir()
+    lines = [f"{count} {name}\n" for count, name in zip(samples, names, strict=True)]
+    with Path("list").open("w", buffering=1) as arrivals:
+        command = [BIN / "shardtrain-averager", "-o", "early", "--shards=10", "--arrivals=list"]
+        averager = psutil.Popen(command, env=os.environ | {"TMPDIR": str(tmp_path / "scratch")})
+        try:
+            arrivals.write("".join(lines[:9]))
+            wait_for(lambda: averager.io_counters().read_chars >= 9e8, "nine inputs to be summed")
+            assert averager.memory_info().rss < 300e6
+            assert averager.io_counters().write_chars > 100e6
+            assert list((tmp_path / "scratch").iterdir()) == []
+            links = Path(f"/proc/{averager.pid}/fd").iterdir()
+            with next(link for link in links if "/scratch/" in str(link.readlink())).open("r+b") as sums:
+                sums.seek(100_000)
+                sums.write(b"damage" * 100 * is_damaged)
+        finally:
+            arrivals.write(lines[9] + "\n")
+    assert averager.wait(PATIENCE) == 0
+    assert Path("early").read_bytes() == Path("whole").read_bytes()
 
 
 def test_an_input_of_no_samples_does_not_count(average):

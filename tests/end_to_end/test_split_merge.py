@@ -10,6 +10,7 @@ import psutil
 import pytest
 from faults import injecting
 from harness import PATIENCE, Project, is_running, run_program, wait_for, workers_of
+from test_script import alone, orchestrate, small
 
 PART = r"part \d of the merge in round \d+"
 
@@ -223,3 +224,22 @@ def test_parts_on_a_cluster(project, on, unsplit):
     wait_for(lambda: parts_done(project) > 0, "a split merge")
     assert run.finish() == ""
     assert all_bytes(project) == unsplit
+
+
+def test_workers_sum_their_parts_of_the_first_results_while_the_last_shard_trains(project):
+    # The first round waits for both workers. Later, the last shard waits until its worker opens a result.
+    waits = """
+def may_go_on():
+    if epoch == 0:
+        return len(list(run.work_dir.glob("pool/orders/*"))) == 2
+    return x.min() != last or any("/train-0." in file.path for file in psutil.Process().parent().open_files())
+"""
+    script = project.folder / small(project, "while sys.argv[1:] and not may_go_on(): time.sleep(0.01)")
+    text = script.read_text().replace("x = torch.randn(64, 4)", "x = torch.randn(32, 4); last = x[24:].min()")
+    text = text.replace("optimizer = ", "model.register_buffer('large', torch.ones(200_000))\noptimizer = ")
+    script.write_text("import psutil, sys, time" + waits + text)
+    flags = ["-s", "4", "--set", "launch.threads=1", "--set", "launch.device=cpu"]
+    alone(project, script, flags=[*flags, "-w", "alone"])
+    orchestrate(project, script, *flags, "-p", 2, "--set", "merge.split_above=1M", arguments=["waits"])
+    assert "results have been summed early" in project.worker_logs()
+    assert project.model_bytes() == project.model_bytes("alone")

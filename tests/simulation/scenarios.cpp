@@ -345,7 +345,7 @@ void training_goes_on_beside_validation(History& history) {
   file_server.faults.emplace_back([](const FileOperation& operation) {
     if (operation.publishes() && operation.name.find("/validate-0.") != std::string::npos &&
         current_process()->program == "shardtrain-worker")
-      sleep(Lifetime == WorkerLifetime::task ? 7 : 2);  // A new job needs time to start.
+      sleep(Lifetime == WorkerLifetime::run ? 2 : 7);  // A new job needs time to start.
     return 0;
   });
   history.run_to_end();
@@ -369,6 +369,21 @@ void results_are_summed_while_others_train(History& history) {
   history.run_to_end();
   expect(!written.empty());
   for (const auto& [round, results] : written) expect(written_at_first_read.at(round) < results);
+}
+
+void parts_are_summed_while_the_last_shard_trains(History& history) {
+  history.setup.config.launch.at_once = 2;
+  history.setup.config.merge.split_above = 0;
+  file_server.faults.emplace_back([](const FileOperation& operation) {
+    if (operation.publishes() && operation.name.find("/train-2.") != std::string::npos &&
+        operation.name.ends_with(".result.json"))
+      sleep(2.5);
+    return 0;
+  });
+  history.run_to_end();
+  // The first merge is not known to be large until it is due, and may come before both workers have joined.
+  const auto rounds = static_cast<int>(WorkDir::open(file_server.root).last_commit().value());
+  expect(times_said("2 of 3 results have been summed early") >= rounds - 2);
 }
 
 }  // namespace
@@ -395,6 +410,9 @@ const std::map<std::string, void (*)(History&)>& scenarios() {
       {"a_job_that_cannot_be_cancelled_is_replaced", a_job_that_cannot_be_cancelled_is_replaced},
       {"training_goes_on_beside_validation", training_goes_on_beside_validation<WorkerLifetime::run>},
       {"jobs_of_one_task_start_beside_validation", training_goes_on_beside_validation<WorkerLifetime::task>},
+      {"jobs_of_one_epoch_start_beside_validation",
+       training_goes_on_beside_validation<WorkerLifetime::epoch>},
+      {"parts_are_summed_while_the_last_shard_trains", parts_are_summed_while_the_last_shard_trains},
       {"results_are_summed_while_others_train", results_are_summed_while_others_train},
       {"a_needless_result_fails_after_the_answer",
        a_needless_result_that_cannot_be_written_does_no_harm<true>},

@@ -2,7 +2,6 @@
 
 #include <cstring>
 
-#include "averager/dense/merge_parts.hpp"
 #include "lib/base/activity.hpp"
 #include "lib/base/host.hpp"
 #include "lib/base/interrupt.hpp"
@@ -52,8 +51,9 @@ Result Training::run(const Task& task, const std::string& output, const OnProgre
                      const DeferWrite& defer) {
   Result result = Result::of(task);
   if (task.yields_weights()) result.weights = output;
+  merger_.note(task);
   if (task.merge) {
-    merge_part(*task.merge, work_.root(), work_ / output, [&] {
+    merger_.merge(*task.merge, work_ / output, [&] {
       note_activity();
       on_progress(0);
     });

@@ -19,6 +19,7 @@ class Training {
                                   const OnProgress& on_progress) const;
 
   WorkDir work_;
+  PartMerger merger_{work_};
   double batch_seconds_;
   std::string setup_name_;
   Setup setup_;

@@ -129,6 +129,7 @@ Json ScriptLearner::describe(const Attempt& attempt) const {
   Json request{{"kind", task.kind},
                {"epoch", task.context.value().epoch},
                {"metrics", task.context.value().metrics},
+               {"is_ahead", task.context.value().is_ahead},
                {"shards", shards},
                {"has_outer_step", merge.has_outer_state(shards) || merge.outer.lr != 1},
                {"earlier_steps", task.earlier_steps},
@@ -192,6 +193,10 @@ bool ScriptLearner::await_answer(Attempt& attempt) {
       handle_progress(attempt, *message);
     } else if (message->contains("read")) {
       hand_over_samples(attempt, *message);
+    } else if (message->contains("needs_metrics")) {
+      script().process.note_answer();
+      attempt.on_progress(0);
+      throw HandedOver();
     } else {
       answer_ = *message;
     }

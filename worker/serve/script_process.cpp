@@ -7,7 +7,7 @@
 namespace shardtrain {
 namespace {
 
-constexpr int script_protocol = 1;
+constexpr int script_protocol = 2;
 
 /// Describes each column as BatchMaker's recipes do, for run.loaders() to prepare the same values.
 Json describe_columns(const Setup& setup, Split split) {

@@ -1,6 +1,5 @@
 #include "worker/serve/task_runner.hpp"
 
-#include "averager/dense/merge_parts.hpp"
 #include "lib/base/activity.hpp"
 #include "lib/base/host.hpp"
 #include "lib/base/interrupt.hpp"
@@ -26,10 +25,10 @@ bool is_about_bad_numbers(const Error& error) {
          dynamic_cast<const NonFiniteDataError*>(&error) != nullptr;
 }
 
-Result run_merge(const WorkDir& work, const Task& task, const std::string& output,
+Result run_merge(PartMerger& merger, const WorkDir& work, const Task& task, const std::string& output,
                  const OnProgress& on_progress) {
   const Stopwatch clock;
-  merge_part(task.merge.value(), work.root(), output.empty() ? fs::path() : work / output, [&] {
+  merger.merge(task.merge.value(), output.empty() ? fs::path() : work / output, [&] {
     note_activity();
     on_progress(0);
   });
@@ -74,7 +73,8 @@ void TaskRunner::start_script(const WorkerConfig& config) {
 
 Result TaskRunner::run(const Task& task, const std::vector<SampleRange>& upcoming, const std::string& output,
                        const OnProgress& on_progress, const DeferWrite& defer) {
-  if (task.merge) return run_merge(work_, task, output, on_progress);
+  merger_.note(task);
+  if (task.merge) return run_merge(merger_, work_, task, output, on_progress);
   if (task.script) return run_script(work_, task, on_progress);
   try {
     Learner& learner = learner_for(task, on_progress);

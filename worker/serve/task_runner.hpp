@@ -6,6 +6,7 @@
 
 #include "lib/protocol/result.hpp"
 #include "lib/protocol/work_dir.hpp"
+#include "worker/serve/part_merger.hpp"
 #include "worker/serve/task_files.hpp"
 
 namespace shardtrain {
@@ -56,6 +57,7 @@ class TaskRunner {
                   const std::string& output, const OnProgress& on_progress, const DeferWrite& defer);
 
   WorkDir work_;
+  PartMerger merger_{work_};
   int slot_;
   ProcessGroup* group_;
   double startup_timeout_;

@@ -37,6 +37,30 @@ TEST_CASE("a shard goes to its last worker if that is free, and else to any") {
   CHECK(queue.unfinished() == 0);
 }
 
+TEST_CASE("a part goes to the worker that has summed it early, and is free once that worker is gone") {
+  TaskQueue queue;
+  CHECK(queue.part_of("b", 2) == 0);
+  CHECK(queue.part_of("a", 2) == 1);
+  CHECK(queue.part_of("c", 2) == std::nullopt);
+  queue.reset(merge_tasks({}, 1, 2), {});
+  CHECK(step(queue, {{.name = "c"}, {.name = "a"}, {.name = "b"}}) == "a1 b0");
+  queue.forget("b");
+  CHECK(queue.part_of("a", 2) == 1);
+  CHECK(queue.part_of("c", 2) == 0);
+}
+
+TEST_CASE("an epoch's end goes to a script that has not gone ahead, if one is idle") {
+  const Task end{.kind = TaskKind::epoch_end, .round = 1, .context = TaskContext{}};
+  TaskQueue queue;
+  queue.reset({}, {});
+  queue.add_ahead(tasks_of(2, 1), {});
+  CHECK(step(queue, {{.name = "a"}}) == "a0");
+  queue.reset({end}, {});
+  CHECK(step(queue, {{.name = "a"}, {.name = "b"}}) == "b0");
+  queue.reset({end}, {});
+  CHECK(step(queue, {{.name = "a"}}) == "a0");
+}
+
 TEST_CASE("the parts of a merge take no shard from its worker") {
   TaskQueue queue;
   queue.reset(tasks_of(1, 2), {});

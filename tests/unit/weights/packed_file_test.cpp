@@ -158,11 +158,11 @@ TEST_CASE_FIXTURE(PackedFiles,
 TEST_CASE_FIXTURE(PackedFiles, "results that are summed as they arrive give the bytes of one merge") {
   MergeRequest request{.output = "whole",
                        .outer = {.orthogonalize = true},
-                       .shards = 6,
+                       .shards = 20,
                        .start = "start",
                        .outer_state_out = "state",
                        .refers_to_unchanged = true};
-  for (unsigned shard = 0; shard < 6; ++shard) {
+  for (unsigned shard = 0; shard < 20; ++shard) {
     write(request.inputs.emplace_back(std::to_string(shard)), random_floats(count, 10 + shard),
           shard == 2 ? Compression{} : Compression{0});
     request.samples.push_back(shard + 1);
@@ -171,15 +171,12 @@ TEST_CASE_FIXTURE(PackedFiles, "results that are summed as they arrive give the 
   CHECK(PackedFile(directory / "whole").packing("frozen").coding == Coding::same);
 
   for (const int64_t memory : {0, 2'000'000, 100'000'000}) {
-    EarlySums early;
-    for (const std::size_t arrived : {1, 2, 5}) {
-      MergeRequest so_far = request;
-      so_far.inputs.resize(arrived);
+    EarlySums early{.sums = StoredSums(memory)};
+    for (const std::size_t arrived : {1, 2, 9, 12, 17, 19}) {
+      const MergeRequest so_far = request.with_first_inputs(arrived);
       early.open_inputs(so_far, directory.path());
-      early.fold(so_far, [] {}, memory);
+      early.fold(so_far, [&] { return arrived < 19; });  // The last pass is broken off.
     }
-    CHECK(early.held_bytes <= memory);
-    CHECK(early.sums.empty() == (memory == 0));
     request.output = "early";
     merge_files(request, directory.path(), [] {}, std::move(early));
     CHECK((read_text(directory / "early") == read_text(directory / "whole")));
