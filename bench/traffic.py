@@ -77,13 +77,30 @@ def slow_metadata(programs: Path) -> str:
     return f"{cost.seconds:.1f} s, for {cost.calls:.0f} calls"
 
 
-def busy_share(programs: Path, shards: int, *options: str) -> str:
+def sleep_through(programs: Path, folder: Path, flags: list[str], arguments: str, **disk: float) -> Round:
     """Two cores cannot train on four workers at once, so the script sleeps instead."""
-    script = Path(__file__).with_name("sleeping_script.py")
-    flags = ["--quiet", "-s", shards, "-p4", "-e", ROUNDS + 1, "--set=merge.every=epoch", *options]
+    script = [sys.executable, Path(__file__).with_name("sleeping_script.py"), *arguments.split()]
+    flags = ["--quiet", f"-e{ROUNDS + 1}", "--set=merge.every=epoch", *flags]
+    variables = {"PYTHONPATH": programs.parents[1] / "python", **disk}
+    return mean_round([programs / "orchestrate", *flags, "--", *script], folder, variables)
+
+
+def wait_for_merge(programs: Path, split_above: str) -> str:
+    flags = ["-s18", "-p2", f"--set=merge.split_above={split_above}"]
     with tempfile.TemporaryDirectory() as name:
-        command = [programs / "orchestrate", *flags, "--", sys.executable, script, shards]
-        cost = mean_round(command, Path(name), {"PYTHONPATH": BUILD.parent / "python"})
+        arguments = "--width=5000 --batches=1 --seconds=1.5"
+        sleep_through(programs, Path(name), flags, arguments, DISK_BYTES_PER_SECOND=200e6)
+        waits = [
+            next(folder.glob("merged-*")).stat().st_mtime
+            - max(result.stat().st_mtime for result in folder.glob("train-*.result.json"))
+            for folder in sorted(Path(name).glob("work/rounds/*"))[-2:]
+        ]
+    return f"{np.mean(waits):.1f} s"
+
+
+def busy_share(programs: Path, shards: int, *flags: str, arguments: str = "") -> str:
+    with tempfile.TemporaryDirectory() as name:
+        cost = sleep_through(programs, Path(name), [f"-s{shards}", "-p4", *flags], arguments)
         batches = np.concatenate([np.loadtxt(log, ndmin=2) for log in Path(name).glob("batches-*")])
     busy = batches[(batches[:, 0] >= 2) & (batches[:, 0] < ROUNDS), 1].sum() / (ROUNDS - 2)
     return f"{busy / (4 * cost.seconds):.1%}"
@@ -98,6 +115,10 @@ CASES: dict[str, Callable[[Path], str]] = {
 SCRIPT_CASES: dict[str, Callable[[Path], str]] = {
     "even": lambda programs: busy_share(programs, 4),
     "uneven": lambda programs: busy_share(programs, 5),
+    "validation": lambda programs: busy_share(programs, 5, arguments="--batches 100 50"),
+    "validation-waits": lambda programs: busy_share(programs, 5, arguments="--batches 100 50 --waits"),
+    "early-sums": lambda programs: wait_for_merge(programs, "never"),
+    "early-parts": lambda programs: wait_for_merge(programs, "1M"),
     "slow-card": lambda programs: busy_share(programs, 4, "--set=launch.setup=export SLOW_CARD=1"),
 }
 TITLES_AND_TARGETS = {
@@ -114,6 +135,13 @@ TITLES_AND_TARGETS = {
     "uneven": ("Workers' time on batches, with tasks of 5 s: 5 shards on 4 workers", "90%"),
     "even": ("The same with 4 shards", ""),
     "slow-card": ("The same with 4 shards, and one worker at half speed", ""),
+    "validation": ("The same with 5 shards, which each validate for 2.5 s, under `train_ahead`", ""),
+    "validation-waits": ("The same without `train_ahead`", ""),
+    "early-sums": (
+        "From the last result to the merged weights at 200 MB/s: 25M parameters, 18 shards on 2 workers",
+        "",
+    ),
+    "early-parts": ("The same when the workers split the merge", ""),
 }
 
 
