@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Measures the tables of docs/performance.md again, and writes them there.
 
-A comment above each table holds the command that prints it. All of them take about an hour:
+A comment above each table holds the command that prints it. All of them take over an hour:
 
     scripts/build all && scripts/python scripts/idx_to_hdf5.py && scripts/python bench/write_tables.py
 """
