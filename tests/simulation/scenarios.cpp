@@ -3,6 +3,7 @@
 #include <source_location>
 
 #include "lib/base/error.hpp"
+#include "lib/protocol/work_dir.hpp"
 
 namespace shardtrain::simulation {
 namespace {
