@@ -357,3 +357,9 @@ def test_the_transformer_learns(project):
     assert "warning" not in alone(project, script, "text", *sizes, flags=PLAN[2:]).stderr
     assert [line["samples"] for line in project.metrics()] == [320, 320]
     assert project.metrics()[-1]["valid_loss"] < 3.6
+
+
+def test_a_package_of_another_release_is_refused(project):
+    script = project.folder / small(project)
+    script.write_text("import shardtrain._run; shardtrain._run._PROTOCOL = 1\n" + script.read_text())
+    assert "are of different releases" in alone(project, script, status=1).stderr

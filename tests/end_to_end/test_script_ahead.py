@@ -125,3 +125,8 @@ def test_a_break_ends_the_run_in_its_epoch(project, condition, mark):
         project, first_epoch_awaits(mark), end=f"if {condition}: break", last="print('decided', epoch)"
     )
     assert len(project.metrics()) == 1
+
+
+def test_an_early_epoch_end_whose_file_is_damaged_is_not_committed(project):
+    damage = "[file.write_bytes(b'') for file in run.work_dir.glob('rounds/*/epoch_end-1.*.safetensors')]"
+    run_both_ways(project, f"epoch > 0 or os.path.exists('batch-1') and {damage}")
