@@ -44,6 +44,14 @@ def test_damage_during_a_run_is_repaired(project, three_epochs, when, files, war
     assert project.outcome() == three_epochs
 
 
+def test_early_sums_that_fail_as_on_a_full_temporary_disk_cost_only_time(project, three_epochs):
+    fail = "if [[ $* == *--arrivals* ]]; then touch ../failed; echo No space left on device >&2; exit 1; fi"
+    project.run("-p", 1, program=with_averager(project, f'{fail}; real "$@"'))
+    assert (project.folder / "failed").exists()
+    assert project.retries() == 0
+    assert project.outcome() == three_epochs
+
+
 @pytest.mark.parametrize(
     ("damage", "remedy"),
     [
