@@ -46,4 +46,6 @@ set_target_properties(shardtrain-worker PROPERTIES
   LINK_LIBRARY_OVERRIDE WHOLE_ARCHIVE,${offered}
   # The second entry serves a worker that is copied out of the build tree. Installing removes it.
   INSTALL_RPATH "$ORIGIN/../lib/shardtrain;${module_directory}")
-add_dependencies(shardtrain-worker shardtrain-mpi shardtrain-torch)
+if(NOT CMAKE_CXX_FLAGS MATCHES -fsanitize) # scripts/sanitize copies the modules of the ordinary build.
+  add_dependencies(shardtrain-worker shardtrain-mpi shardtrain-torch)
+endif()
