@@ -160,6 +160,32 @@ TEST_CASE("a job that a person holds is waited for, and any other held job is gi
   CHECK(entry("REQUEUED", "BeginTime").status == JobStatus{.id = "18_1", .detail = "BeginTime"});
 }
 
+TEST_CASE("LSF's job that a person has stopped in the queue is held, and one that waits is not") {
+  for (const std::string state : {"PSUSP", "PEND"}) {
+    const std::string row = R"({"RECORDS":[{"JOBID":"18","JOBINDEX":"1","STAT":")" + state + R"("}]})";
+    const auto entry = scheduler_named("lsf")->read_query({.output = row}).value().at(0);
+    CHECK(entry.status.is_held == (state == "PSUSP"));
+    CHECK_FALSE(entry.is_parked);
+  }
+}
+
+TEST_CASE("Slurm is asked for a warning signal that srun passes on, wherever srun starts the worker") {
+  const auto asked = [](const std::string& signal, int ranks, const std::string& prefix) {
+    JobRequest request = full_request();
+    request.ranks = ranks;
+    request.resources.prefix = prefix;
+    request.resources.warn_signal = Warning{.signal = signal};
+    const std::string header = scheduler_named("slurm")->script_header(request);
+    return header.substr(header.rfind(':') + 1);
+  };
+  for (const std::string signal : {"URG", "XCPU"}) {
+    CHECK(asked(signal, 0, "") == signal + "@120\n");
+    CHECK(asked(signal, 2, "") == "USR1@120\n");
+    CHECK(asked(signal, 0, "srun --container-image=a") == "USR1@120\n");
+  }
+  CHECK(asked("USR2", 2, "") == "USR2@120\n");
+}
+
 TEST_CASE("Grid Engine's GPUs are asked for as the site counts them") {
   const auto check = [](const char* resource, int ranks, const char* amount, const char* warning) {
     CAPTURE(resource);
