@@ -120,6 +120,7 @@ def test_ranks_on_several_hosts_outlive_a_lost_node(run, project, mode):
     ("launcher", "agent", "variable", "slots"),
     [
         ("lsf", "blaunch", "LSB_DJOB_HOSTFILE", "node1\nnode2\nnode2\nnode3\n"),
+        ("blaunch", "blaunch", "LSB_DJOB_HOSTFILE", "node1\nnode2\nnode2\nnode3\n"),
         (
             "sge",
             "qrsh",
@@ -127,7 +128,7 @@ def test_ranks_on_several_hosts_outlive_a_lost_node(run, project, mode):
             "node1 2 all.q@node1 UNDEFINED\nnode2 4 all.q@node2 0,0\nnode3 2 all.q@node3 UNDEFINED\n",
         ),
     ],
-    ids=["lsf", "sge"],
+    ids=["lsf", "blaunch", "sge"],
 )
 def test_mpiexec_starts_the_ranks_where_lsf_and_grid_engine_have_put_the_job(
     run, project, launcher, agent, variable, slots
@@ -156,7 +157,9 @@ def test_mpiexec_starts_the_ranks_where_lsf_and_grid_engine_have_put_the_job(
     )
     shown = run.run("--launcher", launcher, "--dry-run").stdout
     (project.folder / "work/logs").mkdir()
-    script = shown[shown.index("#!/bin/bash") : shown.index("# Each poll")]
-    run.cluster.run(*run.cluster.on("node1"), "bash", "-c", script, timeout=PATIENCE, check=False)
+    script = shown[shown.index("#!/bin/bash") :].partition("# Each poll")[0]
+    job_and_slot = ["1", "0"]  # Only a step's script reads these.
+    command = [*run.cluster.on("node1"), "bash", "-c", script, "-", *job_and_slot]
+    run.cluster.run(*command, timeout=PATIENCE, check=False)
     started = sorted(re.findall(r"^rank \d on (.*)", project.worker_logs(), re.M))
     assert started == ["node1", "node2", "node2", "node3"], project.worker_logs()
